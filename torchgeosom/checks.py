@@ -1,0 +1,34 @@
+"""Checks of settings, for use at the public boundary."""
+
+import math
+from numbers import Integral, Real
+
+
+def count(name: str, value: object, minimum: int = 1) -> int:
+    """Return `value` as an int, if it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
+    return int(value)
+
+
+def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
+    """Return `value` as a float, if it is finite and within `[low, high]`."""
+    if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name} must be a finite number {span}, got {value!r}")
+    return float(value)
+
+
+def endpoints(name: str, value: object, high: float = math.inf) -> tuple[float, float]:
+    """Return a schedule's first and last values. One number stands for both."""
+    pair = value if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2:
+        raise ValueError(f"{name} must be a number or a pair (first, last), got {value!r}")
+    return number(name, pair[0], high=high), number(name, pair[1], high=high)
+
+
+def choice(name: str, value: str, *options: str) -> str:
+    """Return `value`, if it is one of `options`."""
+    if value not in options:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, got {value!r}")
+    return value

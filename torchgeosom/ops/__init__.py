@@ -1,0 +1,9 @@
+"""Tensor primitives that know no model."""
+
+from .cells import cell_sums
+from .distances import floyd_warshall
+from .minplus import min_plus
+from .paths import shortest_paths
+from .search import nearest
+
+__all__ = ["cell_sums", "floyd_warshall", "min_plus", "nearest", "shortest_paths"]

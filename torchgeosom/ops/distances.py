@@ -1,0 +1,176 @@
+"""All-pairs shortest distances.
+
+Floyd-Warshall is Gaussian elimination over the (min, +) semiring, so the methods of sparse solvers
+apply (Sao et al. 2020). Vertices of low degree are eliminated first, many at a time. The dense core that
+remains is closed by the blocked algorithm, and the eliminated vertices are then substituted back.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .adjacency import neighbor_lists
+from .minplus import min_plus, sparse_min_plus
+from .runtime import chunks, widen
+
+_SMALL = 320  # up to this many vertices, plain pivoting over the whole batch is the quickest
+_BLOCK = 32  # pivots in a block
+_ROUND_COST = 2_000_000  # the overhead of a round of elimination, in dense (min, +) operations
+
+
+class _Round(NamedTuple):
+    """Vertices eliminated together, none adjacent to another, with their edges at that time."""
+
+    vertices: Tensor  # (S,)
+    neighbors: Tensor  # (S, degree)
+    lengths: Tensor  # (2, S, degree): to each neighbour, and from it
+
+
+def floyd_warshall(weights: Tensor) -> Tensor:
+    """Find the shortest distance between every two vertices of directed graphs.
+
+    Args:
+        weights: `(*, V, V)`. Entry `[i, j]` is the length of the edge from i to j, and `inf` means no
+            edge. Zero and negative lengths are edges like any other. The diagonal is ignored.
+
+    Returns:
+        Distances, `(*, V, V)`, with `inf` where there is no path. They carry no gradient.
+
+    Raises:
+        ValueError: On NaN, `-inf` or a cycle of negative length.
+
+    Example:
+        >>> inf = torch.inf
+        >>> floyd_warshall(torch.tensor([[0, 1, 5], [inf, 0, 2], [inf, inf, 0]])).tolist()
+        [[0.0, 1.0, 3.0], [inf, 0.0, 2.0], [inf, inf, 0.0]]
+    """
+    if weights.ndim < 2 or weights.shape[-1] != weights.shape[-2]:
+        raise ValueError(f"weights must have shape (*, V, V), got {tuple(weights.shape)}")
+    distances = widen(weights).clone(memory_format=torch.contiguous_format)
+    if not distances.numel():
+        return distances
+    size = weights.shape[-1]
+    graphs = distances.view(-1, size, size)
+    graphs.diagonal(dim1=1, dim2=2).zero_()
+    if not graphs.amin() > -torch.inf:
+        raise ValueError("weights must be finite, or inf for no edge, got NaN or -inf")
+
+    if size <= _SMALL:
+        for batch in chunks(len(graphs), size * size, graphs.device):
+            _close_dense(graphs[batch])
+    else:
+        for graph in graphs:
+            _close_sparse(graph)
+    if not graphs.diagonal(dim1=1, dim2=2).amin() >= 0:
+        raise ValueError("weights hold a cycle of negative length, so shortest paths do not exist")
+    return distances
+
+
+def _close_dense(graphs: Tensor) -> None:
+    """Blocked Floyd-Warshall on `(*, V, V)`, in place."""
+    size = graphs.shape[-1]
+    block = size if size <= _SMALL else _BLOCK
+    for start in range(0, size, block):
+        pivots = slice(start, start + block)
+        panel = graphs[..., pivots, :]
+        detour = torch.empty_like(panel)
+        for column, row in zip(panel[..., pivots].split(1, -1), panel.split(1, -2), strict=True):
+            torch.minimum(panel, torch.add(column, row, out=detour), out=panel)
+        if block < size:
+            torch.minimum(graphs, min_plus(graphs[..., pivots], panel), out=graphs)
+
+
+def _close_sparse(graph: Tensor) -> None:
+    """Turn one graph's `(V, V)` lengths into distances, in place."""
+    linked = graph < torch.inf
+    linked.fill_diagonal_(False)
+    if linked.count_nonzero() > linked.numel() // 4:
+        _close_dense(graph)
+        return
+    source, target = linked.nonzero().unbind(1)
+    symmetric = torch.equal(graph[source, target], graph[target, source])
+    linked[target, source] = True
+    rounds, core = _eliminate(graph, linked)
+
+    # Number the vertices so that those already solved are always a prefix. Rows are quicker to gather than
+    # columns, so a directed graph keeps the transposed table too; a symmetric table is its own transpose.
+    rank = torch.cat([core, *(done.vertices for done in reversed(rounds))]).argsort()
+    tables = graph.new_empty(1 if symmetric else 2, *graph.shape)
+    solved = len(core)
+    closed = graph[core[:, None], core]
+    _close_dense(closed)
+    tables[-1, :solved, :solved] = closed.T
+    tables[0, :solved, :solved] = closed
+    for vertices, neighbors, lengths in reversed(rounds):
+        old, new = slice(solved), slice(solved, solved + len(vertices))
+        columns = rank[neighbors].clamp_(max=solved - 1)  # only padding is clamped, and it is infinite
+        for side, table in enumerate(tables):
+            table[new, old] = sparse_min_plus(columns, lengths[side], table[old, old])
+            tables[-1 - side, old, new] = table[new, old].T
+        among = sparse_min_plus(columns, lengths[0], tables[0, old, new])
+        among.diagonal().clamp_(max=0)
+        tables[-1, new, new] = among.T
+        tables[0, new, new] = among
+        solved = new.stop
+
+    for rows in chunks(len(graph), len(graph), graph.device):
+        reordered = tables[0].index_select(0, rank[rows])
+        torch.gather(reordered, 1, rank.expand_as(reordered), out=graph[rows])
+
+
+def _eliminate(graph: Tensor, linked: Tensor) -> tuple[list[_Round], Tensor]:
+    """Remove vertices while that pays, joining their neighbours so that distances are kept.
+
+    Returns the rounds and the vertices that remain. Both arguments are updated in place.
+    """
+    size = len(graph)
+    alive = torch.arange(size, device=graph.device)
+    degree = _row_counts(linked)
+    rounds = []
+    while len(alive) > _SMALL // 2:
+        chosen = _independent_set(linked, degree, alive)
+        if len(chosen) * len(alive) * (len(alive) - 2 * int(degree[chosen].max())) < _ROUND_COST:
+            break
+        source, target = linked[chosen].nonzero().unbind(1)
+        neighbors = neighbor_lists(source, target, padding=chosen)
+        lengths = torch.stack([graph[chosen[:, None], neighbors], graph[neighbors, chosen[:, None]]])
+        lengths.masked_fill_(neighbors == chosen[:, None], torch.inf)
+        rounds.append(_Round(chosen, neighbors, lengths))
+
+        for rows in chunks(len(chosen), neighbors.shape[1] ** 2, graph.device):
+            pairs = (neighbors[rows, :, None] * size + neighbors[rows, None, :]).flatten()
+            detours = lengths[1, rows, :, None] + lengths[0, rows, None, :]
+            graph.view(-1).scatter_reduce_(0, pairs, detours.flatten(), "amin")
+            linked.view(-1).index_fill_(0, pairs, True)
+        linked[target, chosen[source]] = False
+        linked.fill_diagonal_(False)
+        touched = target.unique()
+        degree[touched] = _row_counts(linked[touched])
+        degree[chosen] = size
+        alive = alive[degree[alive] < size]
+    return rounds, alive
+
+
+def _independent_set(linked: Tensor, degree: Tensor, alive: Tensor) -> Tensor:
+    """Choose vertices of low degree, no two of them adjacent, by Luby's algorithm. One vertex is spared."""
+    # Equal degrees are ordered by a hash: in index order, a chain or a grid would yield one vertex a pass.
+    order = (degree[alive] * 65_536 + alive * 40_503 % 65_536).argsort(stable=True)
+    candidates = alive[order[: len(alive) // 2]]
+    candidates = candidates[degree[candidates] <= 2 * degree[candidates[0]] + 4]
+    position = torch.full_like(degree, len(candidates))
+    position[candidates] = torch.arange(len(candidates), device=alive.device)
+    later, earlier = linked[candidates].nonzero().unbind(1)
+    earlier = position[earlier]
+    later, earlier = torch.stack([later, earlier])[:, earlier < later]
+
+    undecided = torch.ones_like(candidates, dtype=torch.bool)
+    chosen = ~undecided
+    for _ in range(3):
+        chosen |= undecided.index_fill(0, later[undecided[earlier]], False)
+        undecided = (~chosen).index_fill_(0, later[chosen[earlier]], False)
+    return candidates[chosen]
+
+
+def _row_counts(mask: Tensor) -> Tensor:
+    return torch.cat([mask[rows].sum(1) for rows in chunks(*mask.shape, mask.device)] or [mask.sum(1)])

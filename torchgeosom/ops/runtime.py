@@ -1,0 +1,38 @@
+"""How tensor work is run: in chunks of bounded size, and in full precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
+    """Cut `rows` into slices whose temporaries, `width` numbers a row, stay within a fixed budget.
+
+    On a CPU the budget keeps a temporary in cache. On a GPU it is large enough to fill the card.
+    """
+    budget = 1 << (20 if device.type == "cpu" else 26)
+    step = max(1, budget // max(1, width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """float64 stays; integers and half precision are computed in float32."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def widen(x: Tensor) -> Tensor:
+    """`x` without its gradient, in its working dtype."""
+    return x.detach().to(working_dtype(x.dtype))
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Switch autocast off. Works as a decorator too."""
+    with torch.autocast("cpu", enabled=False):
+        if torch.is_autocast_enabled("cuda"):
+            with torch.autocast("cuda", enabled=False):
+                yield
+        else:
+            yield

@@ -4,18 +4,17 @@ import math
 from numbers import Integral, Real
 
 
-def count(name: str, value: object, minimum: int = 1) -> int:
-    """Return `value` as an int, if it is a whole number of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
+def count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
+    """Return `value` as an int, if it is a whole number within `[minimum, maximum]`."""
+    if isinstance(value, bool) or not (isinstance(value, Integral) and minimum <= int(value) <= maximum):
+        raise ValueError(f"{name} must be an integer {_span(minimum, maximum)}, got {value!r}")
     return int(value)
 
 
 def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
     """Return `value` as a float, if it is finite and within `[low, high]`."""
     if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
-        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"{name} must be a finite number {span}, got {value!r}")
+        raise ValueError(f"{name} must be a finite number {_span(low, high)}, got {value!r}")
     return float(value)
 
 
@@ -32,3 +31,7 @@ def choice(name: str, value: str, *options: str) -> str:
     if value not in options:
         raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, got {value!r}")
     return value
+
+
+def _span(low: float, high: float) -> str:
+    return f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

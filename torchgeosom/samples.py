@@ -1,5 +1,6 @@
 """The data boundary: rows of any array type, checked and streamed to a device in chunks."""
 
+import math
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,10 @@ class Random:
         seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, minimum=0)
         self._generator = torch.Generator("cpu").manual_seed(seed % 2**64)
         self.device = device
+
+    def seed(self) -> int:
+        """A seed for another source."""
+        return int(torch.randint(2**62, (), generator=self._generator, device="cpu"))
 
     def uniform(self, *shape: int) -> Tensor:
         """float64 in [0, 1)."""
@@ -50,18 +55,20 @@ class Samples:
         like: A buffer of the model that reads them.
         weight: One non-negative weight a row, or None for equal weights.
         features: The D that a fitted model expects. With it, `x` may have any leading shape.
+        name: What error messages call the rows.
     """
 
     def __init__(
-        self, x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, features: int | None = None
+        self, x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, features: int | None = None, name: str = "x"
     ) -> None:
-        array = as_numbers("x", x)
+        array = as_numbers(name, x)
         shape = tuple(array.shape)
         if features is None and (len(shape) != 2 or 0 in shape):
-            raise ValueError(f"x must have shape (N, D) with at least one row and one column, got {shape}")
+            raise ValueError(f"{name} must have shape (N, D) with at least one row and one column, got {shape}")
         if features is not None and shape[-1:] != (features,):
-            raise ValueError(f"x must have shape (*, {features}), as in fit, got {shape}")
-        self._rows = array.reshape(-1, shape[-1])
+            raise ValueError(f"{name} must have shape (*, {features}), as in fit, got {shape}")
+        self._rows = array.reshape(math.prod(shape[:-1]), shape[-1])
+        self._name = name
         self.leading_shape, self.features = shape[:-1], shape[-1]
         self.dtype, self.device = like.dtype, like.device
         self.weight = None if weight is None else self._checked_weight(weight)
@@ -94,7 +101,7 @@ class Samples:
             if not chunk.sum().isfinite():  # a cheap sign, which an overflow gives too
                 for row, column in (~chunk.isfinite()).nonzero()[:1].tolist():
                     row, value = rows.start + row, self._rows[rows.start + row, column].item()
-                    raise ValueError(f"x must be finite in {self.dtype}, got {value} in row {row}")
+                    raise ValueError(f"{self._name} must be finite in {self.dtype}, got {value} in row {row}")
             yield rows, chunk
 
     def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Tensor:
@@ -103,6 +110,13 @@ class Samples:
         for rows, chunk in self:
             out[rows] = function(chunk)
         return out.view(self.leading_shape)
+
+    def whole(self) -> Tensor:
+        """A copy of all the rows."""
+        out = torch.empty(len(self), self.features, dtype=self.dtype, device=self.device)
+        for rows, chunk in self:
+            out[rows] = chunk
+        return out
 
     def take(self, index: Tensor) -> Tensor:
         """The rows at `index`."""
@@ -119,7 +133,7 @@ class Samples:
     def subset(self, count: int, random: Random) -> tuple[Tensor, Tensor]:
         """At most `count` rows, with positive weights of sum 1, that stand for the whole."""
         if self.weight is None and len(self) <= count:
-            x = self.take(torch.arange(len(self), device=self.device))
+            x = self.whole()
         elif self.weight is not None and self.weight.count_nonzero() <= count:
             index = self.weight.nonzero()[:, 0]
             return self.take(index), (self.weight[index] / self.weight.sum()).to(self.dtype)

@@ -1,0 +1,57 @@
+"""Fuzzy c-means, and k-means as its limit: the partitions that place a density's components."""
+
+import torch
+from torch import Tensor
+
+from ..ops import cell_sums, nearest
+from ..ops.runtime import chunks
+from ..samples import Random
+
+_SETTLED = 1e-6  # the mean squared step at which centres have converged, for data of unit spread
+
+
+def draw_seeds(x: Tensor, weight: Tensor, count: int, random: Random, spread: bool) -> Tensor:
+    """Draw up to `count` distinct rows by weight, doubling their number in each round.
+
+    With `spread`, a row's odds also grow with its squared distance to those drawn before, as in k-means++.
+    """
+    seeds = x[:0]
+    gap = torch.full_like(weight, torch.inf)
+    odds = weight
+    patience = -(-random.uniform(len(x))).log1p().to(x.dtype).clamp(max=-1e-12)
+    while size := min(max(1, len(seeds)), count - len(seeds), int(odds.count_nonzero())):
+        # The rows whose exponential clocks ring earliest are a weighted draw without replacement.
+        new = x[(odds / patience).topk(size).indices]
+        new = new[nearest(new, new)[:, 0].unique()]
+        seeds = torch.cat([seeds, new])
+        gap = gap.minimum((x - new[nearest(x, new)[:, 0]]).square().sum(1))
+        odds = weight * (gap if spread else gap > 0)
+    return seeds
+
+
+def k_means(x: Tensor, weight: Tensor, centres: Tensor, iterations: int) -> Tensor:
+    """Refine `centres` by Lloyd's steps. Returns each row's cell, numbered without the empty ones."""
+    weighted = torch.cat([x * weight[:, None], weight[:, None]], 1)
+    for _ in range(iterations):
+        sums = cell_sums(weighted, nearest(x, centres)[:, 0], len(centres))
+        centres = torch.where(sums[:, -1:] > 0, sums[:, :-1] / sums[:, -1:], centres)
+    return nearest(x, centres)[:, 0].unique(return_inverse=True)[1]
+
+
+def fuzzy_c_means(x: Tensor, weight: Tensor, centres: Tensor, fuzziness: float, iterations: int) -> Tensor:
+    """Refine `centres` by Bezdek's steps, with `fuzziness` as the exponent of the memberships."""
+    weighted = torch.cat([x * weight[:, None], weight[:, None]], 1)
+    for _ in range(iterations):
+        sums = weighted.new_zeros(len(centres), weighted.shape[1])
+        for rows in chunks(len(x), len(centres), x.device):
+            log_membership = affinity(x[rows], centres, fuzziness).log_softmax(1)
+            sums += log_membership.mul_(fuzziness).clamp_(min=-60).exp_().T @ weighted[rows]
+        previous, centres = centres, sums[:, :-1] / sums[:, -1:]
+        if (centres - previous).square().sum(1).mean() < _SETTLED:
+            break
+    return centres
+
+
+def affinity(a: Tensor, b: Tensor, fuzziness: float) -> Tensor:
+    """The log of fuzzy membership between the rows of `a` and `b`, before it is normalised."""
+    return torch.cdist(a, b).clamp_(min=1e-12).log_().mul_(-2 / (fuzziness - 1))

@@ -1,0 +1,73 @@
+"""The log-densities of many Gaussians at many points, as matrix products."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..ops.runtime import chunks, full_precision
+
+_QUADRATIC_FEATURES = 12  # up to this dimension, a full quadratic form is cheaper than projecting
+_SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
+
+
+class Gaussians:
+    """Weighted Gaussians, prepared for evaluation.
+
+    Args:
+        weights: `(M,)`, of sum 1.
+        means: `(M, D)`.
+        directions: `(M, R, D)`, orthonormal.
+        variances: `(M, R)`, along the directions, on top of the noise.
+        noise: `(M,)`, the variance in every direction.
+    """
+
+    def __init__(self, weights: Tensor, means: Tensor, directions: Tensor, variances: Tensor, noise: Tensor):
+        count, rank, features = directions.shape
+        self.dtype = means.dtype
+        self._centre = means.median(0).values
+        self._scale = noise.median().sqrt()
+        means = (means.double() - self._centre) / self._scale
+        variances, noise = (v.double() / self._scale.double().square() for v in (variances, noise[:, None]))
+
+        # Everything is in base 2, as exp2 is the quicker. With z = x - mean, the exponent is
+        # bias - isotropic |z|^2 + |axes z|^2.
+        log_det = (variances / noise).log1p().sum(1) + features * (2 * math.pi * noise[:, 0]).log()
+        bias = (weights.log() - log_det / 2 - features * self._scale.log()) / math.log(2)
+        isotropic = 1 / (2 * math.log(2) * noise)
+        axes = directions * (isotropic * variances / (variances + noise)).sqrt()[..., None]
+        cancelling = isotropic * means.square().sum(1, keepdim=True)
+        dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
+
+        self._axes: Tensor | None = None
+        if features <= _QUADRATIC_FEATURES:
+            identity = torch.eye(features, dtype=torch.float64, device=means.device)
+            form = axes.mT @ axes - isotropic[..., None] * identity
+            pull = (form @ means[..., None])[..., 0]
+            terms = [form.flatten(1), -2 * pull, (pull * means).sum(1, keepdim=True) + bias[:, None]]
+            self._width = count + features**2
+        else:
+            terms = [-isotropic, 2 * isotropic * means, bias[:, None] - cancelling]
+            self._axes = torch.cat([axes, -axes @ means[..., None]], 2).flatten(0, 1).T.to(dtype)
+            self._width = count * rank + features
+        self._terms = torch.cat(terms, 1).T.contiguous().to(dtype)
+
+    @full_precision()
+    def log_mixture(self, x: Tensor) -> Tensor:
+        """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
+        out = x.new_empty(len(x), dtype=self.dtype)
+        for rows in chunks(len(x), self._width, x.device):
+            exponents = self._exponents(x[rows])
+            top = exponents.detach().amax(1, keepdim=True)
+            # Terms that would be denormal are slow, and add nothing.
+            total = exponents.sub_(top).clamp_(min=-100).exp2_().sum(1)
+            out[rows] = total.log2() + top[:, 0]
+        return out.mul_(math.log(2)).nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN: |x|^2 overflowed
+
+    def _exponents(self, x: Tensor) -> Tensor:
+        x = (x.to(self._terms.dtype) - self._centre) / self._scale
+        affine = torch.cat([x, x.new_ones(len(x), 1)], 1)
+        if self._axes is None:
+            return torch.cat([(x[:, :, None] * x[:, None]).flatten(1), affine], 1) @ self._terms
+        exponents = torch.cat([x.square().sum(1, keepdim=True), affine], 1) @ self._terms
+        return exponents + (affine @ self._axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)

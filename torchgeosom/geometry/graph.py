@@ -1,0 +1,198 @@
+"""Geodesics between any points, through a graph of shortest paths."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from .. import checks, ops
+from ..ops.runtime import chunks, full_precision
+from ..samples import ArrayLike, Samples, as_numbers, to_tensor
+from ..state import Fitted, empty
+from . import edges as edge_sets
+from .routes import Router, Routes, from_logs
+from .segments import LogDensity, log_segment_length
+
+MAX_VERTICES = 40_000  # the distance table alone is then 6 GiB
+
+
+class GeodesicGraph(Fitted):
+    """Shortest paths where a curve's length is the integral of `p^(-beta) ds` (Díaz Ramos 2010).
+
+    A route runs straight from its start to one of the nearest vertices, along the graph, and straight to
+    its end. The plain segment competes where the ends are as near to each other as to those vertices, and
+    where the graph does not join them.
+
+    Args:
+        log_density: Maps `(N, D)` points to `log p`, `(N,)`, normalised or not. A module, such as a
+            `SmoothParzen`, is moved and saved with the graph.
+        beta: How steeply the cost rises where the density falls. 0 is Euclidean.
+        neighbors: How many nearest vertices each is linked to.
+        entries: How many nearest vertices a point may enter by.
+        steps: The midpoints in a segment's integral.
+        connect: Add the shortest edges that make the graph connected.
+
+    Attributes:
+        vertices: `(V, D)`.
+        edges: `(E, 2)`, undirected.
+        lengths: `(E,)`, in the graph's unit.
+        distances: `(V, V)`, in the graph's unit.
+        log_unit: The log of that unit, the median edge's length.
+
+    Example:
+        >>> grid = torch.cartesian_prod(torch.linspace(-2, 2, 41), torch.linspace(0.5, 2.5, 21))
+        >>> hyperbolic = GeodesicGraph(lambda x: x[:, 1].log(), neighbors=48).fit(grid)
+        >>> round(hyperbolic.distance([-1, 1], [1, 1]).item(), 1)  # arccosh(3)
+        1.8
+        >>> round(hyperbolic.interpolate([-1, 1], [1, 1], 0.5)[1].item(), 1)  # the arc's top, sqrt(2)
+        1.4
+    """
+
+    vertices: Tensor
+    edges: Tensor
+    lengths: Tensor
+    distances: Tensor
+    log_unit: Tensor
+    beta: Tensor
+    entries: Tensor
+    steps: Tensor
+
+    def __init__(
+        self,
+        log_density: LogDensity,
+        *,
+        beta: float = 1.0,
+        neighbors: int = 8,
+        entries: int = 5,
+        steps: int = 8,
+        connect: bool = True,
+    ) -> None:
+        super().__init__(
+            vertices=empty(),
+            edges=torch.empty(0, 2, dtype=torch.int64),
+            lengths=empty(),
+            distances=empty(),
+            log_unit=empty(),
+            beta=torch.tensor(checks.number("beta", beta), dtype=torch.float64),
+            entries=torch.tensor(checks.count("entries", entries)),
+            steps=torch.tensor(checks.count("steps", steps)),
+        )
+        if not callable(log_density):
+            raise TypeError(f"log_density must be callable, got {type(log_density).__name__}")
+        self.log_density = log_density
+        self.neighbors = checks.count("neighbors", neighbors)
+        self.connect = connect
+        self._router: Router | None = None
+
+    @torch.no_grad()
+    @full_precision()
+    def fit(self, vertices: ArrayLike, links: Tensor | None = None) -> Self:
+        """Build the graph on `vertices` `(V, D)` and find all its distances.
+
+        `links` `(V, k)` names the vertices that each is joined to, in place of its nearest ones.
+        """
+        samples = Samples.for_fit(vertices, self.vertices, None)
+        size = len(samples)
+        if size > MAX_VERTICES:
+            raise ValueError(f"a graph may have at most {MAX_VERTICES:,} vertices, got {size:,}")
+        vertices = samples.whole()
+        if links is None:
+            links = ops.nearest(vertices, vertices, min(self.neighbors + 1, size))
+        elif links.ndim != 2 or len(links) != size or ((links < 0) | (links >= size)).any():
+            raise ValueError(f"links must be ({size}, k) indices of vertices, got shape {tuple(links.shape)}")
+        edges = edge_sets.from_links(links.to(self.device))
+        if self.connect:
+            edges = edge_sets.connect(vertices, edges)
+
+        beta, steps = float(self.beta), int(self.steps)
+        log_lengths = vertices.new_empty(len(edges))
+        for rows in chunks(len(edges), steps * samples.features, self.device):
+            log_lengths[rows] = log_segment_length(self.log_density, *vertices[edges[rows].T], beta, steps)
+        if log_lengths.isnan().any():
+            raise ValueError("log_density gave NaN between the vertices; -inf is the way to say 'no density'")
+        log_unit = log_lengths[log_lengths.isfinite()].nanmedian().nan_to_num()
+        lengths = from_logs(log_lengths - log_unit)
+        weights = vertices.new_full((size, size), torch.inf)
+        weights[edges[:, 0], edges[:, 1]] = weights[edges[:, 1], edges[:, 0]] = lengths
+
+        self.distances = ops.floyd_warshall(weights)
+        self.vertices, self.edges, self.lengths, self.log_unit = vertices, edges, lengths, log_unit
+        self._buffers_changed()
+        return self
+
+    def distance(self, a: ArrayLike, b: ArrayLike) -> Tensor:
+        """The geodesic distance from `a` to `b`, both `(*, D)`. They broadcast."""
+        return self.log_distance(a, b).exp()
+
+    @torch.no_grad()
+    @full_precision()
+    def log_distance(self, a: ArrayLike, b: ArrayLike) -> Tensor:
+        """The log of `distance`, which stays finite where that overflows."""
+        shape, routes = self._routes(a, b)
+        return torch.cat([self.router.log_length(part) for _, part in routes]).view(shape)
+
+    @torch.no_grad()
+    @full_precision()
+    def path(self, a: ArrayLike, b: ArrayLike) -> Tensor:
+        """The corners of the geodesic from `a` to `b` `(*, D)`, ends included, as `(*, L, D)`.
+
+        In a batch, a path of fewer than L corners repeats its end.
+        """
+        shape, routes = self._routes(a, b)
+        parts = [self.router.corners(part) for _, part in routes]
+        slots = torch.arange(max(part.shape[1] for part in parts), device=self.device)
+        paths = torch.cat([part[:, slots.clamp(max=part.shape[1] - 1)] for part in parts])
+        return paths.unflatten(0, shape) if shape else paths[0].unique_consecutive(dim=0)
+
+    @torch.no_grad()
+    @full_precision()
+    def interpolate(self, a: ArrayLike, b: ArrayLike, fraction: ArrayLike) -> Tensor:
+        """The point at `fraction` `(*,)` of the geodesic length from `a` to `b` `(*, D)`. All broadcast."""
+        fraction = to_tensor(as_numbers("fraction", fraction), self.vertices.dtype, self.device)
+        if (outside := ~((fraction >= 0) & (fraction <= 1))).any():
+            raise ValueError(f"fraction must be from 0 to 1, got {fraction[outside][0]:g}")
+        shape, routes = self._routes(a, b, fraction.shape)
+        fraction = fraction.expand(shape).flatten()
+        points = torch.cat([self.router.move(part, fraction[rows]) for rows, part in routes])
+        return points.view(*shape, points.shape[1])
+
+    @property
+    def router(self) -> Router:
+        """The unchecked queries, for a map's inner loops."""
+        if self._router is None:
+            self._require_fit(self.vertices)
+            self._router = Router(
+                self.log_density,
+                beta=float(self.beta),
+                steps=int(self.steps),
+                entries=min(int(self.entries), len(self.vertices)),
+                vertices=self.vertices,
+                edges=self.edges,
+                lengths=self.lengths,
+                distances=self.distances,
+                log_unit=self.log_unit,
+            )
+        return self._router
+
+    def extra_repr(self) -> str:
+        return f"vertices={len(self.vertices)}, edges={len(self.edges)}, beta={float(self.beta):g}"
+
+    def _routes(
+        self, a: ArrayLike, b: ArrayLike, extra: tuple[int, ...] = ()
+    ) -> tuple[torch.Size, Iterator[tuple[slice, Routes]]]:
+        """Broadcast the ends, and route them chunk by chunk. Each end is anchored once."""
+        router, features = self.router, self.vertices.shape[1]
+        ends = [Samples(end, self.vertices, features=features) for end in (a, b)]
+        shape = torch.broadcast_shapes(*(end.leading_shape for end in ends), extra)
+        start, stop = (router.anchor(end.whole()) for end in ends)
+        i, j = (
+            torch.arange(len(end), device=self.device).view(end.leading_shape).expand(shape).flatten()
+            for end in ends
+        )
+        blocks = list(chunks(len(i), router.entries**2 + router.steps * features, self.device))
+        routes = ((rows, router.routes(start.select(i[rows]), stop.select(j[rows]))) for rows in blocks or [slice(0)])
+        return shape, routes
+
+    def _buffers_changed(self) -> None:
+        self._router = None

@@ -1,0 +1,188 @@
+"""Smooth Parzen windows: the density that geodesics follow."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..ops import nearest
+from ..ops.runtime import chunks, full_precision
+from ..samples import ArrayLike, Random, Samples
+from ..state import Fitted, empty
+from .cmeans import draw_seeds, fuzzy_c_means, k_means
+from .gaussians import Gaussians
+from .pooling import Members, fuzzy_members, hard_members, principal_axes
+
+_VARIANCE_FLOOR = 1e-6  # as a share of the data's variance per feature
+_MAX_RANK = 32
+
+
+def default_samples(components: int) -> int:
+    """Enough rows to give each component a covariance, and to meet a class of one in a thousand."""
+    return max(8192, 16 * components)
+
+
+class SmoothParzen(Fitted):
+    """A Gaussian mixture by Smooth Parzen windows (López-Rubio and Ortiz-de-Lazcano-Lobato 2008).
+
+    Every sample's window of nearest samples has a mean and a covariance. Fuzzy c-means pools them into
+    components. Each component keeps its leading eigenvalues and puts noise in every direction.
+
+    Args:
+        components: The number of Gaussians. Data with fewer distinct rows gets fewer.
+        window: The samples in a window, its own included.
+        alpha: The share of a covariance's trace that the kept eigenvalues reach. At most 32 are kept.
+        gamma: The noise variance, as a multiple of the last eigenvalue kept.
+        fuzziness: The exponent of c-means. 1 is k-means. The default is 2 up to three features, and
+            `1 + 3 / D` above, where an exponent of 2 would draw all centres to the mean.
+        blur: More noise, as a multiple of the squared distance to the next components, per feature.
+        equal_weights: Weigh the components equally, as published, or else by their share of the data.
+        iterations: The most steps of c-means.
+        samples: The most rows to fit on; of more, this many are drawn. By default 16 for each component,
+            and 8,192 at least.
+        seed: Seeds `fit`. None is a new seed each time.
+
+    Attributes:
+        means: `(M, D)`.
+        weights: `(M,)`, of sum 1.
+        directions: `(M, R, D)`, each component's principal axes.
+        variances: `(M, R)`, the eigenvalues kept, and zero for the rest.
+        noise: `(M,)`, the variance added in every direction.
+
+    Example:
+        >>> x = torch.linspace(-1, 1, 500)[:, None]
+        >>> density = SmoothParzen(20).fit(x)
+        >>> round(density.log_prob([0.0]).exp().item(), 1)
+        0.5
+    """
+
+    means: Tensor
+    weights: Tensor
+    directions: Tensor
+    variances: Tensor
+    noise: Tensor
+
+    def __init__(
+        self,
+        components: int = 200,
+        *,
+        window: int = 10,
+        alpha: float = 0.1,
+        gamma: float = 0.14,
+        fuzziness: float | None = None,
+        blur: float = 0.0,
+        equal_weights: bool = True,
+        iterations: int = 30,
+        samples: int | None = None,
+        seed: int | None = 0,
+    ) -> None:
+        super().__init__(means=empty(), weights=empty(), directions=empty(), variances=empty(), noise=empty())
+        self.components = checks.count("components", components)
+        self.window = checks.count("window", window)
+        self.alpha = checks.number("alpha", alpha, high=1)
+        self.gamma = checks.number("gamma", gamma)
+        self.fuzziness = None if fuzziness is None else checks.number("fuzziness", fuzziness, low=1)
+        self.blur = checks.number("blur", blur)
+        self.equal_weights = equal_weights
+        self.iterations = checks.count("iterations", iterations, minimum=0)
+        self.samples = default_samples(components) if samples is None else checks.count("samples", samples)
+        self.seed = seed
+        self._gaussians: Gaussians | None = None
+
+    @full_precision()
+    def fit(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to `x` `(N, D)`, with optional non-negative weights `(N,)`."""
+        random = Random(self.seed, self.device)
+        x, weight = Samples.for_fit(x, self.means, sample_weight).subset(self.samples, random)
+        features = x.shape[1]
+        centre = x.median(0).values
+        x = x - centre
+        scale = (weight @ x.double().square().mean(1).to(x.dtype)).sqrt()
+        scale = scale.where(scale > 0, 1)
+        x = x / scale
+
+        rank = min(features, _MAX_RANK)
+        blocks = [principal_axes(members, rank) for members in self._pool(x, weight, random)]
+        mass, means, trace, values, directions = map(torch.cat, zip(*blocks, strict=True))
+        kept = (values.cumsum(1) < self.alpha * trace[:, None]).sum(1, keepdim=True).clamp_(max=rank - 1) + 1
+        noise = self.gamma * values.gather(1, kept - 1)[:, 0]
+        if self.blur and len(means) > 1:
+            others = means[nearest(means, means, min(4, len(means)))[:, 1:]]
+            noise += self.blur * (others - means[:, None]).square().mean((1, 2))
+        rank = int(kept.max())
+        values = values[:, :rank] * (torch.arange(rank, device=x.device) < kept)
+
+        self.means = means * scale + centre
+        self.weights = torch.full_like(mass, 1 / len(mass)) if self.equal_weights else mass / mass.sum()
+        self.directions = directions[:, :rank].contiguous()
+        self.variances = values * scale.square()
+        self.noise = noise.clamp(min=_VARIANCE_FLOOR) * scale.square()
+        self._buffers_changed()
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The log-density at `x` `(*, D)` on this device: `log_prob` unchecked, and differentiable."""
+        if self._gaussians is None:
+            self._require_fit(self.means)
+            self._gaussians = Gaussians(self.weights, self.means, self.directions, self.variances, self.noise)
+        return self._gaussians.log_mixture(x.reshape(-1, x.shape[-1])).view(x.shape[:-1])
+
+    def log_prob(self, x: ArrayLike) -> Tensor:
+        """The log-density at `x` `(*, D)`, as `(*,)`."""
+        self._require_fit(self.means)
+        return Samples(x, self.means, features=self.means.shape[1]).map(self, self.means.dtype)
+
+    def anll(self, x: ArrayLike) -> Tensor:
+        """The average negative log-likelihood of `x` `(*, D)`. Lower is better."""
+        return -self.log_prob(x).mean()
+
+    @full_precision()
+    def sample(self, count: int, seed: int | None = None) -> Tensor:
+        """Draw `(count, D)` points. Without a seed, each call draws new ones."""
+        self._require_fit(self.means)
+        random = Random(seed, self.device)
+        which = random.choice(self.weights, checks.count("count", count, 0))[random.permutation(count)]
+        _, rank, features = self.directions.shape
+        out = random.normal(count, features, dtype=self.means.dtype)
+        for rows in chunks(count, rank * features, self.device):
+            own = which[rows]
+            along = random.normal(len(own), 1, rank, dtype=out.dtype) * self.variances[own, None].sqrt()
+            out[rows] *= self.noise[own, None].sqrt()
+            out[rows] += self.means[own] + (along @ self.directions[own])[:, 0]
+        return out
+
+    @full_precision()
+    def likeliest_neighbors(self, count: int) -> Tensor:
+        """For each component, the `count` others whose means score highest under its own Gaussian."""
+        self._require_fit(self.means)
+        size, features = self.means.shape
+        found = torch.empty(size, min(count, size - 1), dtype=torch.int64, device=self.device)
+        shrink = self.variances / (self.variances + self.noise[:, None])
+        for rows in chunks(size, size * features, self.device):
+            offsets = self.means - self.means[rows, None]
+            along = (offsets @ self.directions[rows].mT).square() * shrink[rows, None]
+            mahalanobis = offsets.square().sum(2) - along.sum(2)  # times the row's noise
+            mahalanobis.diagonal(rows.start).fill_(torch.inf)
+            found[rows] = mahalanobis.topk(found.shape[1], largest=False).indices
+        return found
+
+    def extra_repr(self) -> str:
+        return f"{self.components}, window={self.window}, alpha={self.alpha}, gamma={self.gamma}"
+
+    def _pool(self, x: Tensor, weight: Tensor, random: Random) -> Iterator[Members]:
+        if self.window == 1:
+            windows = torch.arange(len(x), device=x.device)[:, None]
+        else:
+            windows = nearest(x, x, min(self.window, len(x)))
+        fuzziness = self.fuzziness or min(2, 1 + 3 / x.shape[1])
+        # Equal weights describe the data only if the components are spread as the data is.
+        centres = draw_seeds(x, weight, self.components, random, spread=not self.equal_weights)
+        if fuzziness == 1:
+            return hard_members(x, weight, windows, k_means(x, weight, centres, self.iterations))
+        centres = fuzzy_c_means(x, weight, centres, fuzziness, self.iterations)
+        return fuzzy_members(x, weight, windows, centres, fuzziness)
+
+    def _buffers_changed(self) -> None:
+        self._gaussians = None

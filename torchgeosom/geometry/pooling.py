@@ -1,0 +1,65 @@
+"""Which samples make up each of a density's components, and the Gaussian that they give.
+
+Smooth Parzen windows average the means and covariances of small windows. That equals the plain weighted
+mean and covariance of the windows' members, so no covariance is ever formed for a single window.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..ops import cell_sums
+from ..ops.runtime import chunks
+from .cmeans import affinity
+
+
+class Members(NamedTuple):
+    """A block of B components, each with L samples and their shares of the data."""
+
+    points: Tensor  # (B, L, D), or (1, L, D) where all have the same
+    share: Tensor  # (B, L)
+
+
+def hard_members(x: Tensor, weight: Tensor, windows: Tensor, cells: Tensor) -> Iterator[Members]:
+    """Each component pools the `(N, Q)` windows of the samples in its cell."""
+    sizes = torch.bincount(cells)
+    order, starts = cells.argsort(stable=True), sizes.cumsum(0) - sizes
+    window, features = windows.shape[1], x.shape[1]
+    for block in chunks(len(sizes), int(sizes.max()) * window * features, x.device):
+        slot = torch.arange(int(sizes[block].max()), device=x.device)
+        rows = order[(starts[block, None] + slot).clamp_(max=len(x) - 1)]
+        share = weight[rows] * (slot < sizes[block, None]) / window
+        yield Members(x[windows[rows].flatten(1)], share.repeat_interleave(window, 1))
+
+
+def fuzzy_members(
+    x: Tensor, weight: Tensor, windows: Tensor, centres: Tensor, fuzziness: float
+) -> Iterator[Members]:
+    """Each component pools all `(N, Q)` windows, by their samples' membership of its centre."""
+    log_total = torch.cat(
+        [affinity(x[rows], centres, fuzziness).logsumexp(1) for rows in chunks(len(x), len(centres), x.device)]
+    )
+    for block in chunks(len(centres), x.numel(), x.device):
+        membership = (affinity(x, centres[block], fuzziness) - log_total[:, None]).clamp_(-40, 0).exp_()
+        membership *= weight[:, None] / windows.shape[1]
+        share = torch.stack([cell_sums(membership, member, len(x)) for member in windows.T]).sum(0)
+        yield Members(x[None], share.T)
+
+
+def principal_axes(members: Members, rank: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Each component's mass, mean, total variance, and `rank` leading eigenvalues and eigenvectors."""
+    mass = members.share.sum(1, keepdim=True)
+    share = (members.share / mass)[..., None]
+    mean = (share * members.points).sum(1, keepdim=True)
+    deviations = (members.points - mean).mul_(share.sqrt())
+    if deviations.shape[1] < deviations.shape[2]:  # fewer samples than features: spare the D x D matrix
+        _, singular, vectors = torch.linalg.svd(deviations, full_matrices=False)
+        values = singular.square()
+    else:
+        values, vectors = torch.linalg.eigh(deviations.mT @ deviations)
+        values, vectors = values.flip(1).clamp_(min=0), vectors.mT.flip(1)
+    missing = rank - values.shape[1]  # padding by a negative amount crops
+    pad = torch.nn.functional.pad
+    return mass[:, 0], mean[:, 0], values.sum(1), pad(values, (0, missing)), pad(vectors, (0, 0, 0, missing))

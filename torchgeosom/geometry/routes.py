@@ -1,0 +1,184 @@
+"""Routes between points that need not be vertices. These are `GeodesicGraph`'s queries, unchecked."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from ..ops.adjacency import neighbor_lists
+from ..ops.minplus import sparse_min_plus
+from ..ops.paths import trace
+from ..ops.runtime import chunks
+from .segments import LogDensity, log_pieces, point_along
+
+
+class Anchors(NamedTuple):
+    """Points, with their ways into the graph."""
+
+    points: Tensor  # (N, D)
+    vertices: Tensor  # (N, entries), nearest first
+    lengths: Tensor  # (N, entries): of the segments to them
+    reach: Tensor  # (N,): the Euclidean distance to the last of them
+
+    def select(self, index: Tensor | slice) -> "Anchors":
+        return Anchors(*(field[index] for field in self))
+
+    def put(self, index: Tensor, new: "Anchors") -> None:
+        for field, values in zip(self, new, strict=True):
+            field[index] = values
+
+
+class Routes(NamedTuple):
+    """The cheapest ways between N pairs of points."""
+
+    start: Tensor  # (N, D)
+    end: Tensor  # (N, D)
+    length: Tensor
+    first: Tensor  # the vertex where a route enters the graph
+    last: Tensor  # and where it leaves
+    straight: Tensor  # whether it is the plain segment instead
+
+    def select(self, index: Tensor) -> "Routes":
+        return Routes(*(field[index] for field in self))
+
+
+def exact_range(dtype: torch.dtype) -> float:
+    """Log-lengths of up to this size, in the graph's unit, are stored as they are."""
+    return 0.55 * math.log(torch.finfo(dtype).max)
+
+
+def from_logs(log_length: Tensor) -> Tensor:
+    """Turn log-lengths into lengths that can be summed without overflow.
+
+    Beyond `exact_range` the logs are compressed. That keeps their order, and between lengths so unequal a
+    sum is its largest term, so order is what decides a route.
+    """
+    limit = exact_range(log_length.dtype)
+    excess = (log_length.abs() - limit).clamp_(min=0).log1p_().clamp_(max=limit / 2)
+    squeezed = log_length.clamp(-limit, limit) + excess.copysign_(log_length)
+    return squeezed.where(log_length.isfinite(), log_length).exp_()
+
+
+@dataclass
+class Router:
+    """Finds routes through a solved graph. All lengths are in the graph's unit."""
+
+    log_density: LogDensity
+    beta: float
+    steps: int
+    entries: int
+    vertices: Tensor
+    edges: Tensor
+    lengths: Tensor
+    distances: Tensor
+    log_unit: Tensor
+
+    def anchor(self, points: Tensor, vertices: Tensor | None = None) -> Anchors:
+        """Measure the ways from `points` `(N, D)` to their nearest `vertices`, found here if not given."""
+        if vertices is None:
+            vertices = ops.nearest(points, self.vertices, self.entries)
+        lengths = points.new_empty(vertices.shape)
+        for rows in chunks(len(points), self.entries * self.steps * points.shape[1], points.device):
+            lengths[rows] = self._straight(points[rows, None], self.vertices[vertices[rows]])
+        return Anchors(points, vertices, lengths, (points - self.vertices[vertices[:, -1]]).norm(dim=1))
+
+    def routes(self, a: Anchors, b: Anchors) -> Routes:
+        """The cheapest route from each of `a` to its partner in `b`. A single anchor partners all."""
+        (a_least, a_extra), (b_least, b_extra) = _split(a.lengths), _split(b.lengths)
+        source, target = torch.broadcast_tensors(a.vertices[:, :, None], b.vertices[:, None])
+        options = a_extra[:, :, None] + self.distances[source, target] + b_extra[:, None]
+        length, best = options.flatten(1).min(1)
+        first, last = (ends.flatten(1).gather(1, best[:, None])[:, 0] for ends in (source, target))
+        length = length + (a_least + b_least)
+
+        start, end = torch.broadcast_tensors(a.points, b.points)
+        direct = torch.full_like(length, torch.inf)
+        (tried,) = _straight_competes((end - start).norm(dim=1), a.reach, b.reach, length)
+        if len(tried):
+            direct[tried] = self._straight(start[tried], end[tried])
+        return Routes(start, end, length.minimum(direct), first, last, direct <= length)
+
+    def winners(self, points: Tensor, units: Anchors) -> Tensor:
+        """For each of `points` `(N, D)`, the unit that `routes` puts nearest."""
+        onward = self._distances_to(units)
+        vertices = ops.nearest(points, self.vertices, self.entries)
+        found = onward.min(1).indices[vertices]
+        winners = found[:, 0].clone()
+        if (units.lengths.amin(1) == 0).all() and onward.isfinite().all():
+            # Every route runs through the graph, so where all of a point's entries lead to one unit, that
+            # unit wins whatever the segments cost. This spares most points their integrals.
+            contested = (found.amin(1) != found.amax(1)).nonzero()[:, 0]
+            shortcuts = False
+        else:
+            contested = torch.arange(len(points), device=points.device)
+            shortcuts = True
+
+        for rows in chunks(len(contested), self.entries * len(units.points), points.device):
+            index = contested[rows]
+            a = self.anchor(points[index], vertices[index])
+            least, extra = _split(a.lengths)
+            table = sparse_min_plus(a.vertices, extra, onward)
+            if shortcuts:
+                gap = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
+                row, unit = _straight_competes(gap, a.reach[:, None], units.reach, table)
+                direct = self._straight(a.points[row], units.points[unit]) - least[row]
+                table[row, unit] = table[row, unit].fmin(direct)
+            winners[index] = table.min(1).indices
+        return winners
+
+    def corners(self, routes: Routes) -> Tensor:
+        """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
+        last = routes.first.where(routes.straight, routes.last)
+        path = trace(*self._neighbor_lists, self.distances, routes.first, last)
+        finished = routes.straight[:, None] | ((path == last[:, None]).cumsum(1) > 1)
+        middle = torch.where(finished[..., None], routes.end[:, None], self.vertices[path])
+        return torch.cat([routes.start[:, None], middle, routes.end[:, None]], 1)
+
+    def move(self, routes: Routes, fraction: Tensor) -> Tensor:
+        """The points at `fraction` `(N,)` of the routes' geodesic lengths."""
+        corners = self.corners(routes)
+        return point_along(corners, self._pieces(corners[:, :-1], corners[:, 1:]), fraction)
+
+    def log_length(self, routes: Routes) -> Tensor:
+        """The routes' true log-lengths. One beyond the exact range is measured again along its path."""
+        log_length = routes.length.log()
+        (squeezed,) = (log_length.abs() > exact_range(log_length.dtype)).nonzero(as_tuple=True)
+        log_length += self.log_unit
+        if len(squeezed):
+            corners = self.corners(routes.select(squeezed))
+            log_length[squeezed] = self._pieces(corners[:, :-1], corners[:, 1:]).logsumexp((1, 2))
+        return log_length
+
+    def _pieces(self, a: Tensor, b: Tensor) -> Tensor:
+        return log_pieces(self.log_density, a, b, self.beta, self.steps)
+
+    def _straight(self, a: Tensor, b: Tensor) -> Tensor:
+        return from_logs(self._pieces(a, b).logsumexp(-1) - self.log_unit)
+
+    def _distances_to(self, units: Anchors) -> Tensor:
+        """From every vertex to every unit, `(V, K)`."""
+        return sparse_min_plus(units.vertices, units.lengths, self.distances).T.contiguous()
+
+    @cached_property
+    def _neighbor_lists(self) -> tuple[Tensor, Tensor]:
+        """Each vertex's neighbours and the lengths to them, padded with edges that are infinite."""
+        source, order = self.edges.T.flatten().sort(stable=True)
+        slots = neighbor_lists(source, order, padding=source.new_full((len(self.vertices),), -1))
+        targets = torch.cat([self.edges[:, 1], self.edges[:, 0], source.new_zeros(1)])
+        lengths = torch.cat([self.lengths, self.lengths, self.lengths.new_full((1,), torch.inf)])
+        return targets[slots], lengths[slots]
+
+
+def _split(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Part each row into its least value and the excess, so that a remote point's entry drowns no route."""
+    least = lengths.amin(1)
+    return least, (lengths - least[:, None]).nan_to_num_(nan=torch.inf, posinf=torch.inf)
+
+
+def _straight_competes(gap: Tensor, a_reach: Tensor, b_reach: Tensor, routed: Tensor) -> tuple[Tensor, ...]:
+    """The pairs that are as near to each other as to their entries, or that the graph does not join."""
+    return ((gap <= torch.minimum(a_reach, b_reach)) | routed.isinf()).nonzero(as_tuple=True)

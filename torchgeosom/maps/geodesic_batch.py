@@ -1,0 +1,101 @@
+"""The batch geodesic rule: a median map on the graph's vertices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..geometry import GeodesicGraph, SmoothParzen
+from ..geometry.parzen import default_samples
+from ..lattice import Lattice
+from ..samples import Random, Samples
+from .medoids import arrange, best_seeds, relocate
+from .recipe import Recipe
+from .schedules import geometric
+from .training import Epoch, Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchRecipe(Recipe):
+    """A quick density, from k-means cells that weigh their mass, and a graph that is connected."""
+
+    mode = "batch"
+
+    epochs: int = 20
+    beta: float | None = None
+    neighbors: int = 12
+    entries: int = 3
+    steps: int = 3
+    alpha: float = 1.0
+    gamma: float = 0.0
+    power: float = 0.5
+
+    @staticmethod
+    def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
+        vertices = given.get("vertices", max(256, min(4 * len(lattice), 4096), len(lattice)))
+        # The start already orders an open chain, and a neighbourhood would pull units out of small clusters.
+        width = 0.0 if lattice.is_chain and not lattice.periodic else max(lattice.rows, lattice.columns) / 4
+        return {"vertices": vertices, "samples": default_samples(vertices), "sigma": (width, 0.0)}
+
+    def geometry(self, features: int, seed: int) -> tuple[SmoothParzen, GeodesicGraph]:
+        density = SmoothParzen(
+            self.vertices,
+            window=1,
+            alpha=self.alpha,
+            gamma=self.gamma,
+            fuzziness=1,
+            blur=0.1,
+            equal_weights=False,
+            iterations=3,
+            samples=self.samples,
+            seed=seed,
+        )
+        # Density falls as spacing^-D, so this makes the cost the cube of the spacing in any dimension.
+        beta = 3 / features if self.beta is None else self.beta
+        return density, GeodesicGraph(
+            density, beta=beta, neighbors=self.neighbors, entries=self.entries, steps=self.steps
+        )
+
+    def start(
+        self,
+        density: SmoothParzen,
+        graph: GeodesicGraph,
+        lattice: Lattice,
+        data: Samples,
+        weight: Tensor | None,
+        random: Random,
+    ) -> Rule:
+        graph.fit(density.fit(*data.subset(self.samples, random)).means)
+        return BatchRule(self, graph, density.weights, lattice, weight, random)
+
+
+class BatchRule:
+    """Move each unit to the vertex v that minimises `sum_u h(unit, winner(u)) mass(u) D(u, v)^power`."""
+
+    def __init__(
+        self,
+        recipe: BatchRecipe,
+        graph: GeodesicGraph,
+        mass: Tensor,
+        lattice: Lattice,
+        weight: Tensor | None,
+        random: Random,
+    ) -> None:
+        self._recipe, self._vertices, self._lattice = recipe, graph.vertices, lattice
+        self._loss = graph.distances.pow(recipe.power).clamp_(max=torch.finfo(mass.dtype).max / 2)
+        self._loss *= mass[:, None]
+        if weight is None:
+            seeds = best_seeds(self._loss, mass, len(lattice), random)
+            self._units = arrange(seeds, graph.distances, lattice)
+            self.weight = self._vertices[self._units]
+        else:
+            self._units = graph.router.anchor(weight).vertices[:, 0]
+            self.weight = weight
+
+    def step(self, epoch: int) -> Epoch:
+        first, last = self._recipe.sigma
+        sigma = geometric((first, last), epoch, self._recipe.epochs)
+        previous, self._units = self._units, relocate(self._loss, self._units, self._lattice, sigma)
+        self.weight = self._vertices[self._units]
+        return Epoch(self.weight, first == last and torch.equal(previous, self._units), {"sigma": sigma})

@@ -1,0 +1,87 @@
+"""Units that sit on a graph's vertices: where they start, and the vertices that serve their cells best.
+
+`loss[u, v]` is what the mass at vertex u pays when its unit is at vertex v.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..lattice import Lattice
+from ..ops import cell_sums
+from ..samples import Random
+
+_RESTARTS = 8
+_TRIAL_EPOCHS = 10
+_LANDMARKS = 64
+
+
+def relocate(loss: Tensor, units: Tensor, lattice: Lattice, sigma: float) -> Tensor:
+    """One batch epoch. Assign the vertices, then move each unit to where its neighbourhood pays least."""
+    cells = loss[:, units].min(1).indices
+    cost = lattice.smooth(cell_sums(loss, cells, len(units)), sigma)
+    # A unit stays unless it gains. Without this, one whose cell is empty would jump to vertex 0.
+    least, best = cost.min(1)
+    best = units.where(cost.gather(1, units[:, None])[:, 0] <= least, best)
+    return _separate(cost, best) if sigma and len(units) <= len(loss) else best
+
+
+def _separate(cost: Tensor, best: Tensor) -> Tensor:
+    """Of the units that chose one vertex the lowest keeps it, and the rest take their next best.
+
+    Units that shared a vertex would otherwise win nothing, and never part again.
+    """
+    unit = torch.arange(len(best), device=best.device)
+    owner = unit.new_full(cost.shape[1:], len(best))
+    while True:
+        owner.scatter_reduce_(0, best[unit], unit, "amin")
+        unit = unit[owner[best[unit]] != unit]
+        if not len(unit):
+            return best
+        best[unit] = cost[unit].masked_fill_(owner < len(best), torch.inf).min(1).indices
+
+
+def best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+    """Of several greedy seedings, the one that pays least once it has settled."""
+    seedings = _greedy_seeds(loss, mass, count, random)
+    chain = Lattice(count)
+    totals = []
+    for units in seedings:
+        for _ in range(_TRIAL_EPOCHS):
+            previous, units = units, relocate(loss, units, chain, sigma=0)
+            if torch.equal(previous, units):
+                break
+        totals.append(loss[:, units].amin(1).sum())
+    return seedings[torch.stack(totals).argmin()]
+
+
+def _greedy_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+    """Greedy k-means++, all restarts at once: draw vertices by what they pay, and keep the best of them."""
+    trials = 4 + 2 * int(math.log(count))
+    restart = torch.arange(_RESTARTS, device=loss.device)
+    seeds = [random.choice(mass, _RESTARTS)]
+    paid = loss.T[seeds[0]]
+    for _ in range(min(count, len(loss)) - 1):
+        candidates = random.choice(paid, trials)
+        outcomes = loss.T[candidates].minimum(paid[:, None])
+        best = outcomes.sum(2).argmin(1)
+        seeds.append(candidates[restart, best])
+        paid = outcomes[restart, best]
+    return torch.stack(seeds, 1)[:, torch.arange(count, device=loss.device) % len(seeds)]
+
+
+def arrange(units: Tensor, distances: Tensor, lattice: Lattice) -> Tensor:
+    """Put `units` in the order of the lattice, by sorting along their two principal geodesic axes."""
+    landmarks = units[:_LANDMARKS]
+    # Ranks stand in for the distances, of which a few can be larger than the rest by many orders.
+    # On a curve a rank grows as the distance, and on a surface as its square.
+    ranks = distances[landmarks[:, None], units].argsort(dim=1, stable=True).argsort(dim=1).double()
+    squares = ranks.square() if lattice.is_chain else ranks
+    squares = squares - squares.mean(0)
+    axes = torch.linalg.svd(squares - squares.mean(1, keepdim=True), full_matrices=False).Vh[:2]
+    axes = axes * torch.where(axes[:, :1] > 0, -1, 1)
+    short, long = sorted([lattice.rows, lattice.columns])
+    strips = axes[0].argsort(stable=True).view(long, short)
+    strips = strips.gather(1, axes[-1, strips].argsort(dim=1, stable=True))
+    return units[(strips if lattice.rows == long else strips.T).flatten()]

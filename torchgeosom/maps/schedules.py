@@ -1,0 +1,17 @@
+"""How a setting changes over a run."""
+
+
+def linear(span: tuple[float, float], step: int, steps: int) -> float:
+    """Go from the first value at step 0 to the last at step `steps - 1`, by equal differences."""
+    first, last = span
+    return first + (last - first) * _share(step, steps)
+
+
+def geometric(span: tuple[float, float], step: int, steps: int) -> float:
+    """As `linear`, by equal ratios. No ratio reaches zero, so a schedule with a zero end is linear."""
+    first, last = span
+    return first * (last / first) ** _share(step, steps) if first and last else linear(span, step, steps)
+
+
+def _share(step: int, steps: int) -> float:
+    return step / max(1, steps - 1)

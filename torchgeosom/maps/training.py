@@ -1,0 +1,75 @@
+"""The training loop, and the two roles that plug into it: a rule that moves units, callbacks that watch."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from torch import Tensor
+
+from ..samples import Samples
+
+if TYPE_CHECKING:
+    from .base import Map
+
+
+class Epoch(NamedTuple):
+    """What one epoch of a rule gives."""
+
+    weight: Tensor
+    converged: bool
+    scalars: dict[str, float | Tensor]  # by-products, such as sigma: nothing is computed for their sake
+
+
+class Rule(Protocol):
+    """One run of an update rule. It holds whatever training needs and a fitted map does not."""
+
+    @property
+    def weight(self) -> Tensor:
+        """The units as they stand, `(K, D)`."""
+
+    def step(self, epoch: int) -> Epoch:
+        """Run the epoch with this index, counted from 0."""
+
+
+@dataclass
+class Progress:
+    """A run as its callbacks see it. The map can be used for prediction at every call."""
+
+    som: "Map"
+    data: Samples
+    scalars: dict[str, float | Tensor]
+    epoch: int = 0  # how many are finished
+    stop: bool = False  # a callback sets this to end the run
+
+
+class Callback:
+    """Watches a map as it trains. Override the hooks that you need."""
+
+    def on_image(self, image: Tensor, repaint: Callable[["Map"], tuple[Tensor, Tensor]]) -> None:
+        """The next run is on this image's colours. `repaint(som)` computes its result and palette."""
+
+    def on_fit_start(self, progress: Progress) -> None:
+        """The units are at their start."""
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        """An epoch is finished."""
+
+    def on_fit_end(self, progress: Progress) -> None:
+        """The run is over. This is called after an error or an interrupt too."""
+
+
+def train(som: "Map", rule: Rule, data: Samples, callbacks: Sequence[Callback]) -> None:
+    """Run `rule` for the map's epochs, or until it converges or a callback stops it."""
+    som.weight = rule.weight.clone()
+    progress = Progress(som, data, {})
+    with ExitStack() as endings:
+        for callback in callbacks:
+            callback.on_fit_start(progress)
+            endings.callback(callback.on_fit_end, progress)
+        while progress.epoch < som.epochs and not progress.stop:
+            weight, progress.stop, progress.scalars = rule.step(progress.epoch)
+            som.weight = weight.clone()
+            progress.epoch += 1
+            for callback in callbacks:
+                callback.on_epoch_end(progress)

@@ -59,12 +59,19 @@ class Samples:
     """
 
     def __init__(
-        self, x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, features: int | None = None, name: str = "x"
+        self,
+        x: ArrayLike,
+        like: Tensor,
+        weight: ArrayLike | None = None,
+        features: int | None = None,
+        name: str = "x",
     ) -> None:
         array = as_numbers(name, x)
         shape = tuple(array.shape)
         if features is None and (len(shape) != 2 or 0 in shape):
-            raise ValueError(f"{name} must have shape (N, D) with at least one row and one column, got {shape}")
+            raise ValueError(
+                f"{name} must have shape (N, D) with at least one row and one column, got {shape}"
+            )
         if features is not None and shape[-1:] != (features,):
             raise ValueError(f"{name} must have shape (*, {features}), as in fit, got {shape}")
         self._rows = array.reshape(math.prod(shape[:-1]), shape[-1])
@@ -148,7 +155,7 @@ class Samples:
         low, high = map(float, weight.aminmax())
         if not (low >= 0 and 0 < high < torch.inf):
             raise ValueError(
-                f"sample_weight must be finite, non-negative and not all zero, got values from {low} to {high}"
+                f"sample_weight must be finite, non-negative and not all zero, got {low} to {high}"
             )
         return weight / high
 

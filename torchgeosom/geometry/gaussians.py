@@ -22,7 +22,9 @@ class Gaussians:
         noise: `(M,)`, the variance in every direction.
     """
 
-    def __init__(self, weights: Tensor, means: Tensor, directions: Tensor, variances: Tensor, noise: Tensor):
+    def __init__(
+        self, weights: Tensor, means: Tensor, directions: Tensor, variances: Tensor, noise: Tensor
+    ) -> None:
         count, rank, features = directions.shape
         self.dtype = means.dtype
         self._centre = means.median(0).values

@@ -108,7 +108,8 @@ class GeodesicGraph(Fitted):
         beta, steps = float(self.beta), int(self.steps)
         log_lengths = vertices.new_empty(len(edges))
         for rows in chunks(len(edges), steps * samples.features, self.device):
-            log_lengths[rows] = log_segment_length(self.log_density, *vertices[edges[rows].T], beta, steps)
+            a, b = vertices[edges[rows].T]
+            log_lengths[rows] = log_segment_length(self.log_density, a, b, beta, steps)
         if log_lengths.isnan().any():
             raise ValueError("log_density gave NaN between the vertices; -inf is the way to say 'no density'")
         log_unit = log_lengths[log_lengths.isfinite()].nanmedian().nan_to_num()
@@ -191,7 +192,10 @@ class GeodesicGraph(Fitted):
             for end in ends
         )
         blocks = list(chunks(len(i), router.entries**2 + router.steps * features, self.device))
-        routes = ((rows, router.routes(start.select(i[rows]), stop.select(j[rows]))) for rows in blocks or [slice(0)])
+        routes = (
+            (rows, router.routes(start.select(i[rows]), stop.select(j[rows])))
+            for rows in blocks or [slice(0)]
+        )
         return shape, routes
 
     def _buffers_changed(self) -> None:

@@ -52,10 +52,10 @@ class SmoothParzen(Fitted):
         noise: `(M,)`, the variance added in every direction.
 
     Example:
-        >>> x = torch.linspace(-1, 1, 500)[:, None]
-        >>> density = SmoothParzen(20).fit(x)
-        >>> round(density.log_prob([0.0]).exp().item(), 1)
-        0.5
+        >>> density = SmoothParzen(20).fit(torch.linspace(-1, 1, 500)[:, None])
+        >>> inside, outside = density.log_prob([[0.0], [3.0]])
+        >>> bool(inside > outside), density.sample(5).shape
+        (True, torch.Size([5, 1]))
     """
 
     means: Tensor

@@ -39,7 +39,10 @@ def fuzzy_members(
 ) -> Iterator[Members]:
     """Each component pools all `(N, Q)` windows, by their samples' membership of its centre."""
     log_total = torch.cat(
-        [affinity(x[rows], centres, fuzziness).logsumexp(1) for rows in chunks(len(x), len(centres), x.device)]
+        [
+            affinity(x[rows], centres, fuzziness).logsumexp(1)
+            for rows in chunks(len(x), len(centres), x.device)
+        ]
     )
     for block in chunks(len(centres), x.numel(), x.device):
         membership = (affinity(x, centres[block], fuzziness) - log_total[:, None]).clamp_(-40, 0).exp_()

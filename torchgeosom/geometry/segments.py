@@ -10,7 +10,7 @@ LogDensity = Callable[[Tensor], Tensor]  # (N, D) -> (N,); it need not be normal
 
 
 def log_pieces(log_density: LogDensity, a: Tensor, b: Tensor, beta: float, steps: int) -> Tensor:
-    """Cut the segments from `a` to `b` `(*, D)` into equal pieces, and give their log-lengths `(*, steps)`."""
+    """The log-lengths `(*, steps)` of equal pieces of the segments from `a` to `b` `(*, D)`."""
     span = b - a
     middles = (torch.arange(steps, dtype=span.dtype, device=span.device) + 0.5) / steps
     points = torch.addcmul(a[..., None, :], middles[:, None], span[..., None, :]).flatten(0, -2)

@@ -49,7 +49,10 @@ class Map(Fitted, ABC):
     @torch.no_grad()
     @full_precision()
     def fit(
-        self, x: ArrayLike, sample_weight: ArrayLike | None = None, callbacks: Iterable[Callback] | None = None
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
     ) -> Self:
         """Train from the start.
 
@@ -70,7 +73,10 @@ class Map(Fitted, ABC):
         return Samples(x, self.weight, features=self.weight.shape[1]).map(self._search(), torch.int64)
 
     def fit_predict(
-        self, x: ArrayLike, sample_weight: ArrayLike | None = None, callbacks: Iterable[Callback] | None = None
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
     ) -> Tensor:
         """`fit`, then `predict` on the same rows."""
         return self.fit(x, sample_weight, callbacks).predict(x)

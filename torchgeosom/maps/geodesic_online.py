@@ -37,8 +37,12 @@ class OnlineRecipe(Recipe):
     tolerance: float | None = None
 
     def geometry(self, features: int, seed: int) -> tuple[SmoothParzen, GeodesicGraph]:
-        density = SmoothParzen(self.vertices, alpha=self.alpha, gamma=self.gamma, samples=self.samples, seed=seed)
-        return density, GeodesicGraph(density, beta=self.beta, entries=self.entries, steps=self.steps, connect=False)
+        density = SmoothParzen(
+            self.vertices, alpha=self.alpha, gamma=self.gamma, samples=self.samples, seed=seed
+        )
+        return density, GeodesicGraph(
+            density, beta=self.beta, entries=self.entries, steps=self.steps, connect=False
+        )
 
     def start(
         self,
@@ -53,7 +57,9 @@ class OnlineRecipe(Recipe):
         vertices = density.fit(samples).means
         graph.fit(vertices, density.likeliest_neighbors(self.neighbors))
         if weight is None:
-            weight = vertices[random.permutation(max(len(vertices), len(lattice)))[: len(lattice)] % len(vertices)]
+            weight = vertices[
+                random.permutation(max(len(vertices), len(lattice)))[: len(lattice)] % len(vertices)
+            ]
         if self.present == "samples":
             points = samples[random.permutation(len(samples))]
         else:
@@ -69,7 +75,9 @@ class OnlineRule:
     width and the rate change linearly, step by step.
     """
 
-    def __init__(self, recipe: OnlineRecipe, router: Router, lattice: Lattice, weight: Tensor, points: Tensor) -> None:
+    def __init__(
+        self, recipe: OnlineRecipe, router: Router, lattice: Lattice, weight: Tensor, points: Tensor
+    ) -> None:
         self._recipe, self._router, self._lattice = recipe, router, lattice
         self._units, self._inputs = router.anchor(weight), router.anchor(points)
 

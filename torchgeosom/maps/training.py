@@ -1,6 +1,6 @@
 """The training loop, and the two roles that plug into it: a rule that moves units, callbacks that watch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -18,7 +18,7 @@ class Epoch(NamedTuple):
 
     weight: Tensor
     converged: bool
-    scalars: dict[str, float | Tensor]  # by-products, such as sigma: nothing is computed for their sake
+    scalars: Mapping[str, float | Tensor]  # by-products, such as sigma: nothing is computed for their sake
 
 
 class Rule(Protocol):
@@ -38,7 +38,7 @@ class Progress:
 
     som: "Map"
     data: Samples
-    scalars: dict[str, float | Tensor]
+    scalars: Mapping[str, float | Tensor]
     epoch: int = 0  # how many are finished
     stop: bool = False  # a callback sets this to end the run
 

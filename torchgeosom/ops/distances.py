@@ -173,4 +173,8 @@ def _independent_set(linked: Tensor, degree: Tensor, alive: Tensor) -> Tensor:
 
 
 def _row_counts(mask: Tensor) -> Tensor:
-    return torch.cat([mask[rows].sum(1) for rows in chunks(*mask.shape, mask.device)] or [mask.sum(1)])
+    """`mask.sum(1)`, which would widen the whole mask to int64 at once."""
+    counts = mask.new_empty(len(mask), dtype=torch.int64)
+    for rows in chunks(len(mask), mask.shape[1], mask.device):
+        counts[rows] = mask[rows].sum(1, dtype=torch.int32)
+    return counts

@@ -33,7 +33,8 @@ def shortest_paths(weights: Tensor, distances: Tensor, source: Tensor | int, tar
     if pairs.is_floating_point() or ((pairs < 0) | (pairs >= len(weights))).any():
         raise ValueError(f"source and target must be integers from 0 to {len(weights) - 1}")
     vertices = torch.arange(len(weights), device=weights.device)
-    neighbors = neighbor_lists(*(weights < torch.inf).nonzero().unbind(1), padding=vertices)
+    tails, heads = (weights < torch.inf).nonzero().unbind(1)
+    neighbors = neighbor_lists(tails, heads, padding=vertices)
     lengths = weights.gather(1, neighbors).to(distances.dtype)
     lengths.masked_fill_(neighbors == vertices[:, None], torch.inf)
     paths = trace(neighbors, lengths, distances, *pairs.reshape(2, -1).long())

@@ -1,0 +1,49 @@
+"""The pictures of a run, each `(3, H, W)` uint8."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..analysis import plot_graph
+from ..image.color import luv_to_rgb, to_uint8, visible
+from ..lattice import Lattice
+from ..maps import GeodesicSOM
+from ..samples import Random, Samples
+
+_LONGEST_SIDE = 1024
+_CLOUD_POINTS = 5000
+_PALETTE_WIDTH = 512
+
+
+def side_by_side(original: Tensor, result: Tensor) -> Tensor:
+    stride = -(-max(original.shape[1:]) // _LONGEST_SIDE)
+    left, right = (
+        to_uint8(visible(one[:, ::stride, ::stride])).expand(3, -1, -1) for one in (original, result)
+    )
+    return torch.cat([left, left.new_full((3, left.shape[1], 8), 255), right], 2)
+
+
+def swatches(palette: Tensor, lattice: Lattice) -> Tensor:
+    """The palette, laid out as the units are."""
+    grid = to_uint8(visible(palette.T)).expand(3, -1).unflatten(1, (lattice.rows, lattice.columns))
+    width = max(1, _PALETTE_WIDTH // lattice.columns)
+    return grid.repeat_interleave(64 if lattice.rows == 1 else width, 1).repeat_interleave(width, 2)
+
+
+def cloud(som: GeodesicSOM, data: Samples, is_luv: bool) -> Tensor:
+    """The data with the graph and the units: colours from two sides, other data by its first two features."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    x, _ = data.subset(_CLOUD_POINTS, Random(0, data.device))
+    figure = Figure(figsize=(11, 5) if is_luv else (7, 6), dpi=100, layout="constrained")
+    if is_luv:
+        colors, unit_colors = luv_to_rgb(x), luv_to_rgb(som.weight)
+        for ax, view in zip(figure.subplots(1, 2), [(1, 2), (1, 0)], strict=True):
+            plot_graph(som, x, features=view, colors=colors, unit_colors=unit_colors, ax=ax)
+            ax.set(xlabel="u*", ylabel="v*" if view[1] else "L*", facecolor="0.93")
+    else:
+        plot_graph(som, x, ax=figure.subplots()).set(xlabel="feature 0", ylabel="feature 1")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return torch.from_numpy(np.array(canvas.buffer_rgba())).permute(2, 0, 1)[:3]

@@ -1,0 +1,97 @@
+"""Logging to TensorBoard. All that is logged is computed here, so a run without a logger pays nothing."""
+
+import os
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+from torch import Tensor
+
+from .. import checks, metrics
+from ..image.color import visible
+from ..maps import Callback, GeodesicSOM, Map, Progress
+from . import pictures
+
+
+class TensorBoardLogger(Callback):
+    """Write a run for TensorBoard: the settings, the schedule, and a plot of the data, graph and units.
+
+    A run on an image adds the PSNR, the original beside the result, and the palette. Step 0 is the start.
+
+    Args:
+        logdir: The run's folder. If it holds a run already, `logdir-2`, `logdir-3` and so on are used, so
+            that curves never mix.
+        every: The epochs between measurements. The last epoch is always measured.
+        pictures_every: The epochs between pictures. By default, the start and the end are drawn.
+
+    Attributes:
+        folder: Where the latest run went.
+    """
+
+    def __init__(
+        self, logdir: str | os.PathLike[str], *, every: int = 1, pictures_every: int | None = None
+    ) -> None:
+        self.logdir = self.folder = Path(logdir)
+        self.every = checks.count("every", every)
+        self.pictures_every = (
+            None if pictures_every is None else checks.count("pictures_every", pictures_every)
+        )
+        self._subject: tuple[Tensor, Callable[[Map], tuple[Tensor, Tensor]]] | None = None
+
+    def on_image(self, image: Tensor, repaint: Callable[[Map], tuple[Tensor, Tensor]]) -> None:
+        self._subject = image, repaint
+
+    def on_fit_start(self, progress: Progress) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.folder = _unused(self.logdir)
+        self._writer = SummaryWriter(str(self.folder))
+        som = progress.som
+        settings = {
+            "map": type(som).__name__,
+            **som.settings(),
+            "rows": len(progress.data),
+            "device": som.device,
+        }
+        table = "".join(f"| {name} | {value} |\n" for name, value in settings.items())
+        self._writer.add_text("settings", "| setting | value |\n| --- | --- |\n" + table, 0)
+        self._log(progress, draw=True)
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        last = progress.stop or progress.epoch == progress.som.epochs
+        draw = last or bool(self.pictures_every and progress.epoch % self.pictures_every == 0)
+        if draw or progress.epoch % self.every == 0:
+            self._log(progress, draw)
+
+    def on_fit_end(self, progress: Progress) -> None:
+        try:
+            if progress.stop and self._drawn != progress.epoch:  # a later callback ended the run
+                self._log(progress, draw=True)
+        finally:
+            self._subject = None
+            self._writer.close()
+
+    def _log(self, progress: Progress, draw: bool) -> None:
+        som, step, writer = progress.som, progress.epoch, self._writer
+        for name, value in progress.scalars.items():
+            writer.add_scalar(f"train/{name}", value, step)
+        if self._subject is not None:
+            image, repaint = self._subject
+            result, palette = repaint(som)
+            writer.add_scalar("quality/psnr", metrics.psnr(visible(image), visible(result)), step)
+            if draw:
+                writer.add_image("image/original_and_result", pictures.side_by_side(image, result), step)
+                writer.add_image("image/palette", pictures.swatches(palette, som.lattice), step)
+        if draw:
+            self._drawn = step
+            if isinstance(som, GeodesicSOM) and progress.data.features > 1:
+                writer.add_image(
+                    "map/graph", pictures.cloud(som, progress.data, self._subject is not None), step
+                )
+
+
+def _unused(logdir: Path) -> Path:
+    """`logdir`, or its lowest numbered sibling that holds no run."""
+    logdir = logdir if logdir.name not in ("", "..") else logdir / "run"
+    folders = (logdir.with_name(f"{logdir.name}-{n}") if n > 1 else logdir for n in count(1))
+    return next(folder for folder in folders if not any(folder.glob("*tfevents*")))

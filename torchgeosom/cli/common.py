@@ -1,0 +1,59 @@
+"""What the verbs share: their options, and how they fail."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+
+from ..callbacks import Callback, ProgressBar, TensorBoardLogger
+
+MAX_PIXELS = 250_000_000
+
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="the best present")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Logdir = Annotated[Path | None, typer.Option(help="Log the run to this folder, for TensorBoard.")]
+Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite files that exist.")]
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device of that name, or else the best present."""
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *cards, "cpu"] if cards else ["cpu"]
+    if name is not None and name not in present:
+        raise ValueError(f"device {name!r} is not present; this machine has {', '.join(present)}")
+    return torch.device(name or present[0])
+
+
+def watchers(logdir: Path | None) -> list[Callback]:
+    """A progress bar on a terminal, and a logger on request."""
+    return [ProgressBar(disable=None, leave=False), *([TensorBoardLogger(logdir)] if logdir else [])]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn what a user can get wrong into one line on standard error, and exit status 1."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        hint = (
+            "; pass --force to overwrite it" if isinstance(error, FileExistsError) and not error.errno else ""
+        )
+        typer.echo(f"error: {' '.join(str(error).splitlines())}{hint}", err=True)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def quiet_pillow() -> Iterator[None]:
+    """Let Pillow decode up to `MAX_PIXELS`, and keep its warnings out of a one-line error."""
+    from PIL import Image
+
+    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # it refuses at twice this
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = usual

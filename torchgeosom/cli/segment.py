@@ -1,0 +1,64 @@
+"""`torchgeosom segment`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import image as images
+from .. import metrics
+from ..callbacks import TensorBoardLogger
+from ..image.color import visible
+from ..image.files import check_target, sample_photograph
+from .common import Device, Force, Logdir, Seed, choose_device, plain_errors, quiet_pillow, watchers
+
+
+class Mode(StrEnum):
+    batch = "batch"
+    online = "online"
+
+
+def segment(
+    image: Annotated[
+        Path | None, typer.Argument(help="The photograph.", show_default="a built-in sample")
+    ] = None,
+    segments: Annotated[int, typer.Option("--segments", "-k", help="How many segments.")] = 8,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The painted image.", show_default="NAME-segments.png, here"),
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="Save the label map too: .png, .tif or .npy.")] = None,
+    mode: Annotated[Mode, typer.Option(help="The rule; online is the published one.")] = Mode.batch,
+    beta: Annotated[
+        float | None,
+        typer.Option(help="How strongly paths keep to dense colours.", show_default="2/3; online, 1"),
+    ] = None,
+    device: Device = None,
+    seed: Seed = 0,
+    logdir: Logdir = None,
+    force: Force = False,
+) -> None:
+    """Segment a photograph by colour, and paint each segment its mean."""
+    with plain_errors():
+        source = image or sample_photograph()
+        output = output or Path(f"{source.stem}-segments.png")
+        check_target(output, overwrite=force)
+        if labels:
+            check_target(labels, overwrite=force, labels=True)
+            if labels.resolve() == output.resolve():
+                raise ValueError(f"the image and the labels cannot both go to {output}")
+        with quiet_pillow():
+            original = images.read_image(source).to(choose_device(device))
+
+        callbacks = watchers(logdir)
+        result = images.segment(original, segments, seed, callbacks=callbacks, mode=mode.value, beta=beta)
+        images.write_image(result.image, output, overwrite=force)
+        if labels:
+            images.write_labels(result.indices, labels, overwrite=force)
+
+    found = int(result.indices.flatten().bincount().count_nonzero())
+    psnr = metrics.psnr(visible(original), visible(result.image))
+    typer.echo(f"{output}: {found} segment{'s' * (found != 1)}, PSNR {psnr:.2f} dB")
+    if isinstance(logger := callbacks[-1], TensorBoardLogger):
+        typer.echo(f"to see the run: tensorboard --logdir {logger.folder}")

@@ -1,0 +1,44 @@
+"""Colour spaces, for rows of colours. kornia is imported on use, since it is slow to load."""
+
+import torch
+from torch import Tensor
+
+from ..ops.runtime import chunks, full_precision
+
+
+@full_precision()
+def rgb_to_luv(colors: Tensor) -> Tensor:
+    """sRGB `(N, 3)`, uint8 or float in [0, 1], to CIELUV `(N, 3)` float32."""
+    import kornia.color
+
+    luv = torch.empty(colors.shape, dtype=torch.float32, device=colors.device)
+    for rows in chunks(len(colors), 16, colors.device):
+        planes = to_float(colors[rows].T.contiguous())
+        luv[rows] = kornia.color.rgb_to_luv(planes[:, None])[:, 0].T
+    return luv
+
+
+@full_precision()
+def luv_to_rgb(colors: Tensor) -> Tensor:
+    """CIELUV `(N, 3)` to sRGB `(N, 3)`, clipped to [0, 1]."""
+    import kornia.color
+
+    return kornia.color.luv_to_rgb(colors.T[:, None])[:, 0].T.clamp(0, 1)
+
+
+def to_float(values: Tensor) -> Tensor:
+    """uint8, or float in [0, 1], as float32 in [0, 1]."""
+    return values.float() / 255 if values.dtype == torch.uint8 else values.float()
+
+
+def to_uint8(values: Tensor) -> Tensor:
+    """uint8, or float in [0, 1], as the nearest uint8."""
+    return values if values.dtype == torch.uint8 else (values.float() * 255).round_().clamp_(0, 255).byte()
+
+
+def visible(image: Tensor) -> Tensor:
+    """The image's colour channels, laid over white if it has alpha."""
+    if len(image) % 2:
+        return image
+    image = to_float(image)
+    return image[:-1] * image[-1] + (1 - image[-1])

@@ -1,0 +1,36 @@
+"""An image's distinct colours, so that work follows their number and not the pixels'."""
+
+import torch
+from torch import Tensor
+
+from ..ops.runtime import chunks
+from .color import to_uint8
+
+_CODES = 1 << 24
+_SORTED_PIXELS = 2_000_000  # up to here, sorting the pixels is quicker than a table of every code
+
+
+class Histogram:
+    """The distinct 8-bit colours of `(3, N)` or grey `(1, N)` pixels.
+
+    Attributes:
+        colors: `(U, 3)` uint8.
+        index: `(N,)`, each pixel's row in `colors`.
+        counts: `(U,)`, the pixels of each colour.
+    """
+
+    def __init__(self, pixels: Tensor) -> None:
+        codes = torch.empty(pixels.shape[1], dtype=torch.int32, device=pixels.device)
+        for run in chunks(len(codes), 4, codes.device):
+            red, green, blue = to_uint8(pixels[:, run]).expand(3, -1)
+            codes[run] = blue.int().add_(green.int(), alpha=1 << 8).add_(red.int(), alpha=1 << 16)
+
+        if len(codes) <= _SORTED_PIXELS:
+            distinct, self.index, self.counts = codes.unique(return_inverse=True, return_counts=True)
+        else:
+            table = codes.new_zeros(_CODES).index_add_(0, codes, codes.new_ones(1).expand_as(codes))
+            distinct = table.nonzero()[:, 0]
+            self.counts = table[distinct]
+            table[distinct] = torch.arange(len(distinct), dtype=table.dtype, device=table.device)
+            self.index = table.index_select(0, codes)
+        self.colors = torch.stack([(distinct >> shift).byte() for shift in (16, 8, 0)], 1)

@@ -31,6 +31,10 @@ class Random:
         """float64 in [0, 1)."""
         return torch.rand(shape, generator=self._generator, dtype=torch.float64, device="cpu").to(self.device)
 
+    def exponential(self, count: int) -> Tensor:
+        """Waiting times of rate 1. Divided by weights and sorted, they give a draw without replacement."""
+        return -(-self.uniform(count)).log1p().clamp(max=-1e-12)
+
     def normal(self, *shape: int, dtype: torch.dtype) -> Tensor:
         return torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu").to(self.device)
 

@@ -18,9 +18,8 @@ def draw_seeds(x: Tensor, weight: Tensor, count: int, random: Random, spread: bo
     seeds = x[:0]
     gap = torch.full_like(weight, torch.inf)
     odds = weight
-    patience = -(-random.uniform(len(x))).log1p().to(x.dtype).clamp(max=-1e-12)
+    patience = random.exponential(len(x)).to(x.dtype)
     while size := min(max(1, len(seeds)), count - len(seeds), int(odds.count_nonzero())):
-        # The rows whose exponential clocks ring earliest are a weighted draw without replacement.
         new = x[(odds / patience).topk(size).indices]
         new = new[nearest(new, new)[:, 0].unique()]
         seeds = torch.cat([seeds, new])

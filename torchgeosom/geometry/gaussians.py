@@ -67,9 +67,10 @@ class Gaussians:
         return out.mul_(math.log(2)).nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN: |x|^2 overflowed
 
     def _exponents(self, x: Tensor) -> Tensor:
-        x = (x.to(self._terms.dtype) - self._centre) / self._scale
-        affine = torch.cat([x, x.new_ones(len(x), 1)], 1)
+        # One row a feature: torch vectorizes along the points, but not along three features.
+        x = (x.T.contiguous().to(self._terms.dtype) - self._centre[:, None]) / self._scale
+        affine = torch.cat([x, torch.ones_like(x[:1])])
         if self._axes is None:
-            return torch.cat([(x[:, :, None] * x[:, None]).flatten(1), affine], 1) @ self._terms
-        exponents = torch.cat([x.square().sum(1, keepdim=True), affine], 1) @ self._terms
-        return exponents + (affine @ self._axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)
+            return torch.cat([(x[:, None] * x).flatten(0, 1), affine]).T @ self._terms
+        exponents = torch.cat([x.square().sum(0, keepdim=True), affine]).T @ self._terms
+        return exponents + (affine.T @ self._axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)

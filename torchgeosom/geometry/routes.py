@@ -106,12 +106,15 @@ class Router:
         """For each of `points` `(N, D)`, the unit that `routes` puts nearest."""
         onward = self._distances_to(units)
         vertices = ops.nearest(points, self.vertices, self.entries)
-        found = onward.min(1).indices[vertices]
-        winners = found[:, 0].clone()
+        owner = onward.min(1).indices
+        winners, *rivals = (owner.index_select(0, column) for column in vertices.T)
         if (units.lengths.amin(1) == 0).all() and onward.isfinite().all():
             # Every route runs through the graph, so where all of a point's entries lead to one unit, that
             # unit wins whatever the segments cost. This spares most points their integrals.
-            contested = (found.amin(1) != found.amax(1)).nonzero()[:, 0]
+            split = torch.zeros_like(winners, dtype=torch.bool)
+            for rival in rivals:
+                split |= rival != winners
+            contested = split.nonzero()[:, 0]
             shortcuts = False
         else:
             contested = torch.arange(len(points), device=points.device)

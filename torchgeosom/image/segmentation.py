@@ -14,8 +14,9 @@ from ..ops.runtime import chunks
 from .color import luv_to_rgb, rgb_to_luv, to_uint8
 from .histogram import Histogram
 
-# Gentler than the map's own 3 / D, which spends segments on a few stray pixels.
-_BATCH_BETA = 2 / 3
+# The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
+# entries and midpoints label them as well, in half the time.
+_BATCH_SETTINGS = {"beta": 2 / 3, "entries": 2, "steps": 2}
 
 
 class PaletteImage(NamedTuple):
@@ -61,8 +62,8 @@ def segment(
         results = (segment(one, segments, seed, callbacks=callbacks, **settings) for one in image)
         return PaletteImage(*map(torch.stack, zip(*results, strict=True)))
 
-    if settings.get("mode", "batch") == "batch" and settings.get("beta") is None:
-        settings["beta"] = _BATCH_BETA
+    if settings.get("mode", "batch") == "batch":
+        settings = _BATCH_SETTINGS | {name: value for name, value in settings.items() if value is not None}
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
     canvas = _Canvas(image.detach())

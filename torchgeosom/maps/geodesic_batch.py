@@ -33,7 +33,7 @@ class BatchRecipe(Recipe):
 
     @staticmethod
     def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
-        vertices = given.get("vertices", max(256, min(4 * len(lattice), 4096), len(lattice)))
+        vertices = given.get("vertices", max(192, min(4 * len(lattice), 4096), len(lattice)))
         # The start already orders an open chain, and a neighbourhood would pull units out of small clusters.
         width = 0.0 if lattice.is_chain and not lattice.periodic else max(lattice.rows, lattice.columns) / 4
         return {"vertices": vertices, "samples": default_samples(vertices), "sigma": (width, 0.0)}

@@ -63,8 +63,8 @@ class OnlineRecipe(Recipe):
         if self.present == "samples":
             points = samples[random.permutation(len(samples))]
         else:
-            # A unit that ends a pass at a remote vertex never wins again, so those come first.
-            points = vertices[density(vertices).argsort(stable=True)]
+            # A unit that is drawn late to a remote vertex is stranded there, so those tend to come first.
+            points = vertices[(density(vertices) + random.exponential(len(vertices)).log()).argsort()]
         return OnlineRule(self, graph.router, lattice, weight, points)
 
 

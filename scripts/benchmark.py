@@ -95,7 +95,7 @@ def shortest_paths(args: argparse.Namespace) -> Iterator[Row]:
 
 
 def segmentation(args: argparse.Namespace) -> Iterator[Row]:
-    """Eight segments of every photograph at 0.4 MP, and of those with the fewest and most colours at 12 MP."""
+    """Every photograph at 0.4 MP, and those with the fewest and the most colours at 12 MP."""
     from sklearn.cluster import KMeans
 
     paths = _photographs(args.data) if args.data else [sample_photograph()]
@@ -147,7 +147,7 @@ def _segment_file(path: Path, megapixels: float) -> None:
 
 
 def training(args: argparse.Namespace) -> Iterator[Row]:
-    """Fits that have no peer: the published rule, and a graph of the size that the thesis calls intractable."""
+    """Fits with no peer: the published rule, and a graph that the thesis calls intractable."""
     online = partial(_fit, args.device, 16, mode="online")
     yield Row("GeodesicSOM(16), online as published", timed(online, args.repeats))
     large = partial(_fit, args.device, (10, 10), vertices=10_000)

@@ -95,7 +95,7 @@ def sweeps(args: argparse.Namespace) -> None:
 
 
 def thesis_psnr(rgb: Tensor, units: int, seeds: int, **settings: Any) -> list[float]:
-    """Score the online rule as the thesis does: train in LUV, then give each pixel its nearest unit in RGB."""
+    """The thesis's score: train online in LUV, then give each pixel its nearest unit in RGB."""
     luv, scores = rgb_to_luv(rgb), []
     for seed in range(seeds):
         som = GeodesicSOM(units, mode="online", seed=seed, **settings).to(rgb.device).fit(luv)

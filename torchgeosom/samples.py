@@ -31,6 +31,10 @@ class Random:
         """float64 in [0, 1)."""
         return torch.rand(shape, generator=self._generator, dtype=torch.float64, device="cpu").to(self.device)
 
+    def strata(self, *shape: int) -> Tensor:
+        """As `uniform`, with one value from each equal part of [0, 1) in a row, so that draws vary less."""
+        return (self.uniform(*shape) + torch.arange(shape[-1], device=self.device)) / shape[-1]
+
     def exponential(self, count: int) -> Tensor:
         """Waiting times of rate 1. Divided by weights and sorted, they give a draw without replacement."""
         return -(-self.uniform(count)).log1p().clamp(max=-1e-12)
@@ -42,12 +46,9 @@ class Random:
         return torch.randperm(count, generator=self._generator, device="cpu").to(self.device)
 
     def choice(self, weight: Tensor, count: int) -> Tensor:
-        """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, in rising order.
-
-        The draws are stratified, one from each `count`-th of the total, which lowers their variance.
-        """
+        """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, in rising order."""
         total = weight.double().cumsum(-1)
-        at = (self.uniform(*weight.shape[:-1], count) + torch.arange(count, device=self.device)) / count
+        at = self.strata(*weight.shape[:-1], count)
         return torch.searchsorted(total, at * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)
 
 
@@ -88,18 +89,17 @@ class Samples:
     def for_fit(cls, x: ArrayLike, like: Tensor, weight: ArrayLike | None) -> "Samples":
         """Check every row now, so that bad data is refused before a model changes.
 
-        The dtype becomes float64 for data that float32 would flatten, such as timestamps.
+        The dtype becomes float64 for data that float32 would flatten, such as timestamps, or whose squares
+        it could not hold.
         """
         samples = cls(x, like, weight)
-        if samples._rows.itemsize < 8:
-            for _ in samples:
-                pass
-            return samples
-        samples.dtype = torch.float64
-        bounds = torch.stack([torch.stack([*chunk.aminmax(dim=0)]) for _, chunk in samples])
-        spread, size = float((bounds[:, 1].amax(0) - bounds[:, 0].amin(0)).max()), float(bounds.abs().max())
-        if spread == 0 or max(size / 1e4, 1e-15) < spread < 1e15:
-            samples.dtype = like.dtype
+        precise = samples._rows.itemsize > 4
+        samples.dtype = torch.float64 if precise else like.dtype
+        size = max(float(chunk.abs().amax()) for _, chunk in samples)
+        probe = samples.take(torch.arange(0, len(samples), -(-len(samples) // 1024), device=samples.device))
+        spread = float((probe - probe[0]).abs().amax())
+        flattened = precise and 0 < spread < 1e-4 * float(probe[0].abs().amax())
+        samples.dtype = torch.float64 if flattened or size > 1e12 or 0 < size < 1e-12 else like.dtype
         return samples
 
     def __len__(self) -> int:
@@ -136,9 +136,9 @@ class Samples:
         return to_tensor(picked, self.dtype, self.device)
 
     def draw(self, count: int, random: Random) -> Tensor:
-        """`count` rows at random, with replacement and in proportion to their weights."""
+        """`count` rows at random, in proportion to their weights and in the order that they stand in."""
         if self.weight is None:
-            return self.take((random.uniform(count) * len(self)).long())
+            return self.take((random.strata(count) * len(self)).long().clamp_(max=len(self) - 1))
         return self.take(random.choice(self.weight, count))
 
     def subset(self, count: int, random: Random) -> tuple[Tensor, Tensor]:

@@ -74,7 +74,7 @@ class GeodesicGraph(Fitted):
             lengths=empty(),
             distances=empty(),
             log_unit=empty(),
-            beta=torch.tensor(checks.number("beta", beta), dtype=torch.float64),
+            beta=empty().new_tensor(checks.number("beta", beta)),
             entries=torch.tensor(checks.count("entries", entries)),
             steps=torch.tensor(checks.count("steps", steps)),
         )
@@ -110,8 +110,7 @@ class GeodesicGraph(Fitted):
         for rows in chunks(len(edges), steps * samples.features, self.device):
             a, b = vertices[edges[rows].T]
             log_lengths[rows] = log_segment_length(self.log_density, a, b, beta, steps)
-        if log_lengths.isnan().any():
-            raise ValueError("log_density gave NaN between the vertices; -inf is the way to say 'no density'")
+        _refuse_nan(log_lengths)
         log_unit = log_lengths[log_lengths.isfinite()].nanmedian().nan_to_num()
         lengths = from_logs(log_lengths - log_unit)
         weights = vertices.new_full((size, size), torch.inf)
@@ -187,6 +186,7 @@ class GeodesicGraph(Fitted):
         ends = [Samples(end, self.vertices, features=features) for end in (a, b)]
         shape = torch.broadcast_shapes(*(end.leading_shape for end in ends), extra)
         start, stop = (router.anchor(end.whole()) for end in ends)
+        _refuse_nan(start.lengths, stop.lengths)
         i, j = (
             torch.arange(len(end), device=self.device).view(end.leading_shape).expand(shape).flatten()
             for end in ends
@@ -200,3 +200,8 @@ class GeodesicGraph(Fitted):
 
     def _buffers_changed(self) -> None:
         self._router = None
+
+
+def _refuse_nan(*lengths: Tensor) -> None:
+    if any(part.isnan().any() for part in lengths):
+        raise ValueError("log_density gave NaN; where there is no density, it must give -inf")

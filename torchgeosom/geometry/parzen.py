@@ -15,7 +15,7 @@ from .cmeans import draw_seeds, fuzzy_c_means, k_means
 from .gaussians import Gaussians
 from .pooling import Members, fuzzy_members, hard_members, principal_axes
 
-_VARIANCE_FLOOR = 1e-6  # as a share of the data's variance per feature
+_VARIANCE_FLOOR = 1e-6  # as a share of the data's squared scale
 _MAX_RANK = 32
 
 
@@ -35,8 +35,8 @@ class SmoothParzen(Fitted):
         window: The samples in a window, its own included.
         alpha: The share of a covariance's trace that the kept eigenvalues reach. At most 32 are kept.
         gamma: The noise variance, as a multiple of the last eigenvalue kept.
-        fuzziness: The exponent of c-means. 1 is k-means. The default is 2 up to three features, and
-            `1 + 3 / D` above, where an exponent of 2 would draw all centres to the mean.
+        fuzziness: The exponent of c-means. 1 is k-means. With many features, 2 draws the centres of a
+            cluster together, and a value nearer to 1 keeps them apart.
         blur: More noise, as a multiple of the squared distance to the next components, per feature.
         equal_weights: Weigh the components equally, as published, or else by their share of the data.
         iterations: The most steps of c-means.
@@ -71,7 +71,7 @@ class SmoothParzen(Fitted):
         window: int = 10,
         alpha: float = 0.1,
         gamma: float = 0.14,
-        fuzziness: float | None = None,
+        fuzziness: float = 2.0,
         blur: float = 0.0,
         equal_weights: bool = True,
         iterations: int = 30,
@@ -83,7 +83,7 @@ class SmoothParzen(Fitted):
         self.window = checks.count("window", window)
         self.alpha = checks.number("alpha", alpha, high=1)
         self.gamma = checks.number("gamma", gamma)
-        self.fuzziness = None if fuzziness is None else checks.number("fuzziness", fuzziness, low=1)
+        self.fuzziness = checks.number("fuzziness", fuzziness, low=1)
         self.blur = checks.number("blur", blur)
         self.equal_weights = equal_weights
         self.iterations = checks.count("iterations", iterations, minimum=0)
@@ -99,8 +99,8 @@ class SmoothParzen(Fitted):
         features = x.shape[1]
         centre = x.median(0).values
         x = x - centre
-        scale = (weight @ x.double().square().mean(1).to(x.dtype)).sqrt()
-        scale = scale.where(scale > 0, 1)
+        radii = x.square().mean(1).sqrt()
+        scale = radii[radii > 0].nanmedian().nan_to_num(1)  # a median, so that an outlier sets no floor
         x = x / scale
 
         rank = min(features, _MAX_RANK)
@@ -176,13 +176,12 @@ class SmoothParzen(Fitted):
             windows = torch.arange(len(x), device=x.device)[:, None]
         else:
             windows = nearest(x, x, min(self.window, len(x)))
-        fuzziness = self.fuzziness or min(2, 1 + 3 / x.shape[1])
         # Equal weights describe the data only if the components are spread as the data is.
         centres = draw_seeds(x, weight, self.components, random, spread=not self.equal_weights)
-        if fuzziness == 1:
+        if self.fuzziness == 1:
             return hard_members(x, weight, windows, k_means(x, weight, centres, self.iterations))
-        centres = fuzzy_c_means(x, weight, centres, fuzziness, self.iterations)
-        return fuzzy_members(x, weight, windows, centres, fuzziness)
+        centres = fuzzy_c_means(x, weight, centres, self.fuzziness, self.iterations)
+        return fuzzy_members(x, weight, windows, centres, self.fuzziness)
 
     def _buffers_changed(self) -> None:
         self._gaussians = None

@@ -147,9 +147,10 @@ class Router:
         return point_along(corners, self._pieces(corners[:, :-1], corners[:, 1:]), fraction)
 
     def log_length(self, routes: Routes) -> Tensor:
-        """The routes' true log-lengths. One beyond the exact range is measured again along its path."""
+        """The routes' true log-lengths. One near the exact range's ends is measured again on its path."""
         log_length = routes.length.log()
-        (squeezed,) = (log_length.abs() > exact_range(log_length.dtype)).nonzero(as_tuple=True)
+        # The margin is for sums: many compressed lengths can add up to one that looks exact.
+        (squeezed,) = (log_length.abs() > 0.6 * exact_range(log_length.dtype)).nonzero(as_tuple=True)
         log_length += self.log_unit
         if len(squeezed):
             corners = self.corners(routes.select(squeezed))

@@ -91,7 +91,7 @@ class _Canvas:
         count, has_alpha = len(histogram.colors), bool(alpha.any())
         if image.dtype == torch.uint8 and not has_alpha:
             self.weight = histogram.counts.double()
-            self._sums = histogram.colors.T[:channels] * self.weight
+            self._sums = histogram.colors.T[:channels].contiguous() * self.weight
             return
         sums = image.new_zeros(channels + 1, count, dtype=torch.float64)
         for run in chunks(pixels.shape[1], 4, image.device):

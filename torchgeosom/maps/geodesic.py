@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import checks
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..lattice import Lattice, Shape
-from ..samples import ArrayLike, Random, Samples
+from ..samples import ArrayLike, Random, Samples, as_numbers
 from .base import Map
 from .geodesic_batch import BatchRecipe
 from .geodesic_online import OnlineRecipe
@@ -31,7 +31,7 @@ class GeodesicSOM(Map):
         mode: `"batch"`, or `"online"`, the rule of Díaz Ramos (2010).
         epochs: The most passes: 20 | 2.
         sigma: The neighbourhood's width, first and last. Batch: 0 on an open chain, else from a quarter
-            of the longer side to 0. Online: 0.3 to 0.1, over the cooperative phase.
+            of the longer side to 0.5. Online: 0.3 to 0.1, over the cooperative phase.
         beta: Travel costs `density^(-beta)`: 3 / D | 1.
         vertices: The graph's size: 4 for each unit, from 192 to 4,096 but no fewer than the units | 200.
         samples: The rows drawn for the density: 16 for each vertex, and 8,192 at least | 1,638.
@@ -40,7 +40,8 @@ class GeodesicSOM(Map):
         steps: The midpoints in a segment's integral: 3 | 8.
         alpha: The density's share of variance kept: 1 | 0.1.
         gamma: The density's noise: 0 | 0.14.
-        power: Batch alone. A unit minimises its cell's summed `distance^power`: 0.5.
+        power: Batch alone. A unit minimises its cell's summed `distance^power`: 0.5 on an open chain,
+            else 1.
         learning_rate: Online alone. First and last, over the cooperative phase: 0.6 to 0.25.
         present: Online alone. What an epoch presents: `"vertices"`, or `"samples"`.
         tolerance: Online alone. Stop at a cooperative step whose mean squared movement is this or less.
@@ -104,7 +105,7 @@ class GeodesicSOM(Map):
             tolerance=tolerance,
         )
         super().__init__(lattice, self.recipe.epochs, seed)
-        self.init = init
+        self.init = None if init is None else as_numbers("init", init)
         self.graph = GeodesicGraph(SmoothParzen())
 
     @property

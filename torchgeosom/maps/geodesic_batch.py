@@ -29,14 +29,16 @@ class BatchRecipe(Recipe):
     steps: int = 3
     alpha: float = 1.0
     gamma: float = 0.0
-    power: float = 0.5
+    power: float
 
     @staticmethod
     def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
         vertices = given.get("vertices", max(192, min(4 * len(lattice), 4096), len(lattice)))
-        # The start already orders an open chain, and a neighbourhood would pull units out of small clusters.
-        width = 0.0 if lattice.is_chain and not lattice.periodic else max(lattice.rows, lattice.columns) / 4
-        return {"vertices": vertices, "samples": default_samples(vertices), "sigma": (width, 0.0)}
+        sizes = {"vertices": vertices, "samples": default_samples(vertices)}
+        if lattice.is_chain and not lattice.periodic:
+            # The start already orders an open chain. A neighbourhood would pull units out of small clusters.
+            return sizes | {"sigma": (0.0, 0.0), "power": 0.5}
+        return sizes | {"sigma": (max(lattice.rows, lattice.columns, 2) / 4, 0.5), "power": 1.0}
 
     def geometry(self, features: int, seed: int) -> tuple[SmoothParzen, GeodesicGraph]:
         density = SmoothParzen(

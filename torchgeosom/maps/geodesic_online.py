@@ -53,7 +53,8 @@ class OnlineRecipe(Recipe):
         weight: Tensor | None,
         random: Random,
     ) -> Rule:
-        samples = data.draw(self.samples, random)
+        samples = data.draw(min(self.samples, len(data)) if data.weight is None else self.samples, random)
+        density.window = min(density.window, 1 + len(samples) // 10)  # or a few rows would make one vertex
         vertices = density.fit(samples).means
         graph.fit(vertices, density.likeliest_neighbors(self.neighbors))
         if weight is None:

@@ -16,7 +16,9 @@ from .runtime import chunks, widen
 
 _SMALL = 320  # up to this many vertices, plain pivoting over the whole batch is the quickest
 _BLOCK = 32  # pivots in a block
-_ROUND_COST = 2_000_000  # the overhead of a round of elimination, in dense (min, +) operations
+# What elimination costs, counted in dense (min, +) operations: to start a round, and to write one edge.
+_ROUND_COST = 2_000_000
+_SCATTER_COST = 30
 
 
 class _Round(NamedTuple):
@@ -130,7 +132,8 @@ def _eliminate(graph: Tensor, linked: Tensor) -> tuple[list[_Round], Tensor]:
     rounds = []
     while len(alive) > _SMALL // 2:
         chosen = _independent_set(linked, degree, alive)
-        if len(chosen) * len(alive) * (len(alive) - 2 * int(degree[chosen].max())) < _ROUND_COST:
+        saving = len(alive) ** 2 - _SCATTER_COST * int(degree[chosen].max()) ** 2
+        if len(chosen) * saving < _ROUND_COST:
             break
         source, target = linked[chosen].nonzero().unbind(1)
         neighbors = neighbor_lists(source, target, padding=chosen)

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from sklearn.datasets import make_moons
+
+settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public images, which is no part of the project."""
+    if "TORCHGEOSOM_DATA" not in os.environ:
+        pytest.skip("TORCHGEOSOM_DATA is not set")
+    return Path(os.environ["TORCHGEOSOM_DATA"])
+
+
+@pytest.fixture(scope="session")
+def moons():
+    x, labels = make_moons(2000, noise=0.05, random_state=0)
+    return torch.tensor(x, dtype=torch.float32), torch.tensor(labels)
+
+
+@pytest.fixture(scope="session")
+def shaded_balls():
+    """Makes an image of three balls, lit from one side before a grey wall, and its true labels."""
+
+    def render(seed=0, size=160):
+        y, x = torch.meshgrid(torch.linspace(0, 1, size), torch.linspace(0, 1, size), indexing="ij")
+        image, truth = (0.5 + 0.1 * x).expand(3, -1, -1), torch.zeros(size, size, dtype=torch.int64)
+        balls = {
+            (0.33, 0.33, 0.30): (1.0, 0.1, 0.08),
+            (0.75, 0.70, 0.22): (0.95, 0.85, 0.1),
+            (0.22, 0.82, 0.14): (0.15, 0.3, 0.9),
+        }
+        for label, ((top, left, radius), color) in enumerate(balls.items(), 1):
+            down, across = (y - top) / radius, (x - left) / radius
+            depth = (1 - down**2 - across**2).clamp(min=0).sqrt()
+            light = 0.3 + 0.7 * (0.6 * depth - 0.57 * (down + across)).clamp(0, 1)
+            image = torch.where(depth > 0, torch.tensor(color)[:, None, None] * light, image)
+            truth[depth > 0] = label
+        noise = 0.015 * torch.randn(image.shape, generator=torch.Generator().manual_seed(seed))
+        return ((image + noise).clamp(0, 1) * 255).round().byte(), truth
+
+    return render

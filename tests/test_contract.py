@@ -1,0 +1,291 @@
+"""The promises that every model keeps. A new model joins `MODELS`."""
+
+import copy
+import io
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torchgeosom import GeodesicGraph, GeodesicSOM, SmoothParzen
+
+
+def bell(x):
+    return -(x - x.new_ones(1)).square().sum(1).log1p()
+
+
+MAPS = {
+    "batch": partial(GeodesicSOM, 5, vertices=40),
+    "batch-hex": partial(GeodesicSOM, (2, 3), topology="hex", vertices=40),
+    "online": partial(GeodesicSOM, 5, mode="online", vertices=20, samples=200),
+}
+SEEDED = MAPS | {"parzen": partial(SmoothParzen, 12), "parzen-hard": partial(SmoothParzen, 12, fuzziness=1)}
+MODELS = SEEDED | {"graph": partial(GeodesicGraph, bell)}
+
+every_model = pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+every_seeded = pytest.mark.parametrize("make", SEEDED.values(), ids=SEEDED)
+every_map = pytest.mark.parametrize("make", MAPS.values(), ids=MAPS)
+
+
+def answer(model, x):
+    if isinstance(model, GeodesicGraph):
+        return model.log_distance(x, [0.5] * x.shape[-1])
+    return model.log_prob(x) if isinstance(model, SmoothParzen) else model.predict(x)
+
+
+def assert_same_state(a, b):
+    assert_close(a.state_dict(), b.state_dict(), rtol=0, atol=0)
+
+
+@pytest.fixture
+def x():
+    """Whole numbers, so that every dtype holds the same data."""
+    return (torch.randn(150, 3) * 20 + 60 * torch.randint(3, (150, 1))).round()
+
+
+@every_model
+def test_state_is_buffers(make, x):
+    model = make()
+    assert model.fit(x) is model
+    assert not list(model.parameters())
+    assert model.state_dict().keys() == dict(model.named_buffers()).keys()
+
+
+@every_model
+def test_saved_state_loads_into_a_fresh_module(make, x):
+    model, file = make().fit(x), io.BytesIO()
+    torch.save(model.state_dict(), file)
+    file.seek(0)
+    fresh = make()
+    fresh.load_state_dict(torch.load(file, weights_only=True), strict=True)
+    assert_same_state(fresh, model)
+    assert torch.equal(answer(fresh, x), answer(model, x))
+
+
+@every_model
+def test_loading_replaces_an_earlier_fit(make, x):
+    model, other = make().fit(x), make().fit(-x[:50, :2])
+    answer(other, x[:, :2])
+    other.load_state_dict(model.state_dict())
+    assert torch.equal(answer(other, x), answer(model, x))
+
+
+@every_model
+def test_copies_are_whole_and_independent(make, x):
+    model, file = make().fit(x), io.BytesIO()
+    expected = answer(model, x)
+    torch.save(model, file)
+    file.seek(0)
+    copies = copy.deepcopy(model), torch.load(file, weights_only=False)
+    model.fit(-x)
+    for clone in copies:
+        assert torch.equal(answer(clone, x), expected)
+
+
+@every_model
+def test_casts_and_moves(make, x):
+    model = make().fit(x)
+    expected = answer(model, x)
+    assert torch.equal(answer(model.half(), x), expected)
+    assert_close(answer(model.double(), x), expected, check_dtype=False, rtol=1e-3, atol=1e-3)
+    assert {b.dtype for b in model.buffers()} == {torch.float64, torch.int64}
+    assert {b.device.type for b in model.to("meta").buffers()} == {"meta"}
+
+
+@every_model
+def test_work_stays_on_the_modules_device(make, x):
+    """Under a default device of meta, a tensor made without `device=` fails as it would beside CUDA data."""
+    model = make()
+    with torch.device("meta"):
+        got = answer(model.fit(x), x)
+    assert torch.equal(got, answer(make().fit(x), x))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@every_model
+def test_cuda(make, x):
+    model = make().cuda().fit(x.numpy())
+    got = answer(model, x)
+    assert got.is_cuda
+    assert_close(got.cpu(), answer(model.cpu(), x), rtol=1e-2, atol=1e-2)
+
+
+def memory_map(x, folder):
+    np.save(folder / "x.npy", x.numpy())
+    return np.load(folder / "x.npy", mmap_mode="r")
+
+
+FORMS = {
+    "list": lambda x, _: x.tolist(),
+    "reversed": lambda x, _: x.flip(0).numpy()[::-1],
+    "fortran": lambda x, _: np.asfortranarray(x.numpy()),
+    "big-endian": lambda x, _: x.numpy().astype(">f8"),
+    "objects": lambda x, _: x.numpy().astype(object),
+    "memory-map": memory_map,
+    "int64": lambda x, _: x.long(),
+    "half": lambda x, _: x.half(),
+    "bfloat16": lambda x, _: x.bfloat16(),
+    "with-gradient": lambda x, _: x.clone().requires_grad_(),
+}
+
+
+@every_model
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_any_form_of_the_data_gives_the_same_model(make, form, x, tmp_path):
+    assert_same_state(make().fit(form(x, tmp_path)), make().fit(x))
+
+
+@every_model
+def test_autocast_changes_nothing(make, x):
+    plain = make().fit(x)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        model = make().fit(x)
+        got = answer(model, x)
+    assert_same_state(model, plain)
+    assert torch.equal(got, answer(plain, x))
+
+
+@every_model
+def test_leaves_the_process_and_the_data_alone(make, x):
+    def flags():
+        precision = torch.get_float32_matmul_precision()
+        return torch.get_default_dtype(), torch.get_num_threads(), precision, torch.is_grad_enabled()
+
+    before, rng, original = flags(), torch.get_rng_state(), x.clone()
+    model = make().fit(x)
+    answer(model, x)
+    for buffer in model.buffers():
+        buffer.zero_()  # which would show in x, were it aliased
+    assert flags() == before
+    assert torch.equal(torch.get_rng_state(), rng)
+    assert torch.equal(x, original)
+
+
+@every_seeded
+def test_the_seed_decides(make, x):
+    model = make(seed=3).fit(x)
+    assert_same_state(make(seed=3).fit(-x).fit(x), model)
+    assert not torch.equal(answer(make(seed=4).fit(x), x), answer(model, x))
+
+
+class LargestTensor(TorchDispatchMode):
+    """The size of the largest tensor that is made, as against viewed."""
+
+    numel = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and not function.is_view:
+            self.numel = max(self.numel, result.numel())
+        return result
+
+
+@every_seeded
+def test_no_table_of_rows_by_units_is_whole(make):
+    x = torch.randn(400_000, 8)
+    with LargestTensor() as largest:
+        answer(make().fit(x), x)
+    assert largest.numel < 5 * len(x)
+
+
+@every_model
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_bad_value_is_named_and_the_fit_is_kept(make, bad, x):
+    model = make().fit(x)
+    before = copy.deepcopy(model)
+    x[41, 2] = bad
+    for use in model.fit, partial(answer, model):
+        with pytest.raises(ValueError, match=rf"got {bad} in row 41"):
+            use(x)
+    assert_same_state(model, before)
+
+
+@every_model
+def test_bad_shapes_and_types_are_refused(make, x):
+    with pytest.raises(RuntimeError, match="not fitted"):
+        answer(make(), x)
+    for bad in x[:, 0], x[:0], x[None]:
+        with pytest.raises(ValueError, match=r"shape \(N, D\).*got"):
+            make().fit(bad)
+    for bad in [["a", "b"]], x * 1j:
+        with pytest.raises(TypeError, match="real numbers"):
+            make().fit(bad)
+    with pytest.raises(ValueError, match=r"\(\*, 3\).*got \(150, 2\)"):
+        answer(make().fit(x), x[:, :2])
+
+
+@every_seeded
+@pytest.mark.parametrize("weight", [[1.0] * 3, [-1.0] + [1.0] * 149, [0.0] * 150, [torch.nan] * 150])
+def test_bad_weights_are_refused(make, weight, x):
+    with pytest.raises(ValueError, match="sample_weight must"):
+        make().fit(x, weight)
+
+
+@every_seeded
+def test_rows_of_no_weight_do_not_count(make, x):
+    weight = torch.ones(150)
+    padded = make().fit(torch.cat([x, x + 999]), torch.cat([weight, 0 * weight]))
+    assert_same_state(padded, make().fit(x, weight))
+
+
+DEGENERATE = {
+    "one row": lambda: torch.ones(1, 3),
+    "equal rows": lambda: torch.full((40, 3), 7.0),
+    "zeros": lambda: torch.zeros(40, 2),
+    "two values": lambda: torch.tensor([[0.0, 0], [1, 1]]).repeat(30, 1),
+    "one feature": lambda: torch.randn(60, 1),
+    "wide": lambda: torch.randn(5, 50).index_fill(1, torch.tensor(3), 2),
+    "an outlier": lambda: torch.cat([torch.randn(60, 2), torch.full((1, 2), 1e9)]),
+    "huge": lambda: torch.randn(60, 2) * 1e30,
+    "minute": lambda: torch.randn(60, 2) * 1e-30,
+}
+
+
+@every_model
+@pytest.mark.parametrize("case", DEGENERATE.values(), ids=DEGENERATE)
+def test_degenerate_data_gives_no_nan(make, case):
+    x = case()
+    model = make().fit(x)
+    assert not any(buffer.isnan().any() for buffer in model.buffers())
+    assert answer(model, x).isfinite().all()
+
+
+@every_map
+@pytest.mark.parametrize(("scale", "offset"), [(2.0**-20, 0), (2.0**20, 0), (1, 1e4), (1, 1e11)])
+def test_winners_ignore_scale_and_offset(make, scale, offset, x):
+    moved = x.double() * scale + offset
+    assert (make().fit_predict(moved) == make().fit_predict(x)).float().mean() > 0.97
+
+
+@every_map
+def test_one_search_serves_predict_and_forward(make, x):
+    som = make()
+    labels = som.fit_predict(x)
+    shaped = x.view(10, 15, 3).requires_grad_()
+    quantized, index = som(shaped)
+    assert labels.dtype == torch.int64
+    assert torch.equal(index.flatten(), labels)
+    assert torch.equal(quantized, som.weight[index])
+    assert torch.equal(torch.autograd.grad(quantized, shaped, shaped)[0], shaped)
+    assert som.predict(x[:0]).shape == (0,)
+
+
+@every_map
+def test_a_given_start_is_kept_and_ties_go_to_the_lowest_unit(make, x):
+    start = x[:1].repeat(len(make().lattice), 1)
+    som = make(init=torch.nn.Parameter(start), epochs=0).fit(x)
+    assert torch.equal(som.weight, start)
+    assert som.weight.data_ptr() != start.data_ptr()
+    assert not list(som.parameters())
+    assert not som.predict(x).any()
+
+
+def test_import_loads_torch_and_little_else():
+    heavy = ["kornia", "matplotlib", "PIL", "scipy", "sklearn", "tensorboard", "typer"]
+    code = f"import sys, torchgeosom; print([name for name in {heavy} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

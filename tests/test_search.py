@@ -1,0 +1,35 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchgeosom import ops
+
+
+@given(st.integers(1, 9), st.sampled_from([1, 2, 17, 256, 257, 600]), st.integers(1, 6), st.integers(0, 99))
+def test_equals_a_stable_sort_where_ties_abound(features, units, k, seed):
+    generator = torch.Generator().manual_seed(seed)
+    x, codebook = (torch.randint(-6, 7, (rows, features), generator=generator) for rows in (50, units))
+    expected = (x[:, None] - codebook).square().sum(2).argsort(dim=1, stable=True)[:, :k]
+    assert torch.equal(ops.nearest(x, codebook, min(k, units)), expected)
+
+
+@pytest.mark.parametrize("features", [3, 40])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-20, 0), (1e20, 0), (1, 1e4)])
+def test_finds_the_nearest_across_chunks_at_any_scale(features, scale, offset):
+    x, codebook = (torch.randn(rows, features) * scale + offset for rows in (60_000, 100))
+    distances = torch.cdist(x.double(), codebook.double(), compute_mode="donot_use_mm_for_euclid_dist")
+    found = distances.gather(1, ops.nearest(x, codebook))[:, 0]
+    assert (found <= distances.amin(1) * 1.001).all()
+
+
+def test_one_remote_unit_does_not_blur_the_others():
+    x, codebook = torch.randn(1000, 2), torch.cat([torch.randn(20, 2), torch.full((1, 2), 1e7)])
+    assert torch.equal(ops.nearest(x, codebook), ops.nearest(x, codebook[:-1]))
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match=r"got \(4, 2\) and \(3, 5\)"):
+        ops.nearest(torch.zeros(4, 2), torch.zeros(3, 5))
+    with pytest.raises(ValueError, match="got 4"):
+        ops.nearest(torch.zeros(4, 2), torch.zeros(3, 2), k=4)

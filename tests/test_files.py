@@ -45,6 +45,11 @@ def test_sixteen_bits_are_scaled_and_not_clipped(image, tmp_path):
     assert torch.equal(read_image(tmp_path / "a.png"), image[:1].expand(3, -1, -1))
 
 
+def test_sixteen_bits_with_one_clear_value(tmp_path):
+    Image.fromarray(np.array([[0, 30_000, 65_535]], np.uint16)).save(tmp_path / "a.png", transparency=65_535)
+    assert read_image(tmp_path / "a.png")[2:, 0].tolist() == [[0, 117, 255], [255, 255, 0]]
+
+
 def test_a_colour_profile_is_applied(image, picture, tmp_path):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")

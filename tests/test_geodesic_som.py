@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 from torch.testing import assert_close
 
 from torchgeosom import Callback, GeodesicSOM
+from torchgeosom.state import FORMAT
 
 
 class History(Callback):
@@ -145,8 +146,9 @@ def test_bad_settings_are_refused(settings, message):
         GeodesicSOM(4, **settings).fit(torch.rand(20, 2))
 
 
-@pytest.mark.parametrize("file", sorted((Path(__file__).parent / "saved").glob("geodesic-*.pt")), ids=str)
-def test_a_map_saved_in_a_released_format_opens(file):
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_map_saved_in_a_released_format_opens(version):
+    file = Path(__file__).parent / "saved" / f"geodesic-{version}.pt"
     saved, som = torch.load(file, weights_only=True), GeodesicSOM(4)
     som.load_state_dict(saved["state"])
     assert torch.equal(som.predict(saved["x"]), saved["winners"])

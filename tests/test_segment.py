@@ -20,7 +20,7 @@ def largest_share(labels):
 
 def k_means(image, count):
     luv = rgb_to_luv(image.flatten(1).T).numpy()
-    return torch.from_numpy(KMeans(count, random_state=0).fit_predict(luv)).view(image.shape[1:])
+    return torch.from_numpy(KMeans(count, n_init=10, random_state=0).fit_predict(luv)).view(image.shape[1:])
 
 
 def random_image(seed, *shape):

@@ -59,11 +59,14 @@ def _in_srgb(picture: "Image") -> "Image":
     from PIL import Image, ImageCms
 
     profile = picture.info.get("icc_profile")
-    alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
     if picture.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no defined white; save it with 8 or 16 bits")
-    if picture.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
-        picture = Image.fromarray((np.asarray(picture) / np.float32(257)).round().astype(np.uint8))
+    if picture.mode.startswith("I;16"):
+        picture = _from_16_bits(picture)
+    alpha = None
+    if picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+        alpha = picture.getchannel("A")
     if profile:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         mode = {"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB")
@@ -73,6 +76,17 @@ def _in_srgb(picture: "Image") -> "Image":
     if alpha is not None:
         picture.putalpha(alpha)
     return picture
+
+
+def _from_16_bits(picture: "Image") -> "Image":
+    """Scale a 16-bit grey picture, which Pillow's own conversion would clip at 255."""
+    from PIL import Image
+
+    values = np.asarray(picture)
+    grey = Image.fromarray((values / np.float32(257)).round().astype(np.uint8))
+    if "transparency" in picture.info:
+        grey.putalpha(Image.fromarray(values != picture.info["transparency"]))
+    return grey
 
 
 def write_image(image: Tensor, path: Pathname, *, overwrite: bool = False) -> None:

@@ -11,26 +11,36 @@ _SORTED_PIXELS = 2_000_000  # up to here, sorting the pixels is quicker than a t
 
 
 class Histogram:
-    """The distinct 8-bit colours of `(3, N)` or grey `(1, N)` pixels.
+    """The distinct 8-bit colours of `(3, N)` or grey `(1, N)` pixels, with optional `(N,)` alpha.
 
     Attributes:
         colors: `(U, 3)` uint8.
         index: `(N,)`, each pixel's row in `colors`.
-        counts: `(U,)`, the pixels of each colour.
+        weight: `(U,)` float64, the number of pixels of each colour, or the sum of their alpha.
     """
 
-    def __init__(self, pixels: Tensor) -> None:
+    def __init__(self, pixels: Tensor, alpha: Tensor | None = None) -> None:
         codes = torch.empty(pixels.shape[1], dtype=torch.int32, device=pixels.device)
         for run in chunks(len(codes), 4, codes.device):
             red, green, blue = to_uint8(pixels[:, run]).expand(3, -1)
             codes[run] = blue.int().add_(green.int(), alpha=1 << 8).add_(red.int(), alpha=1 << 16)
 
         if len(codes) <= _SORTED_PIXELS:
-            distinct, self.index, self.counts = codes.unique(return_inverse=True, return_counts=True)
+            distinct, self.index, counts = codes.unique(return_inverse=True, return_counts=True)
         else:
             table = codes.new_zeros(_CODES).index_add_(0, codes, codes.new_ones(1).expand_as(codes))
             distinct = table.nonzero()[:, 0]
-            self.counts = table[distinct]
+            counts = table[distinct]
             table[distinct] = torch.arange(len(distinct), dtype=table.dtype, device=table.device)
             self.index = table.index_select(0, codes)
         self.colors = torch.stack([(distinct >> shift).byte() for shift in (16, 8, 0)], 1)
+        self.weight = counts.double() if alpha is None else tally(self.index, len(distinct), alpha)
+
+
+def tally(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None) -> Tensor:
+    """Sum `values * weight` `(N,)` into `count` bins in float64, without widening them all at once."""
+    sums = values.new_zeros(count, dtype=torch.float64)
+    for run in chunks(len(bins), 2, bins.device):
+        terms = values[run].double()
+        sums.scatter_add_(0, bins[run].long(), terms if weight is None else terms * weight[run])
+    return sums

@@ -10,9 +10,8 @@ from .. import checks
 from ..lattice import Shape
 from ..maps import Callback, GeodesicSOM, Map
 from ..ops import cell_sums
-from ..ops.runtime import chunks
 from .color import luv_to_rgb, rgb_to_luv, to_uint8
-from .histogram import Histogram
+from .histogram import Histogram, tally
 
 # The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
 # entries and midpoints label them as well, in half the time.
@@ -83,44 +82,35 @@ class _Canvas:
     def __init__(self, image: Tensor) -> None:
         self._image = image
         channels = 3 if len(image) >= 3 else 1
-        pixels, alpha = image.flatten(1).split([channels, len(image) - channels])
-        self._histogram = histogram = Histogram(pixels)
-        self.luv = rgb_to_luv(histogram.colors)
-
-        # Each distinct colour's weight, and its pixels' weighted sum in the image's own precision.
-        count, has_alpha = len(histogram.colors), bool(alpha.any())
-        if image.dtype == torch.uint8 and not has_alpha:
-            self.weight = histogram.counts.double()
-            self._sums = histogram.colors.T[:channels].contiguous() * self.weight
-            return
-        sums = image.new_zeros(channels + 1, count, dtype=torch.float64)
-        for run in chunks(pixels.shape[1], 4, image.device):
-            values = pixels[:, run].double()
-            weight = alpha[0, run].double() if has_alpha else torch.ones_like(values[0])
-            for total, term in zip(sums, [weight, *(values * weight if has_alpha else values)], strict=True):
-                total.index_add_(0, histogram.index[run], term)
-        self.weight, self._sums = sums[0], sums[1:]
+        self._pixels, alpha = image.flatten(1).split([channels, len(image) - channels])
+        self._alpha = alpha[0] if alpha.any() else None  # a wholly clear image counts as opaque
+        self._histogram = Histogram(self._pixels, self._alpha)
+        self.luv, self.weight = rgb_to_luv(self._histogram.colors), self._histogram.weight
 
     def paint(self, som: Map) -> PaletteImage:
-        image, index = self._image, self._histogram.index
+        image, channels = self._image, len(self._pixels)
         labels = som.predict(self.luv)
-        palette = self._palette(som, labels)
-        indices = labels.index_select(0, index)
-        painted = torch.empty(image.shape, dtype=image.dtype, device=image.device)
-        for plane, values in zip(painted.flatten(1), palette.T[: len(self._sums)], strict=False):
-            torch.gather(values.contiguous(), 0, indices, out=plane)
-        painted[len(self._sums) :] = image[len(self._sums) :]
+        indices = labels.index_select(0, self._histogram.index)
+
+        mass = cell_sums(self.weight, labels, len(som.weight))[:, None]
+        means = self._sums(labels, indices, len(mass)) / mass
+        palette = means.new_ones(len(mass), len(image))
+        palette[:, :channels] = means.where(mass > 0, luv_to_rgb(som.weight)[:, :channels])
+        palette = to_uint8(palette) if image.dtype == torch.uint8 else palette.to(image.dtype)
+
+        painted = image.new_empty(image.shape)
+        for plane, values in zip(painted[:channels].flatten(1), palette.T.contiguous(), strict=False):
+            torch.gather(values, 0, indices, out=plane)
+        painted[channels:] = image[channels:]
         return PaletteImage(indices.view(image.shape[1:]), palette, painted)
 
-    def _palette(self, som: Map, labels: Tensor) -> Tensor:
-        """Each segment's mean colour, opaque. An empty segment has its unit's colour."""
-        image, count = self._image, len(som.weight)
-        peak = 255 if image.dtype == torch.uint8 else 1
-        mass = cell_sums(self.weight, labels, count)[:, None]
-        means = torch.stack([cell_sums(channel, labels, count) for channel in self._sums], 1) / (mass * peak)
-        palette = means.new_ones(count, len(image))
-        palette[:, : len(self._sums)] = means.where(mass > 0, luv_to_rgb(som.weight)[:, : len(self._sums)])
-        return to_uint8(palette) if image.dtype == torch.uint8 else palette.to(image.dtype)
+    def _sums(self, labels: Tensor, indices: Tensor, count: int) -> Tensor:
+        """Each segment's weighted sum of colours on [0, 1], `(K, C)`."""
+        if self._image.dtype == torch.uint8:
+            colors = self._histogram.colors.T[: len(self._pixels)]
+            return torch.stack([tally(labels, count, plane, self.weight) for plane in colors], 1) / 255
+        # Floats hold more than the histogram's 8 bits, so their means come from the pixels.
+        return torch.stack([tally(indices, count, plane, self._alpha) for plane in self._pixels], 1)
 
 
 def _check(image: Tensor) -> None:

@@ -150,7 +150,7 @@ def training(args: argparse.Namespace) -> Iterator[Row]:
     """Fits with no peer: the published rule, and a graph that the thesis calls intractable."""
     online = partial(_fit, args.device, 16, mode="online")
     yield Row("GeodesicSOM(16), online as published", timed(online, args.repeats))
-    large = partial(_fit, args.device, (10, 10), vertices=10_000)
+    large = partial(_fit, args.device, (10, 10), vertices=10_010)  # a cell or two may come out empty
     ours = timed(large, 0)
     yield Row(f"GeodesicSOM((10, 10)), {ours.result:,} vertices", ours, note=peak_memory(large))
 

@@ -84,3 +84,11 @@ def test_the_plot_holds_the_data_the_graph_and_the_lattice(moons):
     assert len(points.get_offsets()) == len(moons[0])
     assert (len(edges.get_segments()), len(links.get_segments())) == (len(som.graph.edges), 7)
     assert units.get_offsets().tolist() == som.weight.tolist()
+
+
+def test_a_refused_segmentation_leaves_the_logger_clean(moons, tmp_path):
+    logger = TensorBoardLogger(tmp_path)
+    with pytest.raises(ValueError, match="init"):
+        segment(torch.rand(3, 4, 4), callbacks=[logger], init=[0])
+    GeodesicSOM(2).fit(moons[0], callbacks=[logger])
+    assert events(tmp_path).Tags()["images"] == ["map/graph"]

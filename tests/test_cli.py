@@ -48,6 +48,7 @@ def test_the_command_is_the_function(image, options, settings):
         ("absent.png", "absent.png: No such file"),
         ("truncated.png", "truncated.png: image file is truncated"),
         ("truncated.jpg", "truncated.jpg: image file is truncated"),
+        ("exif.png", "cannot read exif.png"),
         ("text.png", "text.png: it is not an image"),
         ("empty.png", "empty.png: it is not an image"),
         (". -o out.png", "cannot read ."),
@@ -66,6 +67,7 @@ def test_an_error_is_one_line_and_changes_no_file(line, message):
     Path("truncated.png").write_bytes(Path("balls.png").read_bytes()[:2000])
     Path("truncated.jpg").write_bytes(Path("whole.jpg").read_bytes()[:900])
     Path("text.png").write_text("not a picture")
+    Image.open("balls.png").save("exif.png", exif=b"Exif\0\0II*\0")
     Path("empty.png").touch()
     before = {path: path.read_bytes() for path in Path().iterdir()}
 

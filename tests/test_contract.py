@@ -150,6 +150,19 @@ def test_autocast_changes_nothing(make, x):
     assert torch.equal(got, answer(plain, x))
 
 
+@every_seeded
+def test_quick_matrix_products_do_not_reach_the_answers(make):
+    x = torch.randn(5000, 3) + 10 * torch.randint(3, (5000, 1))
+    model = make().fit(x)
+    expected = answer(model, x)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        got = answer(model, x)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert ((got - expected).abs() > 0.01).sum() <= 2  # near-ties
+
+
 @every_model
 def test_leaves_the_process_and_the_data_alone(make, x):
     def flags():

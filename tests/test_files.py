@@ -40,9 +40,10 @@ def test_cmyk(image, picture, tmp_path):
     assert metrics.psnr(read_image(tmp_path / "a.jpg"), image) > 40
 
 
-def test_sixteen_bits_are_scaled_and_not_clipped(image, tmp_path):
-    Image.fromarray(image[0].numpy().astype(np.uint16) * 257).save(tmp_path / "a.png")
-    assert torch.equal(read_image(tmp_path / "a.png"), image[:1].expand(3, -1, -1))
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+def test_sixteen_bits_are_scaled_and_not_clipped(image, tmp_path, name):
+    Image.fromarray(image[0].numpy().astype(np.uint16) * 257).save(tmp_path / name)
+    assert torch.equal(read_image(tmp_path / name), image[:1].expand(3, -1, -1))
 
 
 def test_sixteen_bits_with_one_clear_value(tmp_path):

@@ -161,3 +161,7 @@ def test_a_state_that_does_not_fit_is_refused():
         GeodesicSOM(5).load_state_dict(state)
     with pytest.raises(RuntimeError, match="format 99"):
         GeodesicSOM(4).load_state_dict(state | {"format": torch.tensor(99)})
+
+
+def test_a_sheet_with_more_units_than_rows_gives_each_row_its_own():
+    assert len(GeodesicSOM((13, 13)).fit_predict(torch.randn(150, 4)).unique()) == 150

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, special
+from scipy import integrate, special, stats
 from torch.testing import assert_close
 
 from torchgeosom import GeodesicGraph, SmoothParzen
@@ -149,11 +149,12 @@ def test_parts_are_bridged_or_else_crossed_straight():
     assert_close(parted.distance(vertices[0], vertices[-1]), (vertices[0] - vertices[-1]).norm())
 
 
-def test_paths_go_round_where_there_is_no_density():
+@pytest.mark.parametrize("beta", [0, 1])
+def test_paths_go_round_where_there_is_no_density(beta):
     def wall(x):
         return flat(x).masked_fill((x[:, 0].abs() < 0.1) & (x[:, 1] < 0.5), -torch.inf)
 
-    graph = GeodesicGraph(wall).fit(grid((-1, -1), (1, 1), 21))
+    graph = GeodesicGraph(wall, beta=beta).fit(grid((-1, -1), (1, 1), 21))
     assert graph.path([-0.5, -0.5], [0.5, -0.5])[:, 1].max() > 0.49
     assert graph.distance([0, 0], [0.5, 0.5]).isinf()
 
@@ -169,3 +170,13 @@ def test_bad_arguments(moon_graph):
         GeodesicGraph(half_plane).fit(torch.rand(5, 2)).distance([0, -9], [1, 1])
     with pytest.raises(ValueError, match="at most 40,000"):
         GeodesicGraph(flat).fit(torch.rand(40_001, 2))
+
+
+def test_a_graph_joins_its_density_on_its_device():
+    assert GeodesicGraph(SmoothParzen().to("meta")).device.type == "meta"
+
+
+def test_a_scipy_density_on_float64_vertices_with_given_links():
+    graph = GeodesicGraph(stats.multivariate_normal([0, 0]).logpdf, beta=0, entries=1, connect=False)
+    graph.fit(torch.tensor([[0, 0], [0, 1], [1, 1], [1, 0]]).double(), links=[[1], [2], [3], [2]])
+    assert_close(graph.distance([0, 0], [1, 0]), torch.tensor(3.0).double())

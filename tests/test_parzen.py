@@ -113,3 +113,10 @@ def test_likeliest_neighbors_score_highest_under_the_own_gaussian():
 def test_calling_it_is_differentiable():
     density = SmoothParzen(5).double().fit(blobs(100, 2))
     assert torch.autograd.gradcheck(density, blobs(4, 2).double().requires_grad_())
+
+
+def test_inference_mode_leaves_it_differentiable():
+    density, x = SmoothParzen(5).double().fit(blobs(100, 2)), blobs(4, 2).double()
+    with torch.inference_mode():
+        density.log_prob(x)
+    assert torch.autograd.gradcheck(density, x.requires_grad_())

@@ -33,3 +33,10 @@ def test_bad_arguments():
         ops.nearest(torch.zeros(4, 2), torch.zeros(3, 5))
     with pytest.raises(ValueError, match="got 4"):
         ops.nearest(torch.zeros(4, 2), torch.zeros(3, 2), k=4)
+
+
+@pytest.mark.parametrize("features", [2, 8])
+def test_a_tight_group_far_from_the_rest(features):
+    x = torch.randn(2000, features) + 1000 * (torch.arange(2000) > 1200)[:, None]
+    distances = torch.cdist(x.double(), x[::10].double(), compute_mode="donot_use_mm_for_euclid_dist")
+    assert (distances.gather(1, ops.nearest(x, x[::10], 3)) <= distances.sort(1).values[:, :3] * 1.002).all()

@@ -142,6 +142,7 @@ def test_clear_pixels_do_not_count_and_alpha_passes_through(shaded_balls):
     assert torch.equal(result.image[3], both[3])
     assert torch.equal(result.image[:3, :, :50], segment(image, 4).image)
     assert not segment(hidden, 4).image[3].any()
+    assert torch.equal(segment(both / 255 - 1e-7, 4).indices, result.indices)
 
 
 def test_large_images_are_counted_as_small_ones_are(monkeypatch, shaded_balls):

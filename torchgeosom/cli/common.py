@@ -14,7 +14,7 @@ from ..callbacks import Callback, ProgressBar, TensorBoardLogger
 MAX_PIXELS = 250_000_000
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="the best present")]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Seed = Annotated[int, typer.Option(help="On the CPU, the same seed gives the same result.")]
 Logdir = Annotated[Path | None, typer.Option(help="Log the run to this folder, for TensorBoard.")]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite files that exist.")]
 

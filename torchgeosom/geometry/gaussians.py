@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks, full_precision
+from ..ops.runtime import chunks, full_precision, product_dtype
 
 _QUADRATIC_FEATURES = 12  # up to this dimension, a full quadratic form is cheaper than projecting
 _SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
@@ -39,7 +39,7 @@ class Gaussians:
         isotropic = 1 / (2 * math.log(2) * noise)
         axes = directions * (isotropic * variances / (variances + noise)).sqrt()[..., None]
         cancelling = isotropic * means.square().sum(1, keepdim=True)
-        dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
+        self._least_dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
 
         self._axes: Tensor | None = None
         if features <= _QUADRATIC_FEATURES:
@@ -50,27 +50,29 @@ class Gaussians:
             self._width = count + features**2
         else:
             terms = [-isotropic, 2 * isotropic * means, bias[:, None] - cancelling]
-            self._axes = torch.cat([axes, -axes @ means[..., None]], 2).flatten(0, 1).T.to(dtype)
+            self._axes = torch.cat([axes, -axes @ means[..., None]], 2).flatten(0, 1).T
             self._width = count * rank + features
-        self._terms = torch.cat(terms, 1).T.contiguous().to(dtype)
+        self._terms = torch.cat(terms, 1).T.contiguous()
 
     @full_precision()
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
         out = x.new_empty(len(x), dtype=self.dtype)
+        dtype = product_dtype(self._least_dtype, x.device)
+        terms, axes = self._terms.to(dtype), None if self._axes is None else self._axes.to(dtype)
         for rows in chunks(len(x), self._width, x.device):
-            exponents = self._exponents(x[rows])
+            exponents = self._exponents(x[rows], terms, axes)
             top = exponents.detach().amax(1, keepdim=True)
             # Terms that would be denormal are slow, and add nothing.
             total = exponents.sub_(top).clamp_(min=-100).exp2_().sum(1)
             out[rows] = total.log2() + top[:, 0]
         return out.mul_(math.log(2)).nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN: |x|^2 overflowed
 
-    def _exponents(self, x: Tensor) -> Tensor:
+    def _exponents(self, x: Tensor, terms: Tensor, axes: Tensor | None) -> Tensor:
         # One row a feature: torch vectorizes along the points, but not along three features.
-        x = (x.T.contiguous().to(self._terms.dtype) - self._centre[:, None]) / self._scale
+        x = (x.T.contiguous().to(terms.dtype) - self._centre[:, None]) / self._scale
         affine = torch.cat([x, torch.ones_like(x[:1])])
-        if self._axes is None:
-            return torch.cat([(x[:, None] * x).flatten(0, 1), affine]).T @ self._terms
-        exponents = torch.cat([x.square().sum(0, keepdim=True), affine]).T @ self._terms
-        return exponents + (affine.T @ self._axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)
+        if axes is None:
+            return torch.cat([(x[:, None] * x).flatten(0, 1), affine]).T @ terms
+        exponents = torch.cat([x.square().sum(0, keepdim=True), affine]).T @ terms
+        return exponents + (affine.T @ axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)

@@ -26,7 +26,7 @@ class GeodesicGraph(Fitted):
 
     Args:
         log_density: Maps `(N, D)` points to `log p`, `(N,)`, normalised or not. A module, such as a
-            `SmoothParzen`, is moved and saved with the graph.
+            `SmoothParzen`, brings its device, and is moved and saved with the graph.
         beta: How steeply the cost rises where the density falls. 0 is Euclidean.
         neighbors: How many nearest vertices each is linked to.
         entries: How many nearest vertices a point may enter by.
@@ -84,24 +84,31 @@ class GeodesicGraph(Fitted):
         self.neighbors = checks.count("neighbors", neighbors)
         self.connect = connect
         self._router: Router | None = None
+        for tensor in [*self.parameters(), *self.buffers()]:
+            if tensor.device != self.device:  # join a density that is on a GPU already
+                self.to(tensor.device)
+                break
 
     @torch.no_grad()
     @full_precision()
-    def fit(self, vertices: ArrayLike, links: Tensor | None = None) -> Self:
+    def fit(self, vertices: ArrayLike, links: ArrayLike | None = None) -> Self:
         """Build the graph on `vertices` `(V, D)` and find all its distances.
 
-        `links` `(V, k)` names the vertices that each is joined to, in place of its nearest ones.
+        `links` `(V, k)` names the vertices that each is joined to, in place of its nearest ones. A float64
+        tensor makes a float64 graph.
         """
-        samples = Samples.for_fit(vertices, self.vertices, None)
+        double = isinstance(vertices, Tensor) and vertices.dtype == torch.float64
+        samples = Samples.for_fit(vertices, self.vertices.double() if double else self.vertices, None)
         size = len(samples)
         if size > MAX_VERTICES:
             raise ValueError(f"a graph may have at most {MAX_VERTICES:,} vertices, got {size:,}")
         vertices = samples.whole()
         if links is None:
             links = ops.nearest(vertices, vertices, min(self.neighbors + 1, size))
-        elif links.ndim != 2 or len(links) != size or ((links < 0) | (links >= size)).any():
+        links = torch.as_tensor(links, device=self.device)
+        if links.ndim != 2 or len(links) != size or ((links < 0) | (links >= size)).any():
             raise ValueError(f"links must be ({size}, k) indices of vertices, got shape {tuple(links.shape)}")
-        edges = edge_sets.from_links(links.to(self.device))
+        edges = edge_sets.from_links(links)
         if self.connect:
             edges = edge_sets.connect(vertices, edges)
 

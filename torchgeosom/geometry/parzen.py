@@ -126,7 +126,9 @@ class SmoothParzen(Fitted):
         """The log-density at `x` `(*, D)` on this device: `log_prob` unchecked, and differentiable."""
         if self._gaussians is None:
             self._require_fit(self.means)
-            self._gaussians = Gaussians(self.weights, self.means, self.directions, self.variances, self.noise)
+            parts = self.weights, self.means, self.directions, self.variances, self.noise
+            with torch.inference_mode(False):  # or a later call could not be differentiated
+                self._gaussians = Gaussians(*parts)
         return self._gaussians.log_mixture(x.reshape(-1, x.shape[-1])).view(x.shape[:-1])
 
     def log_prob(self, x: ArrayLike) -> Tensor:

@@ -14,10 +14,10 @@ def log_pieces(log_density: LogDensity, a: Tensor, b: Tensor, beta: float, steps
     span = b - a
     middles = (torch.arange(steps, dtype=span.dtype, device=span.device) + 0.5) / steps
     points = torch.addcmul(a[..., None, :], middles[:, None], span[..., None, :]).flatten(0, -2)
-    log_p = log_density(points)
+    log_p = torch.as_tensor(log_density(points), dtype=span.dtype, device=span.device)
     if log_p.shape != points.shape[:1]:
         raise ValueError(f"log_density must map {tuple(points.shape)} to one value a row, got {log_p.shape}")
-    log_cost = -beta * log_p.to(span.dtype).view(*span.shape[:-1], steps)
+    log_cost = (-beta * log_p).where(log_p != -torch.inf, torch.inf).view(*span.shape[:-1], steps)
     norm = torch.linalg.vector_norm(span, dim=-1, keepdim=True)
     return (log_cost + norm.log() - math.log(steps)).masked_fill_(norm == 0, -torch.inf)
 

@@ -3,6 +3,7 @@
 import io
 import os
 import secrets
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,18 +52,25 @@ def read_image(path: Pathname) -> Tensor:
             return torch.from_numpy(np.array(_in_srgb(picture))).permute(2, 0, 1)
     except UnidentifiedImageError:
         raise ImageError(f"cannot read {path}: it is not an image in a known format") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, ImageCms.PyCMSError) as error:
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        struct.error,
+        Image.DecompressionBombError,
+        ImageCms.PyCMSError,
+    ) as error:
         raise ImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _in_srgb(picture: "Image") -> "Image":
-    from PIL import Image, ImageCms
+    from PIL import ImageCms
 
     profile = picture.info.get("icc_profile")
+    if picture.mode.startswith("I;16") or (picture.format, picture.mode) == ("PPM", "I"):
+        picture = _from_16_bits(picture)
     if picture.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no defined white; save it with 8 or 16 bits")
-    if picture.mode.startswith("I;16"):
-        picture = _from_16_bits(picture)
     alpha = None
     if picture.has_transparency_data:
         picture = picture.convert("RGBA")

@@ -1,6 +1,7 @@
 """Colour segmentation by the geodesic map."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from .. import checks
 from ..lattice import Shape
-from ..maps import Callback, GeodesicSOM, Map
+from ..maps import Callback, GeodesicSOM, Map, Progress
 from ..ops import cell_sums
 from .color import luv_to_rgb, rgb_to_luv, to_uint8
 from .histogram import Histogram, tally
@@ -44,7 +45,7 @@ def segment(
             in [0, 1]. C is 1 or 3, or one more for alpha, which weighs the pixels and passes through.
         segments: How many, or the `(rows, columns)` of a 2-D lattice. With fewer colours than that, the
             spare rows of the palette label no pixel.
-        seed: The same seed gives the same result.
+        seed: On the CPU, the same seed gives the same result.
         callbacks: What watches the training, such as a `TensorBoardLogger`.
         settings: Further arguments of `GeodesicSOM`, such as `mode="online"`.
 
@@ -66,29 +67,24 @@ def segment(
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
     canvas = _Canvas(image.detach())
-
-    def repaint(som: Map) -> tuple[Tensor, Tensor]:
-        result = canvas.paint(som)
-        return result.image, result.palette
-
-    for callback in callbacks:
-        callback.on_image(image, repaint)
-    return canvas.paint(som.fit(canvas.luv, canvas.weight, callbacks))
+    return canvas.paint(som.fit(canvas.luv, canvas.weight, [_Announcer(canvas, callbacks), *callbacks]))
 
 
 class _Canvas:
     """One image, as the weighted colours that a map trains on, and the way back to pixels."""
 
     def __init__(self, image: Tensor) -> None:
-        self._image = image
+        self.image = image
         channels = 3 if len(image) >= 3 else 1
         self._pixels, alpha = image.flatten(1).split([channels, len(image) - channels])
-        self._alpha = alpha[0] if alpha.any() else None  # a wholly clear image counts as opaque
+        self._alpha = (
+            alpha[0].clamp(min=0) if (alpha > 0).any() else None
+        )  # a wholly clear image counts as opaque
         self._histogram = Histogram(self._pixels, self._alpha)
         self.luv, self.weight = rgb_to_luv(self._histogram.colors), self._histogram.weight
 
     def paint(self, som: Map) -> PaletteImage:
-        image, channels = self._image, len(self._pixels)
+        image, channels = self.image, len(self._pixels)
         labels = som.predict(self.luv)
         indices = labels.index_select(0, self._histogram.index)
 
@@ -106,11 +102,27 @@ class _Canvas:
 
     def _sums(self, labels: Tensor, indices: Tensor, count: int) -> Tensor:
         """Each segment's weighted sum of colours on [0, 1], `(K, C)`."""
-        if self._image.dtype == torch.uint8:
+        if self.image.dtype == torch.uint8:
             colors = self._histogram.colors.T[: len(self._pixels)]
             return torch.stack([tally(labels, count, plane, self.weight) for plane in colors], 1) / 255
         # Floats hold more than the histogram's 8 bits, so their means come from the pixels.
         return torch.stack([tally(indices, count, plane, self._alpha) for plane in self._pixels], 1)
+
+
+@dataclass
+class _Announcer(Callback):
+    """Tells the other callbacks of the image, once the run is sure to start."""
+
+    canvas: _Canvas
+    callbacks: list[Callback]
+
+    def on_fit_start(self, progress: Progress) -> None:
+        for callback in self.callbacks:
+            callback.on_image(self.canvas.image, self._repaint)
+
+    def _repaint(self, som: Map) -> tuple[Tensor, Tensor]:
+        result = self.canvas.paint(som)
+        return result.image, result.palette
 
 
 def _check(image: Tensor) -> None:

@@ -58,7 +58,7 @@ class Map(Fitted, ABC):
 
         Args:
             x: `(N, D)`: a tensor on any device, an array, a memory map, a list or a data frame.
-            sample_weight: `(N,)`, non-negative. A weight of 2 counts a row twice.
+            sample_weight: `(N,)`, non-negative. A row of twice the weight is twice as likely to be drawn.
             callbacks: What watches the run, such as a `TensorBoardLogger`.
         """
         data = Samples.for_fit(x, self.weight, sample_weight)

@@ -24,11 +24,11 @@ def relocate(loss: Tensor, units: Tensor, lattice: Lattice, sigma: float) -> Ten
     # A unit stays unless it gains. Without this, one whose cell is empty would jump to vertex 0.
     least, best = cost.min(1)
     best = units.where(cost.gather(1, units[:, None])[:, 0] <= least, best)
-    return _separate(cost, best) if sigma and len(units) <= len(loss) else best
+    return _separate(cost, best) if sigma else best
 
 
 def _separate(cost: Tensor, best: Tensor) -> Tensor:
-    """Of the units that chose one vertex the lowest keeps it, and the rest take their next best.
+    """Of the units that chose one vertex the lowest keeps it, and the rest take the best that is free.
 
     Units that shared a vertex would otherwise win nothing, and never part again.
     """
@@ -37,7 +37,7 @@ def _separate(cost: Tensor, best: Tensor) -> Tensor:
     while True:
         owner.scatter_reduce_(0, best[unit], unit, "amin")
         unit = unit[owner[best[unit]] != unit]
-        if not len(unit):
+        if not len(unit) or (owner < len(best)).all():
             return best
         best[unit] = cost[unit].masked_fill_(owner < len(best), torch.inf).min(1).indices
 

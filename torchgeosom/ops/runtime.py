@@ -22,6 +22,12 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def product_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """The dtype for a product whose terms cancel: float64 if the caller lets float32 products drop digits."""
+    backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    return torch.float64 if backend.matmul.fp32_precision in ("tf32", "bf16") else working_dtype(dtype)
+
+
 def widen(x: Tensor) -> Tensor:
     """`x` without its gradient, in its working dtype."""
     return x.detach().to(working_dtype(x.dtype))

@@ -3,17 +3,18 @@
 import torch
 from torch import Tensor
 
-from .runtime import chunks, full_precision, widen
+from .runtime import chunks, full_precision, product_dtype
 
 _PACKED_FEATURES = 4
 _PACKED_UNITS = 512
+_RESOLVED = 1e-4  # float32 resolves squared distances down to this share of the squared norm
 
 
 @full_precision()
 def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
     """Find the `k` rows of `codebook` nearest to each row of `x`, by Euclidean distance.
 
-    Exact ties go to the lowest index. Distances that agree to about four digits may count as tied.
+    Exact ties go to the lowest index. Distances that agree to about three digits may count as tied.
 
     Args:
         x: Points, `(N, D)`.
@@ -29,42 +30,51 @@ def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
     """
     if x.ndim != 2 or codebook.ndim != 2 or x.shape[1] != codebook.shape[1]:
         raise ValueError(f"expected (N, D) and (K, D), got {tuple(x.shape)} and {tuple(codebook.shape)}")
-    units, features = codebook.shape
-    if not 1 <= k <= units:
-        raise ValueError(f"k must be from 1 to the codebook's {units} rows, got {k}")
+    count, features = codebook.shape
+    if not 1 <= k <= count:
+        raise ValueError(f"k must be from 1 to the codebook's {count} rows, got {k}")
 
     # |x - w|^2 = [x, |x|^2, 1] . [-2w, 1, |w|^2] cancels digits far from the origin, so centre both sides.
     # A median and a power of two keep whole numbers, and so their ties, exact.
-    codebook = widen(codebook)
-    centre = codebook.median(0).values
-    codebook = codebook - centre
-    scale = torch.frexp(codebook.abs().amax()).exponent.to(codebook.dtype).exp2()
-    codebook = codebook / scale
-    norms = codebook.square().sum(1, keepdim=True)
-    right = torch.cat([-2 * codebook, torch.ones_like(norms), norms], 1).T.contiguous()
+    dtype = product_dtype(codebook.dtype, x.device)
+    units = codebook.detach().to(dtype)
+    centre = units.median(0).values
+    units = units - centre
+    scale = torch.frexp(units.abs().amax()).exponent.to(dtype).exp2()
+    units = units / scale
+    norms = units.square().sum(1, keepdim=True)
+    right = torch.cat([-2 * units, torch.ones_like(norms), norms], 1).T.contiguous()
 
-    packed = features <= _PACKED_FEATURES and units <= _PACKED_UNITS and right.dtype == torch.float32
+    packed = features <= _PACKED_FEATURES and count <= _PACKED_UNITS and dtype == torch.float32
     smallest = _smallest_packed if packed else _smallest
     found = torch.empty(len(x), k, dtype=torch.int64, device=x.device)
     for block in chunks(len(x), 4 * (features + 2), x.device):
-        points = (x[block].detach().to(right.dtype) - centre) / scale
-        # A term that is constant along a row only makes the scores non-negative, which packing needs.
-        offset = points.square().sum(1, keepdim=True) if packed else points.new_zeros(len(points), 1)
-        left = torch.cat([points, offset, torch.ones_like(offset)], 1)
-        for rows in chunks(len(left), units, x.device):
-            smallest(left[rows] @ right, found[block][rows])
+        points = (x[block].detach().to(dtype) - centre) / scale
+        norms = points.square().sum(1, keepdim=True)
+        left = torch.cat([points, norms, torch.ones_like(norms)], 1)
+        farthest = torch.cat(
+            [smallest(left[rows] @ right, found[block][rows]) for rows in chunks(len(left), count, x.device)]
+        )
+        if dtype == torch.float32:  # a tight group far from the centre needs more digits
+            unresolved = (farthest < _RESOLVED * norms[:, 0]).nonzero()[:, 0]
+            if len(unresolved):
+                found[block][unresolved] = nearest(x[block][unresolved], codebook.double(), k)
     return found
 
 
-def _smallest(scores: Tensor, out: Tensor) -> None:
-    """Write each row's smallest columns to `out`, in order. Unlike `topk`, `min` has a tie rule."""
+def _smallest(scores: Tensor, out: Tensor) -> Tensor:
+    """Write each row's smallest columns to `out`, in order, and return the last one's score.
+
+    Unlike `topk`, `min` has a tie rule.
+    """
     for rank in range(out.shape[1]):
         if rank:
             scores.scatter_(1, out[:, rank - 1 : rank], torch.inf)
-        out[:, rank] = scores.min(1).indices
+        score, out[:, rank] = scores.min(1)
+    return score
 
 
-def _smallest_packed(scores: Tensor, out: Tensor) -> None:
+def _smallest_packed(scores: Tensor, out: Tensor) -> Tensor:
     """As `_smallest`, for few columns of non-negative float32.
 
     Such floats sort as their bits do. With the column written into the lowest bits, a bare `amin`, which
@@ -76,4 +86,6 @@ def _smallest_packed(scores: Tensor, out: Tensor) -> None:
     for rank in range(out.shape[1]):
         if rank:
             keys.scatter_(1, out[:, rank - 1 : rank], torch.iinfo(torch.int32).max)
-        out[:, rank] = keys.amin(1).bitwise_and_(mask)
+        key = keys.amin(1)
+        out[:, rank] = key & mask
+    return key.view(torch.float32)

@@ -145,8 +145,9 @@ def test_clear_pixels_do_not_count_and_alpha_passes_through(shaded_balls):
     assert torch.equal(segment(both / 255 - 1e-7, 4).indices, result.indices)
 
 
-def test_large_images_are_counted_as_small_ones_are(monkeypatch, shaded_balls):
-    image = shaded_balls()[0]
+@pytest.mark.parametrize("channels", [[0], [0, 1, 2], [0, 1, 2, 0]], ids=["grey", "rgb", "alpha"])
+def test_large_images_are_counted_as_small_ones_are(monkeypatch, shaded_balls, channels):
+    image = shaded_balls()[0][channels]
     expected = segment(image)
     monkeypatch.setattr(histogram, "_SORTED_PIXELS", 0)
     assert_close(segment(image), expected, rtol=0, atol=0)

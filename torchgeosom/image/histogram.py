@@ -15,7 +15,6 @@ class Histogram:
 
     Attributes:
         colors: `(U, 3)` uint8.
-        index: `(N,)`, each pixel's row in `colors`.
         weight: `(U,)` float64, the number of pixels of each colour, or the sum of their alpha.
     """
 
@@ -25,16 +24,24 @@ class Histogram:
             red, green, blue = to_uint8(pixels[:, run]).expand(3, -1)
             codes[run] = blue.int().add_(green.int(), alpha=1 << 8).add_(red.int(), alpha=1 << 16)
 
+        # A colour has a slot, and each pixel a key to it: its rank where sorted, or else its code.
         if len(codes) <= _SORTED_PIXELS:
-            distinct, self.index, counts = codes.unique(return_inverse=True, return_counts=True)
+            distinct, self._keys, counts = codes.unique(return_inverse=True, return_counts=True)
+            self._slots = torch.arange(len(distinct), device=codes.device)
         else:
             table = codes.new_zeros(_CODES).index_add_(0, codes, codes.new_ones(1).expand_as(codes))
-            distinct = table.nonzero()[:, 0]
-            counts = table[distinct]
-            table[distinct] = torch.arange(len(distinct), dtype=table.dtype, device=table.device)
-            self.index = table.index_select(0, codes)
-        self.colors = torch.stack([(distinct >> shift).byte() for shift in (16, 8, 0)], 1)
-        self.weight = counts.double() if alpha is None else tally(self.index, len(distinct), alpha)
+            self._keys, self._slots = codes, table.nonzero()[:, 0]
+            distinct, counts = self._slots.int(), table[self._slots]
+        self.colors = torch.stack([(distinct >> shift).byte() for shift in (16, 8, 0)]).T
+        if alpha is None:
+            self.weight = counts.double()
+        else:
+            self.weight = tally(self._keys, int(self._slots[-1]) + 1, alpha)[self._slots]
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Give each pixel its colour's entry of `values` `(U,)`. A narrow dtype is the quicker."""
+        table = values.new_empty(int(self._slots[-1]) + 1).index_copy_(0, self._slots, values)
+        return table.index_select(0, self._keys)
 
 
 def tally(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None) -> Tensor:

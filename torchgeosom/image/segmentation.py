@@ -86,7 +86,7 @@ class _Canvas:
     def paint(self, som: Map) -> PaletteImage:
         image, channels = self.image, len(self._pixels)
         labels = som.predict(self.luv)
-        indices = labels.index_select(0, self._histogram.index)
+        indices = self._histogram.spread(labels.byte() if len(som.weight) <= 256 else labels).long()
 
         mass = cell_sums(self.weight, labels, len(som.weight))[:, None]
         means = self._sums(labels, indices, len(mass)) / mass

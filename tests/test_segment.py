@@ -47,7 +47,7 @@ def test_real_objects_stay_whole(data, name, box, hues, saturation):
     hue, purity, value = kornia.color.rgb_to_hsv(image[:, *region] / 255)
     hue = (hue.rad2deg() + 180) % 360 - 180
     inside = (hues[0] < hue) & (hue < hues[1]) & (purity > saturation) & (value > 0.2)
-    assert largest_share(segment(image, 6).indices[region][inside]) > 0.98
+    assert largest_share(segment(image, 6).indices[region][inside]) > 0.99
     assert largest_share(k_means(image, 6)[region][inside]) < 0.8
 
 

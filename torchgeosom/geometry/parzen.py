@@ -104,8 +104,8 @@ class SmoothParzen(Fitted):
         x = x / scale
 
         rank = min(features, _MAX_RANK)
-        blocks = [principal_axes(members, rank) for members in self._pool(x, weight, random)]
-        mass, means, trace, values, directions = map(torch.cat, zip(*blocks, strict=True))
+        blocks = self._pool(x, weight, random)
+        mass, means, trace, values, directions = principal_axes(blocks, min(self.components, len(x)), rank)
         kept = (values.cumsum(1) < self.alpha * trace[:, None]).sum(1, keepdim=True).clamp_(max=rank - 1) + 1
         noise = self.gamma * values.gather(1, kept - 1)[:, 0]
         if self.blur and len(means) > 1:
@@ -116,7 +116,7 @@ class SmoothParzen(Fitted):
 
         self.means = means * scale + centre
         self.weights = torch.full_like(mass, 1 / len(mass)) if self.equal_weights else mass / mass.sum()
-        self.directions = directions[:, :rank].contiguous()
+        self.directions = directions[:, :rank].clone(memory_format=torch.contiguous_format)
         self.variances = values * scale.square()
         self.noise = noise.clamp(min=_VARIANCE_FLOOR) * scale.square()
         self._buffers_changed()

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..ops import cell_sums
 from ..ops.runtime import chunks
 from .cmeans import affinity
 
@@ -38,21 +37,35 @@ def fuzzy_members(
     x: Tensor, weight: Tensor, windows: Tensor, centres: Tensor, fuzziness: float
 ) -> Iterator[Members]:
     """Each component pools all `(N, Q)` windows, by their samples' membership of its centre."""
-    log_total = torch.cat(
-        [
-            affinity(x[rows], centres, fuzziness).logsumexp(1)
-            for rows in chunks(len(x), len(centres), x.device)
-        ]
-    )
+    log_total = torch.empty_like(weight)
+    for rows in chunks(len(x), len(centres), x.device):
+        log_total[rows] = affinity(x[rows], centres, fuzziness).logsumexp(1)
     for block in chunks(len(centres), x.numel(), x.device):
         membership = (affinity(x, centres[block], fuzziness) - log_total[:, None]).clamp_(-40, 0).exp_()
         membership *= weight[:, None] / windows.shape[1]
-        share = torch.stack([cell_sums(membership, member, len(x)) for member in windows.T]).sum(0)
+        share = torch.zeros_like(membership)
+        for member in windows.T:
+            share.index_add_(0, member, membership)
         yield Members(x[None], share.T)
 
 
-def principal_axes(members: Members, rank: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Each component's mass, mean, total variance, and `rank` leading eigenvalues and eigenvectors."""
+def principal_axes(blocks: Iterator[Members], count: int, rank: int) -> list[Tensor]:
+    """Each component's mass, mean, total variance, and `rank` leading eigenvalues and eigenvectors.
+
+    There are at most `count` components.
+    """
+    results: list[Tensor] = []
+    done = 0
+    for members in blocks:
+        parts = _block_axes(members, rank)
+        results = results or [part.new_empty(count, *part.shape[1:]) for part in parts]
+        rows = slice(done, done := done + len(members.share))
+        for result, part in zip(results, parts, strict=True):
+            result[rows] = part
+    return [result[:done] for result in results]
+
+
+def _block_axes(members: Members, rank: int) -> tuple[Tensor, ...]:
     mass = members.share.sum(1, keepdim=True)
     share = (members.share / mass)[..., None]
     mean = (share * members.points).sum(1, keepdim=True)

@@ -34,7 +34,7 @@ class GeodesicSOM(Map):
             of the longer side to 0.5. Online: 0.3 to 0.1, over the cooperative phase.
         beta: Travel costs `density^(-beta)`: 3 / D | 1.
         vertices: The graph's size: 4 for each unit, from 192 to 4,096 but no fewer than the units | 200.
-        samples: The rows drawn for the density: 16 for each vertex, and 8,192 at least | 1,638.
+        samples: The rows drawn for the density: 16 for each vertex, and 8,192 at least | 2, and 1,638.
         neighbors: The links that each vertex makes: 12 | 8.
         entries: The nearest vertices by which a point may enter the graph: 3 | 5.
         steps: The midpoints in a segment's integral: 3 | 8.

@@ -1,6 +1,7 @@
 """The online geodesic rule, as Díaz Ramos (2010) published it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +27,6 @@ class OnlineRecipe(Recipe):
     sigma: tuple[float, float] = (0.3, 0.1)
     beta: float = 1.0
     vertices: int = 200
-    samples: int = 1638
     neighbors: int = 8
     entries: int = 5
     steps: int = 8
@@ -35,6 +35,10 @@ class OnlineRecipe(Recipe):
     learning_rate: tuple[float, float] = (0.6, 0.25)
     present: str = "vertices"
     tolerance: float | None = None
+
+    @staticmethod
+    def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
+        return {"samples": max(1638, 2 * given.get("vertices", 0))}
 
     def geometry(self, features: int, seed: int) -> tuple[SmoothParzen, GeodesicGraph]:
         density = SmoothParzen(

@@ -59,9 +59,9 @@ class Recipe(ABC):
         return cls(**cls._sized_defaults(lattice, given) | given)
 
     @staticmethod
+    @abstractmethod
     def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
         """The defaults that depend on the map's size."""
-        return {}
 
     @abstractmethod
     def geometry(self, features: int, seed: int) -> tuple[SmoothParzen, GeodesicGraph]:

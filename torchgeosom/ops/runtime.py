@@ -11,6 +11,8 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
     """Cut `rows` into slices whose temporaries, `width` numbers a row, stay within a fixed budget.
 
     On a CPU the budget keeps a temporary in cache. On a GPU it is large enough to fill the card.
+    Write a loop's results into a tensor made beforehand: small ones that pile up between the temporaries
+    fragment the heap, and the process then grows as if nothing were chunked.
     """
     budget = 1 << (20 if device.type == "cpu" else 26)
     step = max(1, budget // max(1, width))

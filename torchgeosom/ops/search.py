@@ -52,9 +52,9 @@ def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
         points = (x[block].detach().to(dtype) - centre) / scale
         norms = points.square().sum(1, keepdim=True)
         left = torch.cat([points, norms, torch.ones_like(norms)], 1)
-        farthest = torch.cat(
-            [smallest(left[rows] @ right, found[block][rows]) for rows in chunks(len(left), count, x.device)]
-        )
+        farthest = left.new_empty(len(left))
+        for rows in chunks(len(left), count, x.device):
+            farthest[rows] = smallest(left[rows] @ right, found[block][rows])
         if dtype == torch.float32:  # a tight group far from the centre needs more digits
             unresolved = (farthest < _RESOLVED * norms[:, 0]).nonzero()[:, 0]
             if len(unresolved):

@@ -1,11 +1,22 @@
 import io
 
+import numpy as np
 import pytest
 import torch
 from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchgeosom import Callback, GeodesicSOM, ProgressBar, TensorBoardLogger, metrics, segment
+from torchgeosom import (
+    SOM,
+    Callback,
+    Checkpoint,
+    GeodesicSOM,
+    ProgressBar,
+    TensorBoardLogger,
+    load,
+    metrics,
+    segment,
+)
 from torchgeosom.analysis import plot_graph
 from torchgeosom.maps import Map
 
@@ -25,7 +36,7 @@ class StopAt(Callback):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_segmentation_run(shaded_balls, tmp_path, channels):
     image = shaded_balls(size=50)[0][:channels]
-    result = segment(image, (2, 2), callbacks=[TensorBoardLogger(tmp_path)], epochs=3)
+    result = segment(image, (2, 2), callbacks=[TensorBoardLogger(tmp_path)], epochs=3, sigma=(1, 0.5))
     run = events(tmp_path)
     curve = run.Scalars("quality/psnr")
     assert [point.step for point in curve] == [0, 1, 2, 3]
@@ -33,7 +44,7 @@ def test_a_segmentation_run(shaded_balls, tmp_path, channels):
     for tag in "image/original_and_result", "image/palette", "map/graph":
         assert [picture.step for picture in run.Images(tag)] == [0, 3]
     assert b"| shape | (2, 2) |" in run.Tensors("settings/text_summary")[0].tensor_proto.string_val[0]
-    assert torch.equal(result.image, segment(image, (2, 2), epochs=3).image)
+    assert torch.equal(result.image, segment(image, (2, 2), epochs=3, sigma=(1, 0.5)).image)
 
 
 def test_without_a_logger_the_pixels_are_labelled_once(shaded_balls, monkeypatch):
@@ -49,7 +60,7 @@ def test_runs_do_not_mix_and_a_stopped_one_is_drawn(moons, shaded_balls, tmp_pat
     GeodesicSOM((2, 4)).fit(moons[0], callbacks=[logger, StopAt(5)])
     assert logger.folder == tmp_path / "run-2"
     run = events(logger.folder)
-    assert run.Tags()["scalars"] == ["train/sigma"]
+    assert run.Tags()["scalars"] == ["quality/quantization_error", "quality/topographic_error", "train/sigma"]
     assert [point.step for point in run.Scalars("train/sigma")] == [2, 4, 5]
     assert [picture.step for picture in run.Images("map/graph")] == [0, 5]
 
@@ -69,6 +80,29 @@ def test_callbacks_are_closed_after_an_interrupt(moons):
         som.fit(moons[0], callbacks=[callback])
     assert callback.ended
     assert len(som.predict(moons[0]).unique()) == 2
+
+
+def test_a_flat_run_logs_its_errors_and_its_codebook(moons, tmp_path):
+    som = SOM((4, 5), topology="hex", epochs=3).fit(moons[0], callbacks=[TensorBoardLogger(tmp_path)])
+    run = events(tmp_path)
+    assert run.Scalars("quality/quantization_error")[-1].value == pytest.approx(
+        som.quantization_error(moons[0])
+    )
+    assert run.Scalars("quality/topographic_error")[-1].value == pytest.approx(
+        som.topographic_error(moons[0])
+    )
+    assert [picture.step for picture in run.Images("map/u_matrix")] == [0, 3]
+    assert "codebook" in (tmp_path / "projector_config.pbtxt").read_text()
+    assert np.allclose(np.loadtxt(tmp_path / "00003/codebook/tensors.tsv"), som.weight)
+
+
+def test_a_checkpoint_lets_a_broken_run_finish(moons, tmp_path):
+    path = tmp_path / "map.pt"
+    SOM((4, 5)).fit(moons[0], callbacks=[Checkpoint(path, every=3), StopAt(7)])
+    assert load(path).epoch == 6
+    assert torch.equal(load(path).resume(moons[0]).weight, SOM((4, 5)).fit(moons[0]).weight)
+    with pytest.raises(FileExistsError):
+        Checkpoint(path)
 
 
 def test_the_progress_bar_counts_epochs(moons):
@@ -91,4 +125,4 @@ def test_a_refused_segmentation_leaves_the_logger_clean(moons, tmp_path):
     with pytest.raises(ValueError, match="init"):
         segment(torch.rand(3, 4, 4), callbacks=[logger], init=[0])
     GeodesicSOM(2).fit(moons[0], callbacks=[logger])
-    assert events(tmp_path).Tags()["images"] == ["map/graph"]
+    assert events(tmp_path).Tags()["images"] == ["map/u_matrix", "map/graph"]

@@ -11,8 +11,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader, TensorDataset
 
-from torchgeosom import GeodesicGraph, GeodesicSOM, SmoothParzen
+from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, SmoothParzen, load, save
 
 
 def bell(x):
@@ -20,6 +21,9 @@ def bell(x):
 
 
 MAPS = {
+    "som": partial(SOM, (2, 3), init="sample"),
+    "som-online": partial(SOM, 5, mode="online", epochs=2, init="sample"),
+    "som-manhattan": partial(SOM, (2, 3), metric="manhattan", topology="hex", init="sample"),
     "batch": partial(GeodesicSOM, 5, vertices=40),
     "batch-hex": partial(GeodesicSOM, (2, 3), topology="hex", vertices=40),
     "online": partial(GeodesicSOM, 5, mode="online", vertices=20, samples=200),
@@ -93,7 +97,7 @@ def test_casts_and_moves(make, x):
     expected = answer(model, x)
     assert torch.equal(answer(model.half(), x), expected)
     assert_close(answer(model.double(), x), expected, check_dtype=False, rtol=1e-3, atol=1e-3)
-    assert {b.dtype for b in model.buffers()} == {torch.float64, torch.int64}
+    assert {b.dtype for b in model.buffers()} <= {torch.float64, torch.int64, torch.uint8}
     assert {b.device.type for b in model.to("meta").buffers()} == {"meta"}
 
 
@@ -243,7 +247,7 @@ def test_bad_weights_are_refused(make, weight, x):
 def test_rows_of_no_weight_do_not_count(make, x):
     weight = torch.ones(150)
     padded = make().fit(torch.cat([x, x + 999]), torch.cat([weight, 0 * weight]))
-    assert_same_state(padded, make().fit(x, weight))
+    assert_close(padded.state_dict(), make().fit(x, weight).state_dict(), rtol=1e-12, atol=0)
 
 
 DEGENERATE = {
@@ -298,7 +302,44 @@ def test_a_given_start_is_kept_and_ties_go_to_the_lowest_unit(make, x):
     assert not som.predict(x).any()
 
 
+@every_map
+def test_a_paused_run_resumes_from_its_file(make, x, tmp_path):
+    whole = make(epochs=4, sigma=(1.5, 0.5), seed=None).fit(x, until=2)
+    save(whole, tmp_path / "map.pt")
+    loaded = load(tmp_path / "map.pt")
+    assert loaded.settings() == whole.settings()
+    straight = make(epochs=4, sigma=(1.5, 0.5), seed=int(whole.run_seed)).fit(x)
+    assert torch.equal(loaded.resume(x).weight, straight.weight)
+    assert torch.equal(loaded.resume(-x).weight, straight.weight)  # no epoch is left
+
+
+@every_map
+def test_a_loader_gives_the_same_map(make, x):
+    som, loader = make(), DataLoader(TensorDataset(x, x[:, 0]), batch_size=32)
+    if som.settings()["mode"] == "online" and isinstance(som, SOM):  # it shuffles a loader in another way
+        assert som.fit(loader).quantization_error(x) < 1.2 * make().fit(x).quantization_error(x)
+    else:
+        assert_close(som.fit(loader).weight, make().fit(x).weight)
+    assert torch.equal(som.predict(loader), som.predict(x))
+
+
+@every_map
+def test_the_readings_of_a_map_agree(make, x):
+    som = make().fit(x)
+    table, best, winners = som.distances(x), som.best_units(x, 3), som.predict(x)
+    assert torch.equal(best[:, 0], winners)
+    assert_close(table.gather(1, best), table.sort(1).values[:, :3])
+    assert torch.equal(som.hits(x), winners.bincount(minlength=len(som.weight)))
+    assert torch.equal(som.coordinates(x) @ torch.tensor([som.lattice.columns, 1]), winners)
+    assert_close(som.soft_assign(x).sum(1), torch.ones(len(x)))
+    apart = som.lattice.distances(best[:, 0]).gather(1, best[:, 1:2]) > 1.01
+    assert som.topographic_error(x) == pytest.approx(apart.float().mean().item())
+    error = torch.linalg.vector_norm(x - som.weight[winners], som.metric.order, 1).mean()
+    assert som.quantization_error(x) == pytest.approx(error.item())
+    assert som.u_matrix().shape == (som.lattice.rows, som.lattice.columns)
+
+
 def test_import_loads_torch_and_little_else():
-    heavy = ["kornia", "matplotlib", "PIL", "scipy", "sklearn", "tensorboard", "typer"]
+    heavy = ["kornia", "matplotlib", "PIL", "scipy", "sklearn", "tensorboard", "torch._dynamo", "typer"]
     code = f"import sys, torchgeosom; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

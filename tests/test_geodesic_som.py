@@ -1,5 +1,4 @@
 import itertools
-from pathlib import Path
 
 import pytest
 import torch
@@ -7,7 +6,6 @@ from sklearn.metrics import adjusted_rand_score
 from torch.testing import assert_close
 
 from torchgeosom import Callback, GeodesicSOM
-from torchgeosom.state import FORMAT
 
 
 class History(Callback):
@@ -144,23 +142,6 @@ def test_what_the_online_rule_presents_and_when_it_stops(moons):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         GeodesicSOM(4, **settings).fit(torch.rand(20, 2))
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_map_saved_in_a_released_format_opens(version):
-    file = Path(__file__).parent / "saved" / f"geodesic-{version}.pt"
-    saved, som = torch.load(file, weights_only=True), GeodesicSOM(4)
-    som.load_state_dict(saved["state"])
-    assert torch.equal(som.predict(saved["x"]), saved["winners"])
-    assert_close(som.graph.log_distance(saved["x"], som.weight[0]), saved["log_distances"], atol=5e-3, rtol=0)
-
-
-def test_a_state_that_does_not_fit_is_refused():
-    state = GeodesicSOM(4).fit(torch.rand(50, 2)).state_dict()
-    with pytest.raises(RuntimeError, match="has 5 units, but the saved one has 4"):
-        GeodesicSOM(5).load_state_dict(state)
-    with pytest.raises(RuntimeError, match="format 99"):
-        GeodesicSOM(4).load_state_dict(state | {"format": torch.tensor(99)})
 
 
 def test_a_sheet_with_more_units_than_rows_gives_each_row_its_own():

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -46,3 +46,55 @@ def test_smoothing_is_the_gaussian_of_the_distances(half, columns, topology, per
 def test_bad_lattices_are_refused(arguments):
     with pytest.raises(ValueError, match="got"):
         Lattice(*arguments)
+
+
+KERNELS = ["gaussian", "cut_gaussian", "bubble", "triangular"]
+WRAPS = [False, True, (False, True), (True, False)]
+
+
+def plain_distances(lattice):
+    """From the positions, taking the nearest of the copies that a closed axis tiles the plane with."""
+    at = lattice.positions(torch.zeros(0, dtype=torch.float64))
+    period = lattice.rows * (0.75**0.5 if lattice.topology == "hex" else 1), lattice.columns
+    copies = [torch.tensor([-1.0, 0, 1]).double() * p * w for p, w in zip(period, lattice.wraps, strict=True)]
+    return (at[:, None, None] - at[:, None] + torch.cartesian_prod(*copies)).norm(dim=3).amin(2).float()
+
+
+@settings(max_examples=100)
+@given(
+    st.integers(1, 8),
+    st.integers(1, 7),
+    *map(st.sampled_from, [["rect", "hex"], WRAPS, KERNELS, [0, 0.3, 0.5, 1, 1.7, 9]]),
+)
+def test_every_view_of_a_lattice_agrees(rows, columns, topology, periodic, kernel, sigma):
+    rows += rows % 2 * (topology == "hex" and rows > 1 and periodic in (True, (True, False)))
+    lattice = Lattice((rows, columns), topology, periodic, kernel)
+    units, values, distances = (
+        torch.arange(len(lattice)),
+        torch.rand(len(lattice), 2),
+        plain_distances(lattice),
+    )
+    assert_close(lattice.distances(units), distances)
+    assert torch.equal(lattice.links(units.device), ((distances - 1).abs() < 1e-3).triu().nonzero())
+    h, code = lattice.neighborhood(units, sigma), lattice.codes(units.device)
+    assert_close(lattice.smooth(values, sigma), h @ values, rtol=1e-4, atol=1e-5)
+    assert_close(lattice.profile(sigma, values).take(code[:, None] - code), h)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "bubble", "triangular"])
+@pytest.mark.parametrize("shape", [(1, 301), (101, 101)])
+def test_sigma_is_a_standard_deviation(kernel, shape):
+    lattice = Lattice(shape, neighborhood=kernel)
+    middle = len(lattice) // 2
+    h, across = lattice.neighborhood(torch.tensor(middle), 10), lattice.positions(torch.zeros(0))[:, 1]
+    assert (h @ (across - across[middle]) ** 2 / h.sum()).sqrt().item() == pytest.approx(10, rel=0.02)
+
+
+def test_the_cut_gaussian_ends_at_two_sigma():
+    h = Lattice(6, neighborhood="cut_gaussian").neighborhood(torch.tensor(0), 1.5)
+    assert_close(h, (-(torch.arange(6) ** 2) / 4.5).exp() * (torch.arange(6) <= 3))
+
+
+def test_a_long_chain_is_smoothed_in_pieces():
+    lattice, values = Lattice(2500, periodic=True), torch.rand(2500, 2)
+    assert_close(lattice.smooth(values, 3), lattice.neighborhood(torch.arange(2500), 3) @ values)

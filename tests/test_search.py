@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from torchgeosom import ops
 
 
-@given(st.integers(1, 9), st.sampled_from([1, 2, 17, 256, 257, 600]), st.integers(1, 6), st.integers(0, 99))
+@given(
+    st.integers(1, 19), st.sampled_from([1, 2, 17, 257, 1025, 2100]), st.integers(1, 10), st.integers(0, 99)
+)
 def test_equals_a_stable_sort_where_ties_abound(features, units, k, seed):
     generator = torch.Generator().manual_seed(seed)
     x, codebook = (torch.randint(-6, 7, (rows, features), generator=generator) for rows in (50, units))

@@ -18,6 +18,13 @@ def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -
     return float(value)
 
 
+def flag(name: str, value: object) -> bool:
+    """Return `value`, if it is True or False."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def endpoints(name: str, value: object, high: float = math.inf) -> tuple[float, float]:
     """Return a schedule's first and last values. One number stands for both."""
     pair = value if isinstance(value, tuple | list) else (value, value)

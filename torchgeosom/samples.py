@@ -1,55 +1,19 @@
 """The data boundary: rows of any array type, checked and streamed to a device in chunks."""
 
 import math
-import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from . import checks
-from .ops.runtime import chunks
+from .ops.runtime import budget, chunks
+from .randomness import Random
 
 ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes: arrays, memory maps, lists, data frames
-
-
-class Random:
-    """A local source of randomness. It draws on the CPU, so a seed means the same on every device."""
-
-    def __init__(self, seed: int | None, device: torch.device) -> None:
-        seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, minimum=0)
-        self._generator = torch.Generator("cpu").manual_seed(seed % 2**64)
-        self.device = device
-
-    def seed(self) -> int:
-        """A seed for another source."""
-        return int(torch.randint(2**62, (), generator=self._generator, device="cpu"))
-
-    def uniform(self, *shape: int) -> Tensor:
-        """float64 in [0, 1)."""
-        return torch.rand(shape, generator=self._generator, dtype=torch.float64, device="cpu").to(self.device)
-
-    def strata(self, *shape: int) -> Tensor:
-        """As `uniform`, with one value from each equal part of [0, 1) in a row, so that draws vary less."""
-        return (self.uniform(*shape) + torch.arange(shape[-1], device=self.device)) / shape[-1]
-
-    def exponential(self, count: int) -> Tensor:
-        """Waiting times of rate 1. Divided by weights and sorted, they give a draw without replacement."""
-        return -(-self.uniform(count)).log1p().clamp(max=-1e-12)
-
-    def normal(self, *shape: int, dtype: torch.dtype) -> Tensor:
-        return torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu").to(self.device)
-
-    def permutation(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self._generator, device="cpu").to(self.device)
-
-    def choice(self, weight: Tensor, count: int) -> Tensor:
-        """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, in rising order."""
-        total = weight.double().cumsum(-1)
-        at = self.strata(*weight.shape[:-1], count)
-        return torch.searchsorted(total, at * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)
+Array = Tensor | np.ndarray[Any, Any]
 
 
 class Samples:
@@ -61,7 +25,14 @@ class Samples:
         weight: One non-negative weight a row, or None for equal weights.
         features: The D that a fitted model expects. With it, `x` may have any leading shape.
         name: What error messages call the rows.
+        missing: Let NaN stand for a missing value.
+
+    Attributes:
+        weight: The weights in float64, divided by the largest, which is `weight_unit`.
     """
+
+    random_access = True
+    weight: Tensor | None
 
     def __init__(
         self,
@@ -70,6 +41,7 @@ class Samples:
         weight: ArrayLike | None = None,
         features: int | None = None,
         name: str = "x",
+        missing: bool = False,
     ) -> None:
         array = as_numbers(name, x)
         shape = tuple(array.shape)
@@ -80,26 +52,39 @@ class Samples:
         if features is not None and shape[-1:] != (features,):
             raise ValueError(f"{name} must have shape (*, {features}), as in fit, got {shape}")
         self._rows = array.reshape(math.prod(shape[:-1]), shape[-1])
-        self._name = name
+        self._name, self._missing, self._checked = name, missing, False
         self.leading_shape, self.features = shape[:-1], shape[-1]
         self.dtype, self.device = like.dtype, like.device
-        self.weight = None if weight is None else self._checked_weight(weight)
+        self.weight, self.weight_unit = (None, 1.0) if weight is None else self._checked_weight(weight)
 
-    @classmethod
-    def for_fit(cls, x: ArrayLike, like: Tensor, weight: ArrayLike | None) -> "Samples":
+    @staticmethod
+    def of(x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, **options: Any) -> "Samples":
+        """As the constructor, and `x` may be a DataLoader."""
+        return (Batches if isinstance(x, DataLoader) else Samples)(x, like, weight, **options)
+
+    @staticmethod
+    def for_fit(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **options: Any) -> "Samples":
         """Check every row now, so that bad data is refused before a model changes.
 
         The dtype becomes float64 for data that float32 would flatten, such as timestamps, or whose squares
         it could not hold.
         """
-        samples = cls(x, like, weight)
+        samples = Samples.of(x, like, weight, **options)
         precise = samples._rows.itemsize > 4
         samples.dtype = torch.float64 if precise else like.dtype
-        size = max(float(chunk.abs().amax()) for _, chunk in samples)
-        probe = samples.take(torch.arange(0, len(samples), -(-len(samples) // 1024), device=samples.device))
-        spread = float((probe - probe[0]).abs().amax())
-        flattened = precise and 0 < spread < 1e-4 * float(probe[0].abs().amax())
+        size, spread, first = 0.0, 0.0, None
+        for _, chunk in samples:
+            low, high = (chunk.nan_to_num() if samples._missing else chunk).aminmax()
+            size = max(size, -float(low), float(high))
+            if precise:
+                first = chunk[0].clone() if first is None else first
+                probe = chunk[:: 1 + len(chunk) // 1024] - first
+                spread = max(spread, float(probe.nan_to_num_().abs_().amax()))
+        if not len(samples):
+            raise ValueError(f"{samples._name} must have at least one row, got none")
+        flattened = 0 < spread < 1e-4 * size
         samples.dtype = torch.float64 if flattened or size > 1e12 or 0 < size < 1e-12 else like.dtype
+        samples._checked = samples.random_access
         return samples
 
     def __len__(self) -> int:
@@ -107,39 +92,45 @@ class Samples:
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         """Yield the rows in chunks, each with its place, and refuse any that is not finite."""
-        for rows in chunks(len(self), self.features, self.device):
-            chunk = to_tensor(self._rows[rows], self.dtype, self.device)
-            if not chunk.sum().isfinite():  # a cheap sign, which an overflow gives too
-                for row, column in (~chunk.isfinite()).nonzero()[:1].tolist():
-                    row, value = rows.start + row, self._rows[rows.start + row, column].item()
-                    raise ValueError(f"{self._name} must be finite in {self.dtype}, got {value} in row {row}")
-            yield rows, chunk
+        start = 0
+        for piece in self._pieces():
+            chunk = to_tensor(piece, self.dtype, self.device)
+            if not (self._checked or chunk.sum().isfinite()):  # a cheap sign, which an overflow gives too
+                self._refuse_bad_rows(piece, chunk, start)
+            yield slice(start, start + len(chunk)), chunk
+            start += len(chunk)
 
-    def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype) -> Tensor:
-        """Apply `function`, which gives one value a row, chunk by chunk."""
-        out = torch.empty(len(self), dtype=dtype, device=self.device)
+    def weighted(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Yield the rows in chunks, each with its weights."""
+        return ((chunk, None if self.weight is None else self.weight[rows]) for rows, chunk in self)
+
+    def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype, *width: int) -> Tensor:
+        """Apply `function`, which gives `width` values a row, chunk by chunk."""
+        out = torch.empty(len(self), *width, dtype=dtype, device=self.device)
         for rows, chunk in self:
             out[rows] = function(chunk)
-        return out.view(self.leading_shape)
+        return out.view(self.leading_shape + width)
 
     def whole(self) -> Tensor:
         """A copy of all the rows."""
-        out = torch.empty(len(self), self.features, dtype=self.dtype, device=self.device)
-        for rows, chunk in self:
-            out[rows] = chunk
-        return out
+        return self.map(lambda chunk: chunk, self.dtype, self.features).view(-1, self.features)
 
     def take(self, index: Tensor) -> Tensor:
         """The rows at `index`."""
         rows = self._rows
-        picked = rows[index.to(rows.device)] if isinstance(rows, Tensor) else rows[index.cpu().numpy()]
-        return to_tensor(picked, self.dtype, self.device)
+        if isinstance(rows, Tensor):
+            return rows.index_select(0, index.to(rows.device)).to(self.device, self.dtype)
+        return to_tensor(rows[index.cpu().numpy()], self.dtype, self.device)
+
+    def pick(self, count: int, random: Random) -> Tensor:
+        """The indices of `count` rows at random, in proportion to their weights and in rising order."""
+        if self.weight is None:
+            return (random.strata(count) * len(self)).long().clamp_(max=len(self) - 1)
+        return random.choice(self.weight, count)
 
     def draw(self, count: int, random: Random) -> Tensor:
-        """`count` rows at random, in proportion to their weights and in the order that they stand in."""
-        if self.weight is None:
-            return self.take((random.strata(count) * len(self)).long().clamp_(max=len(self) - 1))
-        return self.take(random.choice(self.weight, count))
+        """The rows that `pick` picks."""
+        return self.take(self.pick(count, random))
 
     def subset(self, count: int, random: Random) -> tuple[Tensor, Tensor]:
         """At most `count` rows, with positive weights of sum 1, that stand for the whole."""
@@ -152,33 +143,116 @@ class Samples:
             x = self.draw(count, random)
         return x, x.new_full((len(x),), 1 / len(x))
 
-    def _checked_weight(self, weight: ArrayLike) -> Tensor:
+    def means(self) -> Tensor:
+        """Each column's mean over the values that it has, in float64."""
+        total, mass = torch.zeros(2, self.features, dtype=torch.float64, device=self.device)
+        for chunk, weight in self.weighted():
+            weight = total.new_ones(len(chunk)) if weight is None else weight
+            total += weight @ chunk.double().nan_to_num()
+            mass += weight @ (~chunk.isnan()).double()
+        for column in (mass == 0).nonzero()[:1, 0].tolist():
+            raise ValueError(f"{self._name} must have a value in every column, got none in column {column}")
+        return total / mass
+
+    def _pieces(self) -> Iterator[Array]:
+        return (self._rows[rows] for rows in chunks(len(self), max(4, self.features), self.device))
+
+    def _refuse_bad_rows(self, piece: Array, chunk: Tensor, start: int) -> None:
+        for row, column in (chunk.isinf() if self._missing else ~chunk.isfinite()).nonzero()[:1].tolist():
+            value = piece[row, column].item()
+            where = f"row {start + row}, column {column}"
+            hint = "; SOM(missing=True) takes NaN for a missing value" if math.isnan(value) else ""
+            raise ValueError(f"{self._name} must be finite in {self.dtype}, got {value} in {where}{hint}")
+        for row in chunk.isnan().all(1).nonzero()[:1, 0].tolist():
+            raise ValueError(f"{self._name} must have a value in every row, got none in row {start + row}")
+
+    def _checked_weight(self, weight: ArrayLike) -> tuple[Tensor, float]:
         weight = to_tensor(as_numbers("sample_weight", weight), torch.float64, self.device)
-        if weight.shape != (len(self),):
-            raise ValueError(f"sample_weight must have shape ({len(self)},), got {tuple(weight.shape)}")
+        if weight.shape != self.leading_shape:
+            raise ValueError(f"sample_weight must have shape {self.leading_shape}, got {tuple(weight.shape)}")
         low, high = map(float, weight.aminmax())
         if not (low >= 0 and 0 < high < torch.inf):
             raise ValueError(
                 f"sample_weight must be finite, non-negative and not all zero, got {low} to {high}"
             )
-        return weight / high
+        return weight.flatten() / high, high
 
 
-def as_numbers(name: str, x: ArrayLike) -> Tensor | np.ndarray[Any, Any]:
+class Batches(Samples):
+    """The rows of a DataLoader. A batch is `(B, D)`, or a tuple or list that starts with that.
+
+    Every use is a pass over the loader. The length is known once a pass has ended.
+    """
+
+    random_access = False
+
+    def __init__(self, x: DataLoader[Any], like: Tensor, weight: None = None, **options: Any) -> None:
+        if weight is not None:
+            raise ValueError("sample_weight cannot follow a DataLoader's rows: give it a weighted sampler")
+        self._loader, self._length = x, 0
+        for batch in x:
+            super().__init__(_inputs(batch), like, **options)
+            return
+        raise ValueError("the DataLoader gave no batch")
+
+    def __len__(self) -> int:
+        return self._length
+
+    def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype, *width: int) -> Tensor:
+        results = torch.cat([function(chunk).to(dtype) for _, chunk in self])
+        return results.view(-1, *self.leading_shape[1:], *width)
+
+    def take(self, index: Tensor) -> Tensor:
+        out = torch.empty(len(index), self.features, dtype=self.dtype, device=self.device)
+        known = len(self)
+        for rows, chunk in self:
+            here = (rows.start <= index) & (index < rows.stop)
+            out[here] = chunk[index[here] - rows.start]
+        if len(self) < known:
+            raise ValueError(
+                f"the DataLoader gave {known} rows, then {len(self)}; for a stream, use partial_fit"
+            )
+        return out
+
+    def _pieces(self) -> Iterator[Array]:
+        """The batches, joined until they fill a chunk."""
+        like = torch.empty(0, dtype=self.dtype, device="cpu")
+        waiting: list[Tensor] = []
+        length = filled = 0
+        for batch in self._loader:
+            rows = Samples(_inputs(batch), like, features=self.features, name="each batch")._rows
+            waiting.append(rows if isinstance(rows, Tensor) else to_tensor(rows, like.dtype, like.device))
+            length, filled = length + len(rows), filled + len(rows) * max(4, self.features)
+            if filled >= budget(self.device):
+                yield torch.cat(waiting)
+                waiting, filled = [], 0
+        if filled:
+            yield torch.cat(waiting)
+        if not length:
+            raise ValueError("the DataLoader ran dry after one pass; for a stream, use partial_fit")
+        self._length = length
+
+
+def _inputs(batch: Any) -> ArrayLike:
+    return batch[0] if isinstance(batch, tuple | list) else batch
+
+
+def as_numbers(name: str, x: ArrayLike) -> Array:
     """`x` as a tensor or an array of real numbers, copied only if it is neither."""
     array = x.detach() if isinstance(x, Tensor) else np.asarray(x)
     if isinstance(array, np.ndarray) and array.dtype == object:  # a data frame of mixed column types
         try:
-            return array.astype(np.float64)
+            return x.astype("float64").to_numpy() if hasattr(x, "to_numpy") else array.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must hold real numbers: {error}") from None
     if array.is_complex() if isinstance(array, Tensor) else array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
-    return array
+    return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else array
 
 
-def to_tensor(array: Tensor | np.ndarray[Any, Any], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Convert and move. An array is copied, since torch takes no read-only or reversed one."""
+def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Convert and move. An array is copied if it is read-only, reversed or otherwise not as torch likes."""
     if isinstance(array, np.ndarray):
-        array = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
-    return array.to(device, dtype)
+        fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
+        array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)
+    return array.to(device, dtype).contiguous()

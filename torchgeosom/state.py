@@ -33,6 +33,10 @@ class Fitted(nn.Module):
         if not buffer.numel():
             raise RuntimeError(f"this {type(self).__name__} is not fitted: call fit or load_state_dict")
 
+    def _store(self, **buffers: Tensor) -> None:
+        """Replace buffers, at a twentieth of the cost of assigning them, which an epoch would feel."""
+        self._buffers.update(buffers)
+
     def _buffers_changed(self) -> None:
         """Drop whatever was derived from the buffers."""
 
@@ -45,15 +49,18 @@ class Fitted(nn.Module):
         return super()._apply(at_least_single, recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        version = int(state_dict.get(prefix + "format", FORMAT))
-        if version > FORMAT:
-            raise RuntimeError(f"this model was saved in format {version}: upgrade torchgeosom to open it")
+        check_format(state_dict.get(prefix + "format", FORMAT))
         for name, own in list(self.named_buffers(recurse=False)):
             if isinstance(saved := state_dict.get(prefix + name), Tensor):
                 dtype = torch.promote_types(own.dtype, saved.dtype)
                 setattr(self, name, own.new_empty(saved.shape, dtype=dtype))
         self._buffers_changed()
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def check_format(version: Tensor | int) -> None:
+    if int(version) > FORMAT:
+        raise RuntimeError(f"this model was saved in format {int(version)}: upgrade torchgeosom to open it")
 
 
 def empty(*shape: int) -> Tensor:

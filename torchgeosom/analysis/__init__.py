@@ -1,5 +1,18 @@
-"""What can be read from a trained map."""
+"""What can be read from a trained map: its regions, and plots."""
 
-from .plots import plot_graph
+from .data_plots import plot_graph
+from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
+from .regions import Regions, plot_region_counts, regions
 
-__all__ = ["plot_graph"]
+__all__ = [
+    "Regions",
+    "plot_components",
+    "plot_graph",
+    "plot_hits",
+    "plot_labels",
+    "plot_region_counts",
+    "plot_thumbnails",
+    "plot_u_matrix",
+    "plot_units",
+    "regions",
+]

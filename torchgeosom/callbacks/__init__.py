@@ -1,7 +1,8 @@
 """Ways to watch a map as it trains. No map imports them."""
 
 from ..maps import Callback, Progress
+from .checkpoint import Checkpoint
 from .progress import ProgressBar
 from .tensorboard import TensorBoardLogger
 
-__all__ = ["Callback", "Progress", "ProgressBar", "TensorBoardLogger"]
+__all__ = ["Callback", "Checkpoint", "Progress", "ProgressBar", "TensorBoardLogger"]

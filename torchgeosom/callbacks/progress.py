@@ -18,7 +18,7 @@ class ProgressBar(Callback):
     def on_fit_start(self, progress: Progress) -> None:
         from tqdm.auto import tqdm
 
-        self._bar = tqdm(total=progress.som.epochs, **self._options)
+        self._bar = tqdm(initial=progress.epoch, total=progress.last, **self._options)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if progress.stop:

@@ -10,13 +10,17 @@ from torch import Tensor
 from .. import checks, metrics
 from ..image.color import visible
 from ..maps import Callback, GeodesicSOM, Map, Progress
+from ..randomness import Random
 from . import pictures
+
+_PROBE_ROWS = 5000
 
 
 class TensorBoardLogger(Callback):
-    """Write a run for TensorBoard: the settings, the schedule, and a plot of the data, graph and units.
+    """Write a run for TensorBoard: the settings, the schedule, the errors, the U-matrix and the codebook.
 
-    A run on an image adds the PSNR, the original beside the result, and the palette. Step 0 is the start.
+    A geodesic map adds a plot of its data, graph and units. A run on an image adds the PSNR, the original
+    beside the result, and the palette. Step 0 is the start. Errors are measured on 5,000 fixed rows.
 
     Args:
         logdir: The run's folder. If it holds a run already, `logdir-2`, `logdir-3` and so on are used, so
@@ -46,10 +50,12 @@ class TensorBoardLogger(Callback):
 
         self.folder = _unused(self.logdir)
         self._writer = SummaryWriter(str(self.folder))
-        som = progress.som
+        som, self._drawn = progress.som, -1
+        self._probe = progress.data.subset(_PROBE_ROWS, Random(0, som.device))
         settings = {
             "map": type(som).__name__,
             **som.settings(),
+            **({"beta": float(som.graph.beta)} if isinstance(som, GeodesicSOM) else {}),
             "rows": len(progress.data),
             "device": som.device,
         }
@@ -58,7 +64,7 @@ class TensorBoardLogger(Callback):
         self._log(progress, draw=True)
 
     def on_epoch_end(self, progress: Progress) -> None:
-        last = progress.stop or progress.epoch == progress.som.epochs
+        last = progress.stop or progress.epoch == progress.last
         draw = last or bool(self.pictures_every and progress.epoch % self.pictures_every == 0)
         if draw or progress.epoch % self.every == 0:
             self._log(progress, draw)
@@ -67,6 +73,7 @@ class TensorBoardLogger(Callback):
         try:
             if progress.stop and self._drawn != progress.epoch:  # a later callback ended the run
                 self._log(progress, draw=True)
+            self._project(progress)
         finally:
             self._subject = None
             self._writer.close()
@@ -75,6 +82,8 @@ class TensorBoardLogger(Callback):
         som, step, writer = progress.som, progress.epoch, self._writer
         for name, value in progress.scalars.items():
             writer.add_scalar(f"train/{name}", value, step)
+        writer.add_scalar("quality/quantization_error", som.quantization_error(*self._probe), step)
+        writer.add_scalar("quality/topographic_error", som.topographic_error(*self._probe), step)
         if self._subject is not None:
             image, repaint = self._subject
             result, palette = repaint(som)
@@ -84,10 +93,23 @@ class TensorBoardLogger(Callback):
                 writer.add_image("image/palette", pictures.swatches(palette, som.lattice), step)
         if draw:
             self._drawn = step
+            writer.add_image("map/u_matrix", pictures.u_matrix(som, *self._probe), step)
             if isinstance(som, GeodesicSOM) and progress.data.features > 1:
-                writer.add_image(
-                    "map/graph", pictures.cloud(som, progress.data, self._subject is not None), step
-                )
+                cloud = pictures.cloud(som, self._probe[0], self._subject is not None)
+                writer.add_image("map/graph", cloud, step)
+
+    def _project(self, progress: Progress) -> None:
+        """The units for the projector, with what they can be coloured by."""
+        som = progress.som
+        facts = zip(som.hits(*self._probe).tolist(), som.u_matrix().flatten().tolist(), strict=True)
+        rows = [
+            [unit, *divmod(unit, som.lattice.columns), f"{share:.3g}", f"{height:.4g}"]
+            for unit, (share, height) in enumerate(facts)
+        ]
+        header = ["unit", "row", "column", "share", "u_matrix"]
+        self._writer.add_embedding(
+            som.weight, rows, global_step=progress.epoch, tag="codebook", metadata_header=header
+        )
 
 
 def _unused(logdir: Path) -> Path:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..ops import cell_sums, nearest
 from ..ops.runtime import chunks
-from ..samples import Random
+from ..randomness import Random
 
 _SETTLED = 1e-6  # the mean squared step at which centres have converged, for data of unit spread
 

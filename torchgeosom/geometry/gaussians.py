@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks, full_precision, product_dtype
+from ..ops.runtime import as_written, chunks, product_dtype
 
 _QUADRATIC_FEATURES = 12  # up to this dimension, a full quadratic form is cheaper than projecting
 _SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
@@ -54,7 +54,7 @@ class Gaussians:
             self._width = count * rank + features
         self._terms = torch.cat(terms, 1).T.contiguous()
 
-    @full_precision()
+    @as_written
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
         out = x.new_empty(len(x), dtype=self.dtype)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import checks, ops
-from ..ops.runtime import chunks, full_precision
+from ..ops.runtime import as_written, chunks
 from ..samples import ArrayLike, Samples, as_numbers, to_tensor
 from ..state import Fitted, empty
 from . import edges as edge_sets
@@ -90,7 +90,7 @@ class GeodesicGraph(Fitted):
                 break
 
     @torch.no_grad()
-    @full_precision()
+    @as_written
     def fit(self, vertices: ArrayLike, links: ArrayLike | None = None) -> Self:
         """Build the graph on `vertices` `(V, D)` and find all its distances.
 
@@ -133,14 +133,14 @@ class GeodesicGraph(Fitted):
         return self.log_distance(a, b).exp()
 
     @torch.no_grad()
-    @full_precision()
+    @as_written
     def log_distance(self, a: ArrayLike, b: ArrayLike) -> Tensor:
         """The log of `distance`, which stays finite where that overflows."""
         shape, routes = self._routes(a, b)
         return torch.cat([self.router.log_length(part) for _, part in routes]).view(shape)
 
     @torch.no_grad()
-    @full_precision()
+    @as_written
     def path(self, a: ArrayLike, b: ArrayLike) -> Tensor:
         """The corners of the geodesic from `a` to `b` `(*, D)`, ends included, as `(*, L, D)`.
 
@@ -153,7 +153,7 @@ class GeodesicGraph(Fitted):
         return paths.unflatten(0, shape) if shape else paths[0].unique_consecutive(dim=0)
 
     @torch.no_grad()
-    @full_precision()
+    @as_written
     def interpolate(self, a: ArrayLike, b: ArrayLike, fraction: ArrayLike) -> Tensor:
         """The point at `fraction` `(*,)` of the geodesic length from `a` to `b` `(*, D)`. All broadcast."""
         fraction = to_tensor(as_numbers("fraction", fraction), self.vertices.dtype, self.device)

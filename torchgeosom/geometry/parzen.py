@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .. import checks
 from ..ops import nearest
-from ..ops.runtime import chunks, full_precision
-from ..samples import ArrayLike, Random, Samples
+from ..ops.runtime import as_written, chunks
+from ..randomness import Random
+from ..samples import ArrayLike, Samples
 from ..state import Fitted, empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
 from .gaussians import Gaussians
@@ -91,7 +92,7 @@ class SmoothParzen(Fitted):
         self.seed = seed
         self._gaussians: Gaussians | None = None
 
-    @full_precision()
+    @as_written
     def fit(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to `x` `(N, D)`, with optional non-negative weights `(N,)`."""
         random = Random(self.seed, self.device)
@@ -140,7 +141,7 @@ class SmoothParzen(Fitted):
         """The average negative log-likelihood of `x` `(*, D)`. Lower is better."""
         return -self.log_prob(x).mean()
 
-    @full_precision()
+    @as_written
     def sample(self, count: int, seed: int | None = None) -> Tensor:
         """Draw `(count, D)` points. Without a seed, each call draws new ones."""
         self._require_fit(self.means)
@@ -155,7 +156,7 @@ class SmoothParzen(Fitted):
             out[rows] += self.means[own] + (along @ self.directions[own])[:, 0]
         return out
 
-    @full_precision()
+    @as_written
     def likeliest_neighbors(self, count: int) -> Tensor:
         """For each component, the `count` others whose means score highest under its own Gaussian."""
         self._require_fit(self.means)

@@ -13,6 +13,8 @@ from ..ops.adjacency import neighbor_lists
 from ..ops.minplus import sparse_min_plus
 from ..ops.paths import trace
 from ..ops.runtime import chunks
+from ..ops.search import smallest
+from .flat import Query
 from .segments import LogDensity, log_pieces, point_along
 
 
@@ -44,6 +46,14 @@ class Routes(NamedTuple):
 
     def select(self, index: Tensor) -> "Routes":
         return Routes(*(field[index] for field in self))
+
+
+class _Goals(NamedTuple):
+    """Units, ready to be routed to."""
+
+    units: Anchors
+    onward: Tensor  # (V, K): from every vertex to every unit
+    shortcuts: bool  # whether a straight segment can beat the graph: not if all units sit on joined vertices
 
 
 def exact_range(dtype: torch.dtype) -> float:
@@ -102,36 +112,44 @@ class Router:
             direct[tried] = self._straight(start[tried], end[tried])
         return Routes(start, end, length.minimum(direct), first, last, direct <= length)
 
-    def winners(self, points: Tensor, units: Anchors) -> Tensor:
-        """For each of `points` `(N, D)`, the unit that `routes` puts nearest."""
-        onward = self._distances_to(units)
-        vertices = ops.nearest(points, self.vertices, self.entries)
-        owner = onward.min(1).indices
-        winners, *rivals = (owner.index_select(0, column) for column in vertices.T)
-        if (units.lengths.amin(1) == 0).all() and onward.isfinite().all():
-            # Every route runs through the graph, so where all of a point's entries lead to one unit, that
-            # unit wins whatever the segments cost. This spares most points their integrals.
-            split = torch.zeros_like(winners, dtype=torch.bool)
+    def search(self, units: Tensor, k: int) -> Query:
+        """A function from `(N, D)` points to the `k` units that `routes` puts nearest."""
+        goals = self._goals(units)
+        owner = goals.onward.min(1).indices
+
+        def search(points: Tensor) -> Tensor:
+            vertices = ops.nearest(points, self.vertices, self.entries)
+            winners, *rivals = (owner.index_select(0, column) for column in vertices.T)
+            # If every route runs through the graph, and all of a point's entries lead to one unit, that unit
+            # wins whatever the segments cost. This spares most points their integrals.
+            split = torch.full_like(winners, goals.shortcuts or k > 1, dtype=torch.bool)
             for rival in rivals:
                 split |= rival != winners
-            contested = split.nonzero()[:, 0]
-            shortcuts = False
-        else:
-            contested = torch.arange(len(points), device=points.device)
-            shortcuts = True
+            contested, found = split.nonzero()[:, 0], winners[:, None].repeat(1, k)
+            for rows in chunks(len(contested), self.entries * len(units), points.device):
+                index = contested[rows]
+                found[index] = smallest(
+                    self._excess(self.anchor(points[index], vertices[index]), goals)[1], k
+                )
+            return found
 
-        for rows in chunks(len(contested), self.entries * len(units.points), points.device):
-            index = contested[rows]
-            a = self.anchor(points[index], vertices[index])
-            least, extra = _split(a.lengths)
-            table = sparse_min_plus(a.vertices, extra, onward)
-            if shortcuts:
-                gap = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
-                row, unit = _straight_competes(gap, a.reach[:, None], units.reach, table)
-                direct = self._straight(a.points[row], units.points[unit]) - least[row]
-                table[row, unit] = table[row, unit].fmin(direct)
-            winners[index] = table.min(1).indices
-        return winners
+        return search
+
+    def table(self, units: Tensor) -> Query:
+        """A function from `(N, D)` points to the lengths of their routes to all units."""
+        goals = self._goals(units)
+
+        def table(points: Tensor) -> Tensor:
+            if points.requires_grad:
+                raise ValueError("geodesic distances have no gradient: detach x, or use a flat SOM")
+            least, excess = self._excess(self.anchor(points), goals)
+            return excess + least[:, None]
+
+        return table
+
+    def between(self, a: Tensor, b: Tensor) -> Tensor:
+        """The length of the route from each of the points `a` to its partner in `b`."""
+        return self.routes(self.anchor(a), self.anchor(b)).length
 
     def corners(self, routes: Routes) -> Tensor:
         """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
@@ -163,9 +181,21 @@ class Router:
     def _straight(self, a: Tensor, b: Tensor) -> Tensor:
         return from_logs(self._pieces(a, b).logsumexp(-1) - self.log_unit)
 
-    def _distances_to(self, units: Anchors) -> Tensor:
-        """From every vertex to every unit, `(V, K)`."""
-        return sparse_min_plus(units.vertices, units.lengths, self.distances).T.contiguous()
+    def _goals(self, points: Tensor) -> _Goals:
+        units = self.anchor(points)
+        onward = sparse_min_plus(units.vertices, units.lengths, self.distances).T.contiguous()
+        return _Goals(units, onward, not ((units.lengths.amin(1) == 0).all() and onward.isfinite().all()))
+
+    def _excess(self, a: Anchors, goals: _Goals) -> tuple[Tensor, Tensor]:
+        """Each point's cheapest entry `(N,)`, and what its route to each unit costs beyond that `(N, K)`."""
+        least, extra = _split(a.lengths)
+        table, units = sparse_min_plus(a.vertices, extra, goals.onward), goals.units
+        if goals.shortcuts:
+            gap = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
+            row, unit = _straight_competes(gap, a.reach[:, None], units.reach, table)
+            direct = self._straight(a.points[row], units.points[unit]) - least[row]
+            table[row, unit] = table[row, unit].fmin(direct)
+        return least, table
 
     @cached_property
     def _neighbor_lists(self) -> tuple[Tensor, Tensor]:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks, full_precision
+from ..ops.runtime import as_written, chunks
 
 
-@full_precision()
+@as_written
 def rgb_to_luv(colors: Tensor) -> Tensor:
     """sRGB `(N, 3)`, uint8 or float in [0, 1], to CIELUV `(N, 3)` float32."""
     import kornia.color
@@ -18,7 +18,7 @@ def rgb_to_luv(colors: Tensor) -> Tensor:
     return luv
 
 
-@full_precision()
+@as_written
 def luv_to_rgb(colors: Tensor) -> Tensor:
     """CIELUV `(N, 3)` to sRGB `(N, 3)`, clipped to [0, 1]."""
     import kornia.color

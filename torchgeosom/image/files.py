@@ -1,8 +1,6 @@
 """Image files, by Pillow, which is imported on use."""
 
 import io
-import os
-import secrets
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..files import Pathname, atomic, check_free
 from .color import to_uint8
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-Pathname = str | os.PathLike[str]
 
 
 class ImageError(OSError):
@@ -132,20 +129,13 @@ def check_target(path: Pathname, *, overwrite: bool, labels: bool = False) -> No
         )
     if not labels and Image.registered_extensions().get(suffix) not in Image.SAVE:
         raise ImageError(f"cannot write {path}: end the name in an image format, such as .png")
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists")
+    check_free(path, overwrite)
 
 
 @contextmanager
 def _atomic(path: Path) -> Iterator[Path]:
-    """Give a draft beside `path`, which takes its place once it is whole."""
-    draft = path.with_name(f".{secrets.token_hex(8)}{path.suffix.lower()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with atomic(path, overwrite=True) as draft:
             yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     except (OSError, ValueError) as error:
         raise ImageError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error

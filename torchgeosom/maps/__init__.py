@@ -1,7 +1,10 @@
 """The maps. Each joins a lattice, a geometry and an update rule to the one training loop."""
 
-from .base import Map, Quantized
+from .base import Map
+from .codebook import Quantized
 from .geodesic import GeodesicSOM
+from .saving import load, save
+from .som import SOM
 from .training import Callback, Progress
 
-__all__ = ["Callback", "GeodesicSOM", "Map", "Progress", "Quantized"]
+__all__ = ["SOM", "Callback", "GeodesicSOM", "Map", "Progress", "Quantized", "load", "save"]

@@ -1,76 +1,97 @@
-"""What every map shares: its state, its checks, and its use once fitted."""
+"""What every map shares in training: its start, its place in the schedule, and its saved settings."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from .. import checks
+from ..geometry.flat import Euclidean
 from ..lattice import Lattice
-from ..ops.runtime import full_precision
-from ..samples import ArrayLike, Random, Samples, as_numbers
-from ..state import Fitted, empty
-from .training import Callback, Rule, train
+from ..ops.runtime import as_written
+from ..randomness import Random, resolve_seed
+from ..samples import ArrayLike, Samples
+from .codebook import Codebook
+from .starts import checked_start, starting_units
+from .training import Callback, Progress, Rule, train
+
+_STRUCTURAL = "shape", "topology", "periodic", "metric"  # with other values, saved units mean something else
 
 
-class Quantized(NamedTuple):
-    """What calling a map returns."""
-
-    quantized: Tensor  # (*, D): each input's winning unit, with the input's gradient
-    index: Tensor  # type: ignore[assignment]  # (*,): that unit's number
-
-
-class Map(Fitted, ABC):
-    """A self-organizing map. A subclass supplies a search, which is its geometry, and a rule.
+class Map(Codebook, ABC):
+    """A self-organizing map. A subclass supplies a rule, and a geometry if it is not flat.
 
     Attributes:
-        weight: The units, `(K, D)`, numbered `row * columns + column`.
-        lattice: Where they live.
+        epoch: How much of the schedule is done.
     """
 
-    weight: Tensor
+    epoch: Tensor
+    run_seed: Tensor
+    header: Tensor  # the class and its settings, as the bytes of a JSON text
 
-    def __init__(self, lattice: Lattice, epochs: int, seed: int | None) -> None:
-        super().__init__(weight=empty(len(lattice), 0))
-        self.lattice = lattice
+    def __init__(
+        self, lattice: Lattice, metric: Euclidean, epochs: int, init: ArrayLike | None, seed: int | None
+    ) -> None:
+        super().__init__(lattice, metric)
         self.epochs = checks.count("epochs", epochs, minimum=0)
+        self.init = None if init is None else checked_start(init)
         self.seed = None if seed is None else checks.count("seed", seed, minimum=0)
+        self.register_buffer("epoch", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("run_seed", torch.tensor(0))
+        self.register_buffer("header", torch.empty(0, dtype=torch.uint8))
 
     @abstractmethod
-    def _prepare(self, data: Samples, random: Random) -> Rule:
-        """Fit the geometry to `data`, and start a run of the rule."""
-
-    @abstractmethod
-    def _search(self) -> Callable[[Tensor], Tensor]:
-        """A function that finds the winners of `(N, D)` rows among the units as they stand."""
+    def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
+        """Fit the geometry to `data`, and begin a run of the rule: from `start`, if there is one."""
 
     @torch.no_grad()
-    @full_precision()
+    @as_written
     def fit(
         self,
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
+        *,
+        until: int | None = None,
     ) -> Self:
         """Train from the start.
 
         Args:
-            x: `(N, D)`: a tensor on any device, an array, a memory map, a list or a data frame.
-            sample_weight: `(N,)`, non-negative. A row of twice the weight is twice as likely to be drawn.
+            x: `(N, D)`: a tensor on any device, an array, a memory map, a list, a data frame or a DataLoader.
+            sample_weight: `(N,)`, non-negative. A row of weight 2 counts as two.
             callbacks: What watches the run, such as a `TensorBoardLogger`.
+            until: Pause once this many epochs of the schedule are done; `resume` goes on.
         """
-        data = Samples.for_fit(x, self.weight, sample_weight)
-        train(self, self._prepare(data, Random(self.seed, self.device)), data, list(callbacks or ()))
+        last, data = self._last_epoch(until), self._samples_for_fit(x, sample_weight, going_on=False)
+        random = Random(seed := resolve_seed(self.seed), self.device)
+        rule = self._prepare(data, random, None if self.init is None else self._start(data, random))
+        self._begin(rule.weight, seed)
+        train(rule, Progress(self, data, {}, last=last), list(callbacks or ()))
         return self
 
     @torch.no_grad()
-    @full_precision()
-    def predict(self, x: ArrayLike) -> Tensor:
-        """The winning unit of each row of `x` `(*, D)`, as `(*,)` int64."""
+    @as_written
+    def resume(
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
+        *,
+        until: int | None = None,
+    ) -> Self:
+        """Run the epochs that a paused, stopped or loaded map has left.
+
+        On the same data, the result is that of a run that never paused.
+        """
         self._require_fit(self.weight)
-        return Samples(x, self.weight, features=self.weight.shape[1]).map(self._search(), torch.int64)
+        last, data = self._last_epoch(until), self._samples_for_fit(x, sample_weight, going_on=True)
+        if (done := int(self.epoch)) < last:
+            rule = self._prepare(data, Random(int(self.run_seed), self.device), self.weight.to(data.dtype))
+            train(rule, Progress(self, data, {}, epoch=done, last=last), list(callbacks or ()))
+        return self
 
     def fit_predict(
         self,
@@ -81,36 +102,65 @@ class Map(Fitted, ABC):
         """`fit`, then `predict` on the same rows."""
         return self.fit(x, sample_weight, callbacks).predict(x)
 
-    def forward(self, x: ArrayLike) -> Quantized:
-        """Replace each row of `x` `(*, D)` by its winner. The gradient passes straight through."""
-        index = self.predict(x)
-        quantized = self.weight[index]
-        if isinstance(x, Tensor) and x.is_floating_point():
-            x = x.to(self.device)
-            quantized = quantized.to(x.dtype) + (x - x.detach())
-        return Quantized(quantized, index)
-
     def settings(self) -> dict[str, Any]:
-        """The settings by name, as plain values."""
+        """The constructor's arguments, as plain values. A start given as numbers is left out."""
         lattice = self.lattice
-        shape = lattice.columns if lattice.rows == 1 else (lattice.rows, lattice.columns)
-        layout = {"shape": shape, "topology": lattice.topology, "periodic": lattice.periodic}
-        return layout | {"epochs": self.epochs, "seed": self.seed}
+        return {
+            "shape": lattice.columns if lattice.rows == 1 else (lattice.rows, lattice.columns),
+            "topology": lattice.topology,
+            "periodic": lattice.periodic,
+            "neighborhood": lattice.kernel,
+            "metric": self.metric.name,
+            "missing": self.metric.missing,
+            "init": self.init if isinstance(self.init, str) else None,
+            "epochs": self.epochs,
+            "seed": self.seed,
+        }
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value is not None)
 
-    def _given_start(self, init: ArrayLike, data: Samples) -> Tensor:
-        """Check a start that the user gave, `(K, D)` or `(rows, columns, D)`, and copy it."""
-        lattice = self.lattice
-        expected = [(len(lattice), data.features), (lattice.rows, lattice.columns, data.features)]
-        if (shape := tuple(as_numbers("init", init).shape)) not in expected:
-            raise ValueError(f"init must have shape {expected[0]}, a row for each unit, got {shape}")
-        like = self.weight.new_empty(0, dtype=data.dtype)
-        return Samples(init, like, features=data.features, name="init").whole()
+    def _samples_for_fit(self, x: ArrayLike, weight: ArrayLike | None, going_on: bool) -> Samples:
+        features = self.weight.shape[1] if going_on else None
+        return Samples.for_fit(x, self.weight, weight, features=features, missing=self.metric.missing)
+
+    def _last_epoch(self, until: int | None) -> int:
+        return self.epochs if until is None else checks.count("until", until, minimum=0, maximum=self.epochs)
+
+    def _start(self, data: Samples, random: Random) -> Tensor:
+        assert self.init is not None
+        return starting_units(self.init, self.lattice, self.metric, data, random.fork("start"))
+
+    def _begin(self, weight: Tensor, seed: int) -> None:
+        """Forget any earlier run."""
+        header = torch.frombuffer(bytearray(self._describe().encode()), dtype=torch.uint8)
+        self._store(
+            weight=weight.clone(),
+            labels=self.labels.new_empty(0),
+            epoch=torch.zeros_like(self.epoch),
+            run_seed=torch.full_like(self.run_seed, seed),
+            header=header.to(self.device, copy=True),
+        )
+
+    def _record(self, rule: Rule, data: Samples, epoch: float) -> None:
+        """Take the rule's state, which is that of this epoch."""
+        self._store(
+            weight=rule.weight.clone(), labels=self.labels.new_empty(0), epoch=self.epoch.new_full((), epoch)
+        )
+
+    def _describe(self) -> str:
+        return json.dumps({"class": type(self).__name__, "settings": self.settings()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        units = len(state_dict.get(prefix + "weight", self.weight))
-        if units != len(self.lattice):
-            raise RuntimeError(f"this map has {len(self.lattice)} units, but the saved one has {units}")
+        if len(header := state_dict.get(prefix + "header", ())):
+            saved, own = read_header(header)["settings"], json.loads(self._describe())["settings"]
+            for name in _STRUCTURAL:
+                if saved[name] != own[name]:
+                    raise RuntimeError(
+                        f"this map has {name}={own[name]}, but the saved one has {saved[name]}"
+                    )
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def read_header(header: Tensor) -> dict[str, Any]:
+    return json.loads(bytes(header.tolist()))

@@ -1,23 +1,22 @@
 """The map whose units compete, and move, along geodesics."""
 
-from collections.abc import Callable
-from dataclasses import asdict
-from functools import partial
-from typing import Any, Literal
+from dataclasses import asdict, replace
+from typing import Any, Literal, NoReturn
 
 import torch
 from torch import Tensor
 
 from .. import checks
 from ..geometry import GeodesicGraph, SmoothParzen
-from ..lattice import Lattice, Shape
-from ..samples import ArrayLike, Random, Samples, as_numbers
+from ..geometry.flat import Euclidean, Geometry
+from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
+from ..randomness import Random
+from ..samples import ArrayLike, Samples
 from .base import Map
 from .geodesic_batch import BatchRecipe
 from .geodesic_online import OnlineRecipe
+from .schedules import Span
 from .training import Rule
-
-Span = float | tuple[float, float]
 
 
 class GeodesicSOM(Map):
@@ -46,8 +45,12 @@ class GeodesicSOM(Map):
         present: Online alone. What an epoch presents: `"vertices"`, or `"samples"`.
         tolerance: Online alone. Stop at a cooperative step whose mean squared movement is this or less.
         topology: `"rect"` or `"hex"`.
-        periodic: Close the lattice into a ring or a torus.
-        init: The units' start, `(K, D)`. By default, greedily chosen vertices | random vertices.
+        periodic: True for a ring or a torus; `(False, True)` or `(True, False)` for a cylinder.
+        neighborhood: `"gaussian"`, `"cut_gaussian"`, `"bubble"` or `"triangular"`.
+        metric: `"euclidean"` alone: the density is one of straight-line distances.
+        missing: False alone: a row with a gap has no density.
+        init: `"pca"`, `"sample"` or the units, `(K, D)`. By default, greedily chosen | random vertices.
+        subsample: False estimates the density from every row, in place of `samples` of them.
         seed: Seeds `fit`. None is a new seed each time.
 
     Attributes:
@@ -60,6 +63,8 @@ class GeodesicSOM(Map):
         >>> len(labels[:400].unique()), len(labels[400:].unique()), len(labels.unique())
         (1, 1, 2)
     """
+
+    flat = False
 
     def __init__(
         self,
@@ -80,12 +85,20 @@ class GeodesicSOM(Map):
         learning_rate: Span | None = None,
         present: Literal["vertices", "samples"] | None = None,
         tolerance: float | None = None,
-        topology: Literal["rect", "hex"] = "rect",
-        periodic: bool = False,
+        topology: Topology = "rect",
+        periodic: Periodic = False,
+        neighborhood: Neighborhood = "gaussian",
+        metric: Literal["euclidean"] = "euclidean",
+        missing: Literal[False] = False,
         init: ArrayLike | None = None,
+        subsample: bool = True,
         seed: int | None = 0,
     ) -> None:
-        lattice = Lattice(shape, topology, periodic)
+        lattice = Lattice(shape, topology, periodic, neighborhood)
+        if metric != "euclidean":
+            raise ValueError(f"metric={metric!r} has no meaning for a geodesic map, whose metric is learnt")
+        if missing:
+            raise ValueError("missing=True has no meaning for a geodesic map: fill the gaps with SOM.impute")
         self.mode = checks.choice("mode", mode, "batch", "online")
         self.recipe = (BatchRecipe if mode == "batch" else OnlineRecipe).create(
             lattice,
@@ -104,8 +117,8 @@ class GeodesicSOM(Map):
             present=present,
             tolerance=tolerance,
         )
-        super().__init__(lattice, self.recipe.epochs, seed)
-        self.init = None if init is None else as_numbers("init", init)
+        super().__init__(lattice, Euclidean(), self.recipe.epochs, init, seed)
+        self.subsample = checks.flag("subsample", subsample)
         self.graph = GeodesicGraph(SmoothParzen())
 
     @property
@@ -114,18 +127,21 @@ class GeodesicSOM(Map):
         assert isinstance(self.graph.log_density, SmoothParzen)
         return self.graph.log_density
 
-    def settings(self) -> dict[str, Any]:
-        fitted = {"beta": float(self.graph.beta)} if self.weight.numel() else {}
-        return super().settings() | {"mode": self.mode} | asdict(self.recipe) | fitted
+    @property
+    def geometry(self) -> Geometry:
+        return self.graph.router
 
-    def _prepare(self, data: Samples, random: Random) -> Rule:
-        start = None if self.init is None else self._given_start(self.init, data)
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"mode": self.mode, "subsample": self.subsample} | asdict(self.recipe)
+
+    def partial_fit(self, batch: ArrayLike, sample_weight: ArrayLike | None = None) -> NoReturn:
+        """Refused: the graph is laid through all of the data before any unit moves."""
+        raise NotImplementedError("a geodesic map needs all its data at once: pass a DataLoader to fit")
+
+    def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
+        recipe = self.recipe if self.subsample else replace(self.recipe, samples=len(data))
         with torch.device(self.device):
-            density, graph = self.recipe.geometry(data.features, random.seed())
-        rule = self.recipe.start(density, graph.to(data.dtype), self.lattice, data, start, random)
+            density, graph = recipe.geometry(data.features, random.seed())
+        rule = recipe.start(density, graph.to(data.dtype), self.lattice, data, start, random)
         self.graph = graph.train(self.training)
         return rule
-
-    def _search(self) -> Callable[[Tensor], Tensor]:
-        router = self.graph.router
-        return partial(router.winners, units=router.anchor(self.weight))

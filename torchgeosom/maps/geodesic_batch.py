@@ -9,7 +9,8 @@ from torch import Tensor
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.parzen import default_samples
 from ..lattice import Lattice
-from ..samples import Random, Samples
+from ..randomness import Random
+from ..samples import Samples
 from .medoids import arrange, best_seeds, relocate
 from .recipe import Recipe
 from .schedules import geometric
@@ -35,7 +36,7 @@ class BatchRecipe(Recipe):
     def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
         vertices = given.get("vertices", max(192, min(4 * len(lattice), 4096), len(lattice)))
         sizes = {"vertices": vertices, "samples": default_samples(vertices)}
-        if lattice.is_chain and not lattice.periodic:
+        if lattice.is_chain and not any(lattice.wraps):
             # The start already orders an open chain. A neighbourhood would pull units out of small clusters.
             return sizes | {"sigma": (0.0, 0.0), "power": 0.5}
         return sizes | {"sigma": (max(lattice.rows, lattice.columns, 2) / 4, 0.5), "power": 1.0}
@@ -100,4 +101,4 @@ class BatchRule:
         sigma = geometric((first, last), epoch, self._recipe.epochs)
         previous, self._units = self._units, relocate(self._loss, self._units, self._lattice, sigma)
         self.weight = self._vertices[self._units]
-        return Epoch(self.weight, first == last and torch.equal(previous, self._units), {"sigma": sigma})
+        return Epoch(first == last and torch.equal(previous, self._units), {"sigma": sigma})

@@ -9,7 +9,8 @@ from torch import Tensor
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.routes import Router
 from ..lattice import Lattice
-from ..samples import Random, Samples
+from ..randomness import Random
+from ..samples import Samples
 from .recipe import Recipe
 from .schedules import linear
 from .training import Epoch, Rule
@@ -61,10 +62,8 @@ class OnlineRecipe(Recipe):
         density.window = min(density.window, 1 + len(samples) // 10)  # or a few rows would make one vertex
         vertices = density.fit(samples).means
         graph.fit(vertices, density.likeliest_neighbors(self.neighbors))
-        if weight is None:
-            weight = vertices[
-                random.permutation(max(len(vertices), len(lattice)))[: len(lattice)] % len(vertices)
-            ]
+        chosen = random.permutation(max(len(vertices), len(lattice)))[: len(lattice)] % len(vertices)
+        weight = vertices[chosen] if weight is None else weight.clone()
         if self.present == "samples":
             points = samples[random.permutation(len(samples))]
         else:
@@ -103,7 +102,7 @@ class OnlineRule:
             if converged := bool(epoch and recipe.tolerance is not None and movement <= recipe.tolerance):
                 break
         scalars = {"sigma": sigma, "learning_rate": rate, "steps": epoch * count + turn + 1}
-        return Epoch(self.weight, converged, scalars)
+        return Epoch(converged, scalars)
 
     def _present(self, turn: int, sigma: float, rate: float) -> Tensor:
         """Learn from one point. Returns the mean squared movement of the units."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..lattice import Lattice
 from ..ops import cell_sums
-from ..samples import Random
+from ..randomness import Random
 
 _RESTARTS = 8
 _TRIAL_EPOCHS = 10

@@ -12,7 +12,8 @@ from .. import checks
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.graph import MAX_VERTICES
 from ..lattice import Lattice
-from ..samples import Random, Samples
+from ..randomness import Random
+from ..samples import Samples
 from .training import Rule
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {

@@ -1,17 +1,19 @@
 """How a setting changes over a run."""
 
+Span = float | tuple[float, float]  # a setting's first and last values, or one for both
 
-def linear(span: tuple[float, float], step: int, steps: int) -> float:
+
+def linear(span: tuple[float, float], step: float, steps: int) -> float:
     """Go from the first value at step 0 to the last at step `steps - 1`, by equal differences."""
     first, last = span
     return first + (last - first) * _share(step, steps)
 
 
-def geometric(span: tuple[float, float], step: int, steps: int) -> float:
+def geometric(span: tuple[float, float], step: float, steps: int) -> float:
     """As `linear`, by equal ratios. No ratio reaches zero, so a schedule with a zero end is linear."""
     first, last = span
     return first * (last / first) ** _share(step, steps) if first and last else linear(span, step, steps)
 
 
-def _share(step: int, steps: int) -> float:
+def _share(step: float, steps: int) -> float:
     return step / max(1, steps - 1)

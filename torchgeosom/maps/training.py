@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from ..samples import Samples
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 class Epoch(NamedTuple):
     """What one epoch of a rule gives."""
 
-    weight: Tensor
     converged: bool
     scalars: Mapping[str, float | Tensor]  # by-products, such as sigma: nothing is computed for their sake
 
@@ -40,6 +40,7 @@ class Progress:
     data: Samples
     scalars: Mapping[str, float | Tensor]
     epoch: int = 0  # how many are finished
+    last: int = 0  # how many will be, unless the run is stopped
     stop: bool = False  # a callback sets this to end the run
 
 
@@ -59,17 +60,17 @@ class Callback:
         """The run is over. This is called after an error or an interrupt too."""
 
 
-def train(som: "Map", rule: Rule, data: Samples, callbacks: Sequence[Callback]) -> None:
-    """Run `rule` for the map's epochs, or until it converges or a callback stops it."""
-    som.weight = rule.weight.clone()
-    progress = Progress(som, data, {})
+def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None:
+    """Run `rule` to the last epoch, or until it converges or a callback stops it."""
+    som = progress.som
     with ExitStack() as endings:
         for callback in callbacks:
             callback.on_fit_start(progress)
             endings.callback(callback.on_fit_end, progress)
-        while progress.epoch < som.epochs and not progress.stop:
-            weight, progress.stop, progress.scalars = rule.step(progress.epoch)
-            som.weight = weight.clone()
-            progress.epoch += 1
+        while progress.epoch < progress.last and not progress.stop:
+            with torch.inference_mode():  # which spares each small operation a third of its time
+                converged, progress.scalars = rule.step(progress.epoch)
+            progress.epoch, progress.stop = progress.epoch + 1, converged
+            som._record(rule, progress.data, som.epochs if converged else progress.epoch)
             for callback in callbacks:
                 callback.on_epoch_end(progress)

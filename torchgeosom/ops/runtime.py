@@ -1,21 +1,32 @@
 """How tensor work is run: in chunks of bounded size, and in full precision."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+NARROW = 16  # with fewer columns than this, torch is quicker down the columns than along the rows
+
+
+def budget(device: torch.device) -> int:
+    """The numbers in a temporary: few enough for a CPU's cache, and many enough to fill a GPU."""
+    return 1 << (20 if device.type == "cpu" else 26)
+
 
 def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
-    """Cut `rows` into slices whose temporaries, `width` numbers a row, stay within a fixed budget.
+    """Cut `rows` into slices whose temporaries, `width` numbers a row, stay within the budget.
 
-    On a CPU the budget keeps a temporary in cache. On a GPU it is large enough to fill the card.
     Write a loop's results into a tensor made beforehand: small ones that pile up between the temporaries
     fragment the heap, and the process then grows as if nothing were chunked.
     """
-    budget = 1 << (20 if device.type == "cpu" else 26)
-    step = max(1, budget // max(1, width))
+    step = max(1, budget(device) // max(1, width))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -36,11 +47,23 @@ def widen(x: Tensor) -> Tensor:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """Switch autocast off. Works as a decorator too."""
-    with torch.autocast("cpu", enabled=False):
-        if torch.is_autocast_enabled("cuda"):
-            with torch.autocast("cuda", enabled=False):
-                yield
-        else:
-            yield
+def no_autocast() -> Iterator[None]:
+    with ExitStack() as stack:
+        for device in "cpu", "cuda":
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+def as_written(function: Callable[P, R]) -> Callable[P, R]:
+    """Run `function` without autocast, and keep `torch.compile` out of its chunked, in-place work."""
+    uncompiled: list[Callable[P, R]] = []
+
+    @wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not uncompiled and "torch._dynamo" in sys.modules:  # which is slow to import, and else idle
+            uncompiled.append(torch.compiler.disable(function))
+        with no_autocast():
+            return (uncompiled or [function])[0](*args, **kwargs)
+
+    return wrapper

@@ -1,16 +1,19 @@
 """The nearest-unit search."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool2d
 
-from .runtime import chunks, full_precision, product_dtype
+from .runtime import NARROW, as_written, budget, chunks, product_dtype
 
-_PACKED_FEATURES = 4
-_PACKED_UNITS = 512
+_SLAB_ROWS = 512
+_SLAB_UNITS = 1024  # a slab of scores this large stays in one core's cache
 _RESOLVED = 1e-4  # float32 resolves squared distances down to this share of the squared norm
 
 
-@full_precision()
 def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
     """Find the `k` rows of `codebook` nearest to each row of `x`, by Euclidean distance.
 
@@ -30,62 +33,134 @@ def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
     """
     if x.ndim != 2 or codebook.ndim != 2 or x.shape[1] != codebook.shape[1]:
         raise ValueError(f"expected (N, D) and (K, D), got {tuple(x.shape)} and {tuple(codebook.shape)}")
-    count, features = codebook.shape
-    if not 1 <= k <= count:
-        raise ValueError(f"k must be from 1 to the codebook's {count} rows, got {k}")
-
-    # |x - w|^2 = [x, |x|^2, 1] . [-2w, 1, |w|^2] cancels digits far from the origin, so centre both sides.
-    # A median and a power of two keep whole numbers, and so their ties, exact.
-    dtype = product_dtype(codebook.dtype, x.device)
-    units = codebook.detach().to(dtype)
-    centre = units.median(0).values
-    units = units - centre
-    scale = torch.frexp(units.abs().amax()).exponent.to(dtype).exp2()
-    units = units / scale
-    norms = units.square().sum(1, keepdim=True)
-    right = torch.cat([-2 * units, torch.ones_like(norms), norms], 1).T.contiguous()
-
-    packed = features <= _PACKED_FEATURES and count <= _PACKED_UNITS and dtype == torch.float32
-    smallest = _smallest_packed if packed else _smallest
-    found = torch.empty(len(x), k, dtype=torch.int64, device=x.device)
-    for block in chunks(len(x), 4 * (features + 2), x.device):
-        points = (x[block].detach().to(dtype) - centre) / scale
-        norms = points.square().sum(1, keepdim=True)
-        left = torch.cat([points, norms, torch.ones_like(norms)], 1)
-        farthest = left.new_empty(len(left))
-        for rows in chunks(len(left), count, x.device):
-            farthest[rows] = smallest(left[rows] @ right, found[block][rows])
-        if dtype == torch.float32:  # a tight group far from the centre needs more digits
-            unresolved = (farthest < _RESOLVED * norms[:, 0]).nonzero()[:, 0]
-            if len(unresolved):
-                found[block][unresolved] = nearest(x[block][unresolved], codebook.double(), k)
-    return found
+    if not 1 <= k <= len(codebook):
+        raise ValueError(f"k must be from 1 to the codebook's {len(codebook)} rows, got {k}")
+    return Search(codebook, k)(x)
 
 
-def _smallest(scores: Tensor, out: Tensor) -> Tensor:
-    """Write each row's smallest columns to `out`, in order, and return the last one's score.
+class Frame(NamedTuple):
+    """The origin and the unit of length of a search, whose terms would cancel far from the origin."""
 
-    Unlike `topk`, `min` has a tie rule.
+    centre: Tensor
+    scale: Tensor
+
+    @staticmethod
+    def around(points: Tensor) -> "Frame":
+        """A median and a power of two, which keep whole numbers, and so their ties, exact."""
+        points = points.to(product_dtype(points.dtype, points.device))
+        centre = points[:: 1 + len(points) // 16].median(0).values
+        reach = torch.maximum(points.amax(0) - centre, centre - points.amin(0)).amax()
+        return Frame(centre, torch.frexp(reach).exponent.to(points.dtype).exp2())
+
+
+class Rows:
+    """A chunk of rows, laid out for searches in one frame.
+
+    Attributes:
+        slabs: The rows, centred, beside the ones that take a unit's offsets: `(slabs, rows, F)`, padded.
+        limit: For each row, the highest score that float32 can be trusted with.
     """
-    for rank in range(out.shape[1]):
-        if rank:
-            scores.scatter_(1, out[:, rank - 1 : rank], torch.inf)
-        score, out[:, rank] = scores.min(1)
-    return score
+
+    def __init__(self, x: Tensor, frame: Frame, gaps: bool = False) -> None:
+        self.x, self.frame = x, frame
+        count, features = x.shape
+        slabs, width = 2 * -(-count // (2 * _SLAB_ROWS)), 2 * features if gaps else features + 1
+        padded, new = slabs * 16 * -(-count // (16 * slabs)), frame.centre.new_empty
+        left = new(width, padded).T if features < NARROW else new(padded, width)
+        points, present = left[:count, :features], left[:count, features:]
+        torch.sub(x.to(left.dtype), frame.centre, out=points)
+        if gaps:
+            present.copy_(~points.isnan())
+            points.nan_to_num_(0)
+        else:
+            present.fill_(1)
+        left[count:] = 0
+        self.slabs = left.view(slabs, -1, width)
+        lengths = points.square().sum(1).sqrt_() if features < NARROW else points.norm(dim=1)
+        self.limit = lengths.div_(frame.scale).square_().mul_(1 - _RESOLVED)
 
 
-def _smallest_packed(scores: Tensor, out: Tensor) -> Tensor:
-    """As `_smallest`, for few columns of non-negative float32.
+class Search:
+    """`nearest`, unchecked, with the codebook prepared once for many chunks.
 
-    Such floats sort as their bits do. With the column written into the lowest bits, a bare `amin`, which
-    is vectorized where `min` is not, returns the index along with the value.
+    A row's score for a unit is `2 x.w - |w|^2`, which is highest where `|x - w|` is least, and is one matrix
+    product. With `gaps`, a row's NaN features are left out of both terms.
     """
-    mask = (1 << (scores.shape[1] - 1).bit_length()) - 1
-    keys = scores.view(torch.int32).bitwise_and_(~mask)
-    keys |= torch.arange(scores.shape[1], dtype=torch.int32, device=scores.device)
-    for rank in range(out.shape[1]):
-        if rank:
-            keys.scatter_(1, out[:, rank - 1 : rank], torch.iinfo(torch.int32).max)
-        key = keys.amin(1)
-        out[:, rank] = key & mask
-    return key.view(torch.float32)
+
+    def __init__(self, codebook: Tensor, k: int = 1, gaps: bool = False, frame: Frame | None = None) -> None:
+        self._codebook, self._k, self._gaps = codebook.detach(), k, gaps
+        self._frame = centre, scale = frame or Frame.around(self._codebook)
+        units = (self._codebook.to(centre.dtype) - centre).div_(scale)
+        offsets = units.square() if gaps else units.square().sum(1, keepdim=True)
+        self._right = torch.cat([units.div_(scale).mul_(2), offsets.neg_()], 1)
+
+    @as_written
+    def __call__(self, x: Tensor) -> Tensor:
+        found = torch.empty(len(x), self._k, dtype=torch.int64, device=x.device)
+        for block in chunks(len(x), max(8, x.shape[1], self._k), x.device):
+            found[block] = self.find(Rows(x[block].detach(), self._frame, self._gaps))
+        return found
+
+    def find(self, rows: Rows) -> Tensor:
+        """The winners of rows that are laid out in this search's frame."""
+        left, count = rows.slabs, rows.x.shape[0]
+        size = min(self._right.shape[0], _SLAB_UNITS) * left.shape[1]
+        batch = max(torch.get_num_threads(), 2 * (budget(left.device) // (2 * size)))
+        scratch = left.new_empty(min(batch, left.shape[0]) * size)
+        scores, found = _joined([self._best(slabs, scratch) for slabs in left.split(batch)], 0)
+        found = found.mT.reshape(-1, self._k)[:count]
+        if left.dtype == torch.float32:  # a tight group far from the centre needs more digits
+            (unresolved,) = torch.where(scores[:, -1].flatten()[:count] > rows.limit)
+            if unresolved.numel():
+                found[unresolved] = self._precise(rows.x[unresolved])
+        return found
+
+    @cached_property
+    def _precise(self) -> "Search":
+        frame = Frame(*(part.double() for part in self._frame))
+        return Search(self._codebook, self._k, self._gaps, frame)
+
+    def _best(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's k highest scores and their units, `(slabs, k, rows)`."""
+        (batch, rows, _), finalists = slabs.shape, []
+        for first in range(0, self._right.shape[0], _SLAB_UNITS):
+            tile = self._right[first : first + _SLAB_UNITS].expand(batch, -1, -1)
+            table = scratch[: batch * tile.shape[1] * rows].view(batch, -1, rows)
+            scores, units = highest(torch.bmm(tile, slabs.mT, out=table), min(self._k, tile.shape[1]))
+            finalists.append((scores, units + first if first else units))
+        scores, units = _joined(finalists, 1)
+        if len(finalists) == 1:
+            return scores, units
+        scores, places = highest(scores, self._k)
+        return scores, units.gather(1, places)
+
+
+def _joined(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tensor]:
+    if len(pairs) == 1:
+        return pairs[0]
+    return torch.cat([first for first, _ in pairs], dim), torch.cat([second for _, second in pairs], dim)
+
+
+def highest(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The `k` highest values along the middle of `(B, K, N)`, in order, and their places. Spoils `table`.
+
+    Channels-last pooling is the one arg-max that torch vectorizes on a CPU: it is three times as fast as
+    `max`. Like `max`, and unlike `topk`, it gives a tie to the lowest index.
+    """
+    if k > 8:
+        values, places = table.sort(dim=1, descending=True, stable=True)
+        return values[:, :k], places[:, :k]
+    image = table[:, :, None].permute(0, 3, 1, 2)
+    ranks: list[tuple[Tensor, Tensor]] = []
+    for _ in range(k):
+        if ranks:
+            table.scatter_(1, ranks[-1][1], -torch.inf)
+        values, places = max_pool2d(image, (table.shape[1], 1), return_indices=True)
+        ranks.append((values[..., 0].mT, places[..., 0].mT))
+    return _joined(ranks, 1)
+
+
+def smallest(table: Tensor, k: int) -> Tensor:
+    """The columns of the `k` least values in each row of `(N, K)`, in order. Ties go to the lowest."""
+    table = table.clamp(max=torch.finfo(table.dtype).max).neg_()  # or an infinite one could be found twice
+    return highest(table.T.contiguous()[None], k)[1][0].T

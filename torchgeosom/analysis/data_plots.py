@@ -1,4 +1,4 @@
-"""Plots, which take and return matplotlib axes. matplotlib is imported on use."""
+"""Plots in the data's space. Like all plots, they take and return axes, and import matplotlib on use."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..maps import GeodesicSOM
-from ..ops.runtime import chunks
 from ..samples import ArrayLike, Samples
+from .drawing import given_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,10 +35,7 @@ def plot_graph(
     from matplotlib import colormaps
     from matplotlib.collections import LineCollection
 
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots()[1]
+    ax = given_or_new(ax)
 
     def project(points: Tensor) -> Any:
         return points[..., list(features)].cpu().numpy()
@@ -47,12 +44,7 @@ def plot_graph(
     shades = cycle(som.predict(x).flatten().cpu().numpy() % 10) if colors is None else colors.cpu().numpy()
     units = torch.arange(len(som.weight), device=som.device)
     fills = cycle(units.cpu().numpy() % 10) if unit_colors is None else unit_colors.cpu().numpy()
-    links = torch.cat(
-        [
-            som.lattice.adjacent(units[rows]).triu(rows.start).nonzero() + units.new_tensor([rows.start, 0])
-            for rows in chunks(len(units), len(units), som.device)
-        ]
-    )
+    links = som.lattice.links(som.device)
 
     cloud = Samples(x, som.weight, features=som.weight.shape[1]).whole()
     across, up = project(cloud).T

@@ -1,0 +1,25 @@
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from torchgeosom.sklearn import SOMClassifier, SOMTransformer
+
+
+@pytest.mark.parametrize("estimator", [SOMTransformer(), SOMClassifier()], ids=repr)
+def test_scikit_learns_own_checks(estimator):
+    results = check_estimator(estimator, on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 45
+
+
+def test_in_pipelines():
+    x, y = load_iris(return_X_y=True)
+    names = load_iris().target_names[y]
+    features = make_pipeline(StandardScaler(), SOMTransformer((3, 3)), LogisticRegression(max_iter=999))
+    assert cross_val_score(features, x, y).mean() > 0.85
+    search = GridSearchCV(make_pipeline(SOMClassifier()), {"somclassifier__shape": [1, (5, 5)]}).fit(x, names)
+    assert search.best_params_ == {"somclassifier__shape": (5, 5)}
+    assert search.best_score_ > 0.9

@@ -1,0 +1,171 @@
+"""Plots on the lattice, with a square or a hexagon for each unit. They take and return matplotlib axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..maps import Map
+from ..samples import ArrayLike, as_numbers
+from .drawing import centres, draw_cells, given_or_new
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PLANES = 100
+
+
+def plot_units(
+    som: Map,
+    values: ArrayLike,
+    *,
+    title: str = "",
+    cmap: str = "viridis",
+    colorbar: bool = True,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Colour each unit by its entry of `values`, `(K,)` or `(rows, columns)`."""
+    values = _one_a_unit(som, "values", values)
+    ax = given_or_new(ax)
+    cells = draw_cells(ax, som.lattice, array=values, cmap=cmap)
+    ax.set_title(title, parse_math=False)
+    if colorbar:
+        ax.figure.colorbar(cells, ax=ax, shrink=0.7)
+    return ax
+
+
+def plot_u_matrix(som: Map, *, colorbar: bool = True, ax: "Axes | None" = None) -> "Axes":
+    """The U-matrix. Clusters are light, and the borders between them dark."""
+    return plot_units(som, som.u_matrix(), title="U-matrix", cmap="bone_r", colorbar=colorbar, ax=ax)
+
+
+def plot_hits(
+    som: Map, x: ArrayLike, sample_weight: ArrayLike | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """The rows of `x` that each unit wins, as both the area and the colour of a mark in its cell."""
+    hits = som.hits(x, sample_weight).cpu().double()
+    ax = given_or_new(ax)
+    draw_cells(ax, som.lattice, facecolors="none", edgecolors="0.85", linewidths=0.5)
+    marks = draw_cells(ax, som.lattice, (hits / hits.max()).nan_to_num().sqrt(), array=hits.numpy())
+    marks.set(linewidth=0, clim=(0, None), cmap="viridis_r")
+    ax.figure.colorbar(marks, ax=ax, shrink=0.7)
+    ax.set_title("hits")
+    return ax
+
+
+def plot_components(
+    som: Map,
+    features: Sequence[int] | None = None,
+    *,
+    names: Sequence[str] | None = None,
+    axes: "Sequence[Axes] | np.ndarray[Any, Any] | None" = None,
+) -> "list[Axes]":
+    """A component plane for each of `features`, or for all. `names` has a name for every column."""
+    som._require_fit(som.weight)
+    count = som.weight.shape[1]
+    chosen = [checks.count("a feature", one, 0, count - 1) for one in features or range(count)]
+    checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
+    if names is not None and len(names) != count:
+        raise ValueError(f"names must have one for each of the {count} columns, got {len(names)}")
+    if axes is None:
+        from matplotlib import pyplot
+
+        across = math.ceil(math.sqrt(len(chosen)))
+        down = math.ceil(len(chosen) / across)
+        figure = pyplot.figure(figsize=(3.2 * across, 2.6 * down), layout="constrained")
+        axes = [figure.add_subplot(down, across, place + 1) for place in range(len(chosen))]
+    if len(places := np.asarray(axes, dtype=object).flatten()) < len(chosen):
+        raise ValueError(f"axes must have one for each of the {len(chosen)} planes, got {len(places)}")
+    return [
+        plot_units(som, som.weight[:, one], title=f"feature {one}" if names is None else names[one], ax=ax)
+        for one, ax in zip(chosen, places, strict=False)
+    ]
+
+
+def plot_labels(
+    som: Map,
+    labels: ArrayLike | None = None,
+    *,
+    names: Sequence[str] | Mapping[int, str] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Colour the units by class: those of `label_units`, or one given for each, such as its region.
+
+    Up to 20 classes get a legend, in which class c is called `names[c]`.
+    """
+    from matplotlib import colormaps
+    from matplotlib.patches import Patch
+
+    if labels is None and not som.labels.numel():
+        raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
+    classes, index = np.unique(
+        _one_a_unit(som, "labels", som.labels if labels is None else labels), return_inverse=True
+    )
+    rank = np.arange(len(classes))
+    if len(classes) <= 20:
+        colors = colormaps["tab10" if len(classes) <= 10 else "tab20"](rank)
+    else:
+        colors = colormaps["turbo"](rank * 0.618034 % 1)
+    ax = given_or_new(ax)
+    draw_cells(ax, som.lattice, facecolors=colors[index], edgecolors="white", linewidths=0.5)
+    if len(classes) <= 20:
+        texts = [str(one if names is None else names[one]) for one in classes.tolist()]
+        keys = [Patch(color=color) for color in colors]
+        legend = ax.legend(keys, texts, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return ax
+
+
+def plot_thumbnails(som: Map, images: Tensor | Sequence[int], *, ax: "Axes | None" = None) -> "Axes":
+    """Draw a picture at each unit.
+
+    Args:
+        som: A fitted map.
+        images: The pictures, `(K, C, H, W)` or `(K, H, W)`; or the `(C, H, W)` or `(H, W)` that each unit's
+            own weights unfold to. Floats outside [0, 1] are stretched to it, all alike.
+        ax: Where to draw.
+    """
+    som._require_fit(som.weight)
+    lattice = som.lattice
+    if not isinstance(images, Tensor):
+        if math.prod(images) != som.weight.shape[1]:
+            raise ValueError(f"a unit's {som.weight.shape[1]} weights do not unfold to {tuple(images)}")
+        images = som.weight.unflatten(1, tuple(images))
+    assert isinstance(images, Tensor)
+    images = images.detach().cpu()
+    images = images[:, None] if images.ndim == 3 else images
+    if images.ndim != 4 or len(images) != len(lattice) or images.shape[1] not in (1, 3, 4):
+        raise ValueError(f"images must be ({len(lattice)}, 1 or 3 or 4, H, W), got {tuple(images.shape)}")
+    low, high = (0, 255) if images.dtype == torch.uint8 else map(float, images.aminmax())
+    if low >= 0 and high <= 1:
+        low, high = 0, 1
+    images = ((images.float() - low) / (high - low or 1)).permute(0, 2, 3, 1)
+
+    # One picture of the whole map draws many times faster than one for each unit.
+    zoom = -(-16 // max(images.shape[1:3]))
+    images = images.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
+    height, width = images.shape[1:3]
+    step = 2 * math.ceil(0.53 * max(width, height / (math.sqrt(3) / 2 if lattice.topology == "hex" else 1)))
+    corners = (centres(lattice) * step).round().long()
+    right, bottom = corners.amax(0).tolist()
+    sheet = images.new_zeros(bottom + height, right + width, 4)
+    for (left, top), image in zip(corners.tolist(), images, strict=True):
+        tile = sheet[top : top + height, left : left + width].fill_(1)
+        tile[..., : max(3, image.shape[2])] = image
+    ax = given_or_new(ax)
+    edges = -width / 2, right + width / 2, bottom + height / 2, -height / 2
+    ax.imshow(sheet.numpy(), extent=tuple(edge / step for edge in edges))  # type: ignore[arg-type]
+    draw_cells(ax, lattice, facecolors="none", edgecolors="none")
+    return ax
+
+
+def _one_a_unit(som: Map, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":
+    values, lattice = as_numbers(name, values), som.lattice
+    if tuple(values.shape) not in [(len(lattice),), (lattice.rows, lattice.columns)]:
+        raise ValueError(f"{name} must have one entry a unit, ({len(lattice)},), got {tuple(values.shape)}")
+    return (values.cpu().numpy() if isinstance(values, Tensor) else values).ravel()

@@ -1,0 +1,25 @@
+"""Saving a run as it goes."""
+
+from .. import checks
+from ..files import Pathname, check_free
+from ..maps import Callback, Progress, save
+
+
+class Checkpoint(Callback):
+    """Keep the map in a file, from which `load(path).resume(x)` finishes a run that was cut short.
+
+    Args:
+        path: The file. Each save replaces the last one, whole or not at all.
+        every: The epochs between saves. The last epoch is always saved.
+        overwrite: Let a new run replace a file that was there before it. A resumed run needs this too,
+            unless this callback wrote the file.
+    """
+
+    def __init__(self, path: Pathname, *, every: int = 1, overwrite: bool = False) -> None:
+        check_free(path, overwrite)
+        self.path, self.every, self._may_overwrite = path, checks.count("every", every), overwrite
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        if progress.epoch % self.every == 0 or progress.stop or progress.epoch == progress.last:
+            save(progress.som, self.path, overwrite=self._may_overwrite)
+            self._may_overwrite = True

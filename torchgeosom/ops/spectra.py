@@ -1,0 +1,20 @@
+"""Leading principal axes."""
+
+import torch
+from torch import Tensor
+
+
+def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 3) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of `x.T @ x`, falling, and its eigenvectors as columns, each with a fixed sign.
+
+    With a `sketch` `(D, R)` of random numbers, about the R leading ones are found by `steps` power steps,
+    which in many dimensions is much quicker than the whole spectrum.
+    """
+    if sketch is not None:
+        for _ in range(steps):
+            sketch = torch.linalg.qr(x.T @ (x @ sketch)).Q
+        x = x @ sketch
+    values, axes = torch.linalg.eigh(x.double().T @ x.double())
+    values, axes = values.flip(0).clamp_(min=0).to(x.dtype), axes.flip(1).to(x.dtype)
+    axes = axes if sketch is None else sketch @ axes
+    return values, axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()

@@ -1,0 +1,55 @@
+"""Randomness that leaves the global generator alone."""
+
+import secrets
+import zlib
+
+import torch
+from torch import Tensor
+
+from . import checks
+
+
+def resolve_seed(seed: int | None) -> int:
+    """`seed` within int64, or a new one for None."""
+    return secrets.randbits(63) if seed is None else checks.count("seed", seed, minimum=0) % 2**63
+
+
+class Random:
+    """A local source of randomness. It draws on the CPU, so a seed means the same on every device."""
+
+    def __init__(self, seed: int | None, device: torch.device) -> None:
+        self._seed = resolve_seed(seed)
+        self._generator = torch.Generator("cpu").manual_seed(self._seed)
+        self.device = device
+
+    def fork(self, key: int | str) -> "Random":
+        """Another source, set by the seed and `key` alone, so that a resumed run draws what it would have."""
+        return Random(zlib.crc32(f"{self._seed} {key}".encode()), self.device)
+
+    def seed(self) -> int:
+        """A seed for another source."""
+        return int(torch.randint(2**62, (), generator=self._generator, device="cpu"))
+
+    def uniform(self, *shape: int) -> Tensor:
+        """float64 in [0, 1)."""
+        return torch.rand(shape, generator=self._generator, dtype=torch.float64, device="cpu").to(self.device)
+
+    def strata(self, *shape: int) -> Tensor:
+        """As `uniform`, with one value from each equal part of [0, 1) in a row, so that draws vary less."""
+        return (self.uniform(*shape) + torch.arange(shape[-1], device=self.device)) / shape[-1]
+
+    def exponential(self, count: int) -> Tensor:
+        """Waiting times of rate 1. Divided by weights and sorted, they give a draw without replacement."""
+        return -(-self.uniform(count)).log1p().clamp(max=-1e-12)
+
+    def normal(self, *shape: int, dtype: torch.dtype) -> Tensor:
+        return torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu").to(self.device)
+
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self._generator, device="cpu").to(self.device)
+
+    def choice(self, weight: Tensor, count: int) -> Tensor:
+        """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, in rising order."""
+        total = weight.double().cumsum(-1)
+        at = self.strata(*weight.shape[:-1], count)
+        return torch.searchsorted(total, at * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)

@@ -1,0 +1,148 @@
+"""`SOM` as scikit-learn estimators. This module needs the `sklearn` extra."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .lattice import Neighborhood, Periodic, Shape, Topology
+from .maps import SOM
+from .maps.schedules import Span
+from .samples import ArrayLike
+
+NDArray = np.ndarray[Any, Any]
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        shape: Shape = (10, 10),
+        *,
+        mode: str = "batch",
+        epochs: int = 10,
+        sigma: Span | None = None,
+        learning_rate: Span | None = None,
+        topology: Topology = "rect",
+        periodic: Periodic = False,
+        neighborhood: Neighborhood = "gaussian",
+        metric: str = "euclidean",
+        missing: bool = False,
+        init: ArrayLike = "pca",
+        subsample: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.shape = shape
+        self.mode = mode
+        self.epochs = epochs
+        self.sigma = sigma
+        self.learning_rate = learning_rate
+        self.topology = topology
+        self.periodic = periodic
+        self.neighborhood = neighborhood
+        self.metric = metric
+        self.missing = missing
+        self.init = init
+        self.subsample = subsample
+        self.random_state = random_state
+        self.device = device
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing
+        return tags
+
+    def _validated(self, *data: ArrayLike, reset: bool) -> Any:
+        finite = "allow-nan" if self.missing else True
+        return validate_data(
+            self, *data, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=finite
+        )
+
+    def _rows(self, x: ArrayLike) -> NDArray:
+        check_is_fitted(self, "som_")
+        return self._validated(x, reset=False)
+
+    def _new_map(self, x: NDArray) -> SOM:
+        settings = self.get_params(deep=False)
+        device, seed = settings.pop("device"), settings.pop("random_state")
+        seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
+        return SOM(**settings, seed=int(seed)).to(
+            device, torch.float64 if x.dtype == np.float64 else torch.float32
+        )
+
+
+class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
+    """Like `KMeans`: `predict` gives the winners, and `transform` the distances to all units.
+
+    The parameters are those of `SOM`, with `random_state` for its seed, and a `device`.
+
+    Attributes:
+        som_: The fitted `SOM`.
+        cluster_centers_: Its units, `(K, D)`.
+    """
+
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        X = self._validated(X, reset=True)
+        self.som_ = self._new_map(X).fit(X, sample_weight)
+        return self
+
+    def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        fresh = not hasattr(self, "som_")
+        X = self._validated(X, reset=fresh)
+        self.som_ = (self._new_map(X) if fresh else self.som_).partial_fit(X, sample_weight)
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray:
+        X = self._rows(X)
+        return self.som_.predict(X).cpu().numpy()
+
+    def fit_predict(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> NDArray:
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def transform(self, X: ArrayLike) -> NDArray:
+        X = self._rows(X)
+        return self.som_.distances(X).cpu().numpy().astype(X.dtype, copy=False)
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the quantization error."""
+        X = self._rows(X)
+        return -self.som_.quantization_error(X, sample_weight)
+
+    @property
+    def cluster_centers_(self) -> NDArray:
+        return self.som_.weight.cpu().numpy()
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.som_.weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Trains a map without the classes, labels its units by them, and gives a row its winner's class.
+
+    The parameters are those of `SOMTransformer`.
+
+    Attributes:
+        som_: The fitted `SOM`, whose labels index `classes_`.
+        classes_: The classes, sorted.
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        X, y = self._validated(X, y, reset=True)
+        check_classification_targets(y)
+        self.classes_, y = np.unique(y, return_inverse=True)
+        self.som_ = self._new_map(X).fit(X, sample_weight).label_units(X, y, sample_weight)
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray:
+        X = self._rows(X)
+        return self.classes_[self.som_.classify(X).cpu().numpy()]

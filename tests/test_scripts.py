@@ -46,5 +46,5 @@ def test_the_online_rule_comes_near_a_published_cell(data):
 
 def test_the_benchmark_reports_ratios():
     script = runpy.run_path(str(SCRIPTS / "benchmark.py"))
-    row = next(script["shortest_paths"](Namespace(device="cpu", repeats=1)))
+    row = next(script["JOBS"]["paths"](Namespace(device="cpu", repeats=1)))
     assert str(row).endswith("x | equal |")

@@ -107,8 +107,9 @@ class Samples:
     def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype, *width: int) -> Tensor:
         """Apply `function`, which gives `width` values a row, chunk by chunk."""
         out = torch.empty(len(self), *width, dtype=dtype, device=self.device)
-        for rows, chunk in self:
-            out[rows] = function(chunk)
+        with torch.inference_mode():
+            for rows, chunk in self:
+                out[rows] = function(chunk)
         return out.view(self.leading_shape + width)
 
     def whole(self) -> Tensor:

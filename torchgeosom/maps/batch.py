@@ -102,7 +102,7 @@ class BatchRule:
         """Data of one chunk, prepared once: for so little, preparing is half of an epoch's work."""
         data, metric = self.data, self.metric
         small = data.random_access and len(data) * max(8, data.features) <= budget(data.device)
-        if not small or metric.order != 2 or metric.has_gaps(x := data.whole()):
+        if not small or metric.order != 2 or metric.has_gaps(x := next(iter(data))[1]):
             return None
         points = metric.project(x)
         return Rows(points, Frame.around(points)), metric.terms(x, data.weight)

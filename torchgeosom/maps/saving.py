@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -40,7 +41,7 @@ def load(path: Pathname) -> Map:
     return som
 
 
-def _descendants(kind: type) -> Iterator[type[Map]]:
+def _descendants(kind: Any) -> Iterator[type[Map]]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)

@@ -79,7 +79,7 @@ class Shadows:
         probe = metric.project(torch.cat([x for _, x in pool.read(pool.draw(2 * _PROBE_ROWS, random)[0])]))
         self._mean = probe.mean(0)
         sketch = random.normal(probe.shape[1], SHADOW_FEATURES - 1, dtype=probe.dtype)
-        _, axes = principal_axes(probe - self._mean, sketch, steps=2)
+        _, axes = principal_axes(probe - self._mean, sketch)
         self._axes = torch.linalg.qr(torch.cat([axes, self._mean[:, None]], 1)).Q  # a cosine map rescales it
         self.rows = probe.new_empty(len(pool), SHADOW_FEATURES)
         for rows, x in pool.read(torch.arange(len(pool), device=probe.device)):

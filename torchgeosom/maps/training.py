@@ -62,8 +62,14 @@ class Callback:
 
 def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None:
     """Run `rule` to the last epoch, or until it converges or a callback stops it."""
-    som = progress.som
+    som, converged = progress.som, False
+
+    def record() -> None:
+        som._record(rule, progress.data, som.epochs if converged else progress.epoch)
+
     with ExitStack() as endings:
+        if not callbacks:  # nobody looks before the end
+            endings.callback(record)
         for callback in callbacks:
             callback.on_fit_start(progress)
             endings.callback(callback.on_fit_end, progress)
@@ -71,6 +77,7 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
             with torch.inference_mode():  # which spares each small operation a third of its time
                 converged, progress.scalars = rule.step(progress.epoch)
             progress.epoch, progress.stop = progress.epoch + 1, converged
-            som._record(rule, progress.data, som.epochs if converged else progress.epoch)
+            if callbacks:
+                record()
             for callback in callbacks:
                 callback.on_epoch_end(progress)

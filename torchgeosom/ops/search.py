@@ -9,7 +9,7 @@ from torch.nn.functional import max_pool2d
 
 from .runtime import NARROW, as_written, budget, chunks, product_dtype
 
-_SLAB_ROWS = 512
+_SLAB_ROWS = 512, 1024  # more where the product outweighs the pooling
 _SLAB_UNITS = 1024  # a slab of scores this large stays in one core's cache
 _RESOLVED = 1e-4  # float32 resolves squared distances down to this share of the squared norm
 
@@ -64,7 +64,8 @@ class Rows:
     def __init__(self, x: Tensor, frame: Frame, gaps: bool = False) -> None:
         self.x, self.frame = x, frame
         count, features = x.shape
-        slabs, width = 2 * -(-count // (2 * _SLAB_ROWS)), 2 * features if gaps else features + 1
+        width = 2 * features if gaps else features + 1
+        slabs = 2 * -(-count // (2 * _SLAB_ROWS[features >= 64]))
         padded, new = slabs * 16 * -(-count // (16 * slabs)), frame.centre.new_empty
         left = new(width, padded).T if features < NARROW else new(padded, width)
         points, present = left[:count, :features], left[:count, features:]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 3) -> tuple[Tensor, Tensor]:
+def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> tuple[Tensor, Tensor]:
     """The eigenvalues of `x.T @ x`, falling, and its eigenvectors as columns, each with a fixed sign.
 
     With a `sketch` `(D, R)` of random numbers, about the R leading ones are found by `steps` power steps,

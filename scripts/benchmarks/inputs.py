@@ -1,0 +1,42 @@
+"""Photographs, and tables cut from them."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from torchgeosom import read_image
+from torchgeosom.image import sample_photograph
+
+
+def photographs(data: Path | None) -> list[Path]:
+    if data is None:
+        return [sample_photograph()]
+    folder = data / "photos" if (data / "photos").is_dir() else data
+    paths = sorted(path for path in folder.glob("*") if path.suffix.lower() in (".png", ".jpg", ".jpeg"))
+    if not paths:
+        raise SystemExit(f"error: there is no PNG or JPEG file in {folder}")
+    return paths
+
+
+def photograph(path: Path, megapixels: float) -> Tensor:
+    image = read_image(path)[None, :3]
+    factor = (megapixels * 1e6 / image[0, 0].numel()) ** 0.5
+    if abs(factor - 1) > 0.05:
+        image = torch.nn.functional.interpolate(image, scale_factor=factor, mode="bicubic", antialias=True)
+    return image[0]
+
+
+def colours(image: Tensor) -> int:
+    red, green, blue = image.int()
+    return len((red << 16 | green << 8 | blue).unique())
+
+
+def patches(data: Path | None, count: int, side: int) -> Tensor:
+    """`count` rows of `3 * side^2` features: squares at random places in all the photographs."""
+    paths, generator, parts = photographs(data), torch.Generator().manual_seed(side), []
+    for path in paths:
+        squares = read_image(path)[:3].unfold(1, side, 1).unfold(2, side, 1).permute(1, 2, 0, 3, 4)
+        y, x = (torch.randint(n, (-(-count // len(paths)),), generator=generator) for n in squares.shape[:2])
+        parts.append(squares[y, x].flatten(1))
+    return torch.cat(parts)[:count] / 255

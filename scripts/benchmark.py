@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import flat_maps, geodesics
+from benchmarks import flat_maps, geodesics, medians
 
 JOBS = {
     "som": flat_maps.defaults,
@@ -21,6 +21,8 @@ JOBS = {
     "small": flat_maps.small,
     "scaling": flat_maps.scaling,
     "options": flat_maps.options,
+    "medians": medians.epochs,
+    "folder": medians.folder,
     "paths": geodesics.shortest_paths,
     "segment": geodesics.segmentation,
     "train": geodesics.training,

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, SmoothParzen, load, save
+from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, MedianSOM, SmoothParzen, load, save
 
 
 def bell(x):
@@ -24,6 +24,8 @@ MAPS = {
     "som": partial(SOM, (2, 3), init="sample"),
     "som-online": partial(SOM, 5, mode="online", epochs=2, init="sample"),
     "som-manhattan": partial(SOM, (2, 3), metric="manhattan", topology="hex", init="sample"),
+    "median": partial(MedianSOM, (2, 3), init="sample"),
+    "median-l2": partial(MedianSOM, (3, 3), norm=2, init="sample"),
     "batch": partial(GeodesicSOM, 5, vertices=40),
     "batch-hex": partial(GeodesicSOM, (2, 3), topology="hex", vertices=40),
     "online": partial(GeodesicSOM, 5, mode="online", vertices=20, samples=200),
@@ -206,7 +208,7 @@ class LargestTensor(TorchDispatchMode):
 def test_no_table_of_rows_by_units_is_whole(make):
     x = torch.randn(400_000, 8)
     with LargestTensor() as largest:
-        answer(make().fit(x), x)
+        answer((make(epochs=2) if make in MAPS.values() else make()).fit(x), x)
     assert largest.numel < 5 * len(x)
 
 

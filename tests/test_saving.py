@@ -12,7 +12,7 @@ SAVED = Path(__file__).parent / "saved"
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize("kind", ["som", "geodesic"])
+@pytest.mark.parametrize("kind", ["som", "geodesic", "median"])
 def test_a_map_saved_in_a_released_format_opens(kind, version):
     """`answers.pt` holds rows, and the distances that each map gave for them when it was saved."""
     som, answers = load(SAVED / f"{kind}-{version}.pt"), torch.load(SAVED / "answers.pt", weights_only=True)

@@ -4,6 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from torchgeosom import write_image
 
@@ -36,6 +38,19 @@ def test_the_tables_and_the_sweeps_are_whole(run):
     rows = [line for line in report.splitlines() if line.startswith("|")]
     assert len(rows) == (2 + 16) + 3 * (2 + 4)
     assert "nan" not in report
+
+
+def test_the_clustering_experiment_runs_on_a_users_copy(run):
+    for thing in range(4):
+        for angle in range(0, 100, 5):
+            write_image((0.3 * torch.rand(3, 8, 8) + 0.2 * thing), f"coil/obj{thing}__{angle}.png")
+    report = run("train_clustering.py --data coil --sides 4 --seeds 3 --blends 0.2 0.35 --logged 1")
+    rows = [line.split(" | ") for line in report.splitlines() if "±" in line]
+    assert [row[1] for row in rows[:4]] == ["BL-SOM", "MMSOM", "VMSOM", "OVMMSOM"]
+    assert rows[3][3:] == rows[5][1:]
+    assert not rows[3][3].endswith("± 0")  # the seeds differ
+    tags = EventAccumulator("runs/coil/4x4/OVMMSOM/seed0").Reload().Tags()
+    assert {"quality/cdbw", "quality/clusters", "map/clusters"} <= {*tags["scalars"], *tags["images"]}
 
 
 def test_the_online_rule_comes_near_a_published_cell(data):

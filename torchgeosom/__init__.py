@@ -1,22 +1,26 @@
 """Self-organizing maps for PyTorch, with geodesics that follow the data's density."""
 
 from . import analysis, metrics, ops
-from .callbacks import Callback, Checkpoint, ProgressBar, TensorBoardLogger
+from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
 from .geometry import GeodesicGraph, SmoothParzen
-from .image import read_image, segment, write_image
+from .image import ColorLayout, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, load, save
+from .maps import SOM, GeodesicSOM, MedianSOM, load, save
 
 __all__ = [
     "SOM",
     "Callback",
     "Checkpoint",
+    "ColorLayout",
     "GeodesicGraph",
     "GeodesicSOM",
     "Lattice",
+    "MedianSOM",
     "ProgressBar",
     "SmoothParzen",
+    "StopOnCDbw",
     "TensorBoardLogger",
+    "TrackCDbw",
     "analysis",
     "load",
     "metrics",

@@ -251,6 +251,19 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
     return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else array
 
 
+def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Whole numbers of this shape, as int64."""
+    labels = as_numbers(name, labels)
+    if tuple(labels.shape) != shape or 0 in shape:
+        raise ValueError(
+            f"{name} must have one label a row, {shape}, and some rows, got {tuple(labels.shape)}"
+        )
+    exact, whole = (to_tensor(labels, dtype, device) for dtype in (torch.float64, torch.int64))
+    if (wrong := exact != whole).any():
+        raise ValueError(f"{name} must hold whole numbers, got {exact[wrong][0].item()}")
+    return whole
+
+
 def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Convert and move. An array is copied if it is read-only, reversed or otherwise not as torch likes."""
     if isinstance(array, np.ndarray):

@@ -1,7 +1,7 @@
 """`SOM` beside fastersom and MiniSom."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -37,16 +37,12 @@ def small(args: argparse.Namespace) -> Iterator[Row]:
     x = torch.from_numpy(load_digits().data).float()
     for side in 10, 20:
         yield _beside_fastersom(args, "SOM", x, side, repeats=5 * args.repeats)
-    som, peer = (
-        SOM((10, 10), mode="online", epochs=2).to(args.device),
-        MiniSom(10, 10, 64, 2.5, random_seed=0),
-    )
+    som = SOM((10, 10), mode="online", epochs=2).to(args.device)
+    peer = MiniSom(10, 10, 64, sigma=2.5, random_seed=0)
     ours = timed(partial(som.fit, x), args.repeats)
     theirs = timed(partial(peer.train, x.numpy(), 2 * len(x), random_order=True), args.repeats)
-    note = (
-        " against ".join(f"{one.typical / (2 * len(x)) * 1e6:.0f}" for one in (ours, theirs)) + " µs a step"
-    )
-    yield Row(f"online, {_size(x, 10)}", ours, "MiniSom", theirs, note)
+    steps = " against ".join(f"{one.typical / (2 * len(x)) * 1e6:.0f}" for one in (ours, theirs))
+    yield Row(f"online, {_size(x, 10)}", ours, "MiniSom", theirs, f"{steps} µs a step")
 
 
 def scaling(args: argparse.Namespace) -> Iterator[Row]:
@@ -68,7 +64,7 @@ def options(args: argparse.Namespace) -> Iterator[Row]:
         return SOM((20, 20), **settings).to(args.device).fit_predict(rows, weight)
 
     plain, som = timed(fit, args.repeats), SOM((20, 20)).to(args.device).fit(x)
-    for name, call in {
+    calls: dict[str, Callable[[], Any]] = {
         "hexagonal torus": partial(fit, topology="hex", periodic=True),
         "triangular neighbourhood": partial(fit, neighborhood="triangular"),
         "sample weights": partial(fit, weight=x[:, 0]),
@@ -78,7 +74,8 @@ def options(args: argparse.Namespace) -> Iterator[Row]:
         "quantization_error": partial(som.quantization_error, x),
         "topographic_error": partial(som.topographic_error, x),
         "distances": partial(som.distances, x),
-    }.items():
+    }
+    for name, call in calls.items():
         yield Row(f"{name}, {_size(x, 20)}", timed(call, args.repeats // 2), "plain SOM", plain)
 
 

@@ -3,9 +3,13 @@
 from .data_plots import plot_graph
 from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
 from .regions import Regions, plot_region_counts, regions
+from .scoring import BlendSweep, Clustering, choose_blend, score_regions
 
 __all__ = [
+    "BlendSweep",
+    "Clustering",
     "Regions",
+    "choose_blend",
     "plot_components",
     "plot_graph",
     "plot_hits",
@@ -15,4 +19,5 @@ __all__ = [
     "plot_u_matrix",
     "plot_units",
     "regions",
+    "score_regions",
 ]

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from ..lattice import Lattice
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import PolyCollection
+    from matplotlib.figure import Figure
 
 
 def given_or_new(ax: "Axes | None") -> "Axes":
@@ -19,6 +21,21 @@ def given_or_new(ax: "Axes | None") -> "Axes":
 
         return pyplot.subplots(layout="constrained")[1]
     return ax
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=100, layout="constrained")
+
+
+def pixels(figure: "Figure") -> Tensor:
+    """The figure as `(3, H, W)` uint8."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return torch.from_numpy(np.array(canvas.buffer_rgba())).permute(2, 0, 1)[:3]
 
 
 def centres(lattice: Lattice) -> Tensor:

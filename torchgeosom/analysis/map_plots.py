@@ -159,7 +159,7 @@ def plot_thumbnails(som: Map, images: Tensor | Sequence[int], *, ax: "Axes | Non
         tile[..., : max(3, image.shape[2])] = image
     ax = given_or_new(ax)
     edges = -width / 2, right + width / 2, bottom + height / 2, -height / 2
-    ax.imshow(sheet.numpy(), extent=tuple(edge / step for edge in edges))  # type: ignore[arg-type]
+    ax.imshow(sheet.numpy(), extent=tuple(edge / step for edge in edges), zorder=2)  # type: ignore[arg-type]
     draw_cells(ax, lattice, facecolors="none", edgecolors="none")
     return ax
 

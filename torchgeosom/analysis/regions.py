@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import checks
 from ..maps import Map
+from ..samples import ArrayLike
 from .drawing import given_or_new
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Regions(NamedTuple):
     counts: Tensor  # the number of connected regions at or below each
 
 
-def regions(som: Map, count: int | None = None) -> Regions:
+def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> Regions:
     """Cut a map into regions along the ridges of its U-matrix.
 
     As a threshold rises, the units below it form a changing number of connected regions. Those of the count
@@ -36,6 +37,7 @@ def regions(som: Map, count: int | None = None) -> Regions:
         som: A fitted map of any kind.
         count: The number wanted. If no threshold gives it, the deepest basins are the markers, and where
             there are too few of those, the units farthest from them.
+        x: Rows. With them, every region holds a row, so there are no more regions than units that win one.
 
     Example:
         >>> from torchgeosom import SOM
@@ -50,7 +52,11 @@ def regions(som: Map, count: int | None = None) -> Regions:
         markers = terrain.basins_at(threshold)
     else:
         threshold, markers = terrain.levels[-1], terrain.deepest(count or 1)
-        markers += _farthest(som, markers, (count or 1) - len(markers))
+    eligible = torch.ones_like(som.weight[:, 0], dtype=torch.bool) if x is None else som.hits(x) > 0
+    if x is not None:  # each region is marked by its lowest unit that wins a row, or by none
+        owner, wins = terrain.flood(markers), eligible.tolist()
+        markers = list({owner[unit]: unit for unit in reversed(terrain.end) if wins[unit]}.values())
+    markers += _farthest(som, markers, min(count or 1, int(eligible.sum())) - len(markers), eligible)
     numbers: dict[int, int] = {}
     labels = [numbers.setdefault(marker, len(numbers)) for marker in terrain.flood(markers)]
     return Regions(
@@ -150,11 +156,11 @@ class _Terrain:
         return owner
 
 
-def _farthest(som: Map, markers: list[int], count: int) -> list[int]:
-    """`count` more units, each the farthest from the markers and from those before it."""
+def _farthest(som: Map, markers: list[int], count: int, eligible: Tensor) -> list[int]:
+    """`count` more of the eligible units, each the farthest from the markers and from those before it."""
     chosen: list[int] = []
-    if count:
-        gap = som.geometry.table(som.weight[markers])(som.weight).amin(1)
+    if count > 0:
+        gap = som.geometry.table(som.weight[markers])(som.weight).amin(1).where(eligible, -1)
         for _ in range(count):
             gap[markers + chosen] = -1
             chosen.append(int(gap.argmax()))

@@ -1,8 +1,17 @@
 """Ways to watch a map as it trains. No map imports them."""
 
 from ..maps import Callback, Progress
+from .cdbw import StopOnCDbw, TrackCDbw
 from .checkpoint import Checkpoint
 from .progress import ProgressBar
 from .tensorboard import TensorBoardLogger
 
-__all__ = ["Callback", "Checkpoint", "Progress", "ProgressBar", "TensorBoardLogger"]
+__all__ = [
+    "Callback",
+    "Checkpoint",
+    "Progress",
+    "ProgressBar",
+    "StopOnCDbw",
+    "TensorBoardLogger",
+    "TrackCDbw",
+]

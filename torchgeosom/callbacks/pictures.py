@@ -1,18 +1,13 @@
 """The pictures of a run, each `(3, H, W)` uint8."""
 
-from typing import TYPE_CHECKING
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..analysis import plot_graph, plot_hits, plot_u_matrix
+from ..analysis.drawing import new_figure, pixels
 from ..image.color import luv_to_rgb, to_uint8, visible
 from ..lattice import Lattice
 from ..maps import GeodesicSOM, Map
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LONGEST_SIDE = 1024
 _PALETTE_WIDTH = 512
@@ -35,16 +30,16 @@ def swatches(palette: Tensor, lattice: Lattice) -> Tensor:
 
 def u_matrix(som: Map, x: Tensor, weight: Tensor) -> Tensor:
     """The U-matrix beside the hits."""
-    figure = _figure(11, 4.5)
+    figure = new_figure(11, 4.5)
     left, right = figure.subplots(1, 2)
     plot_u_matrix(som, ax=left)
     plot_hits(som, x, weight, ax=right).set_title("share of the rows")
-    return _pixels(figure)
+    return pixels(figure)
 
 
 def cloud(som: GeodesicSOM, x: Tensor, is_luv: bool) -> Tensor:
     """The data with the graph and the units: colours from two sides, other data by its first two features."""
-    figure = _figure(11, 5) if is_luv else _figure(7, 6)
+    figure = new_figure(11, 5) if is_luv else new_figure(7, 6)
     if is_luv:
         colors, unit_colors = luv_to_rgb(x), luv_to_rgb(som.weight)
         for ax, view in zip(figure.subplots(1, 2), [(1, 2), (1, 0)], strict=True):
@@ -52,18 +47,4 @@ def cloud(som: GeodesicSOM, x: Tensor, is_luv: bool) -> Tensor:
             ax.set(xlabel="u*", ylabel="v*" if view[1] else "L*", facecolor="0.93")
     else:
         plot_graph(som, x, ax=figure.subplots()).set(xlabel="feature 0", ylabel="feature 1")
-    return _pixels(figure)
-
-
-def _figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), dpi=100, layout="constrained")
-
-
-def _pixels(figure: "Figure") -> Tensor:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return torch.from_numpy(np.array(canvas.buffer_rgba())).permute(2, 0, 1)[:3]
+    return pixels(figure)

@@ -81,7 +81,7 @@ class TensorBoardLogger(Callback):
     def _log(self, progress: Progress, draw: bool) -> None:
         som, step, writer = progress.som, progress.epoch, self._writer
         for name, value in progress.scalars.items():
-            writer.add_scalar(f"train/{name}", value, step)
+            writer.add_scalar(name if "/" in name else f"train/{name}", value, step)
         writer.add_scalar("quality/quantization_error", som.quantization_error(*self._probe), step)
         writer.add_scalar("quality/topographic_error", som.topographic_error(*self._probe), step)
         if self._subject is not None:

@@ -2,10 +2,12 @@
 
 import typer
 
+from .cluster import cluster
 from .segment import segment
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(segment)
+app.command()(cluster)
 
 
 @app.callback()

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 import typer
@@ -12,6 +12,7 @@ import typer
 from ..callbacks import Callback, ProgressBar, TensorBoardLogger
 
 MAX_PIXELS = 250_000_000
+SOME_FAILED = 3  # the exit status when the work is done but for some files; 1 is an error, and 2 bad usage
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="the best present")]
 Seed = Annotated[int, typer.Option(help="On the CPU, the same seed gives the same result.")]
@@ -33,6 +34,22 @@ def watchers(logdir: Path | None) -> list[Callback]:
     return [ProgressBar(disable=None, leave=False), *([TensorBoardLogger(logdir)] if logdir else [])]
 
 
+def progress_bar(total: int, verb: str, unit: str) -> Any:
+    """A bar that shows on a terminal alone."""
+    from tqdm import tqdm
+
+    return tqdm(total=total, desc=verb, unit=unit, disable=None, leave=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def warn(message: str) -> None:
+    """One line on standard error."""
+    typer.echo(" ".join(message.splitlines()).encode(errors="backslashreplace").decode(), err=True)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Turn what a user can get wrong into one line on standard error, and exit status 1."""
@@ -42,7 +59,7 @@ def plain_errors() -> Iterator[None]:
         hint = (
             "; pass --force to overwrite it" if isinstance(error, FileExistsError) and not error.errno else ""
         )
-        typer.echo(f"error: {' '.join(str(error).splitlines())}{hint}", err=True)
+        warn(f"error: {error}{hint}")
         raise typer.Exit(1) from None
 
 

@@ -11,7 +11,7 @@ from .. import metrics
 from ..callbacks import TensorBoardLogger
 from ..image.color import visible
 from ..image.files import check_target, sample_photograph
-from .common import Device, Force, Logdir, Seed, choose_device, plain_errors, quiet_pillow, watchers
+from .common import Device, Force, Logdir, Seed, choose_device, counted, plain_errors, quiet_pillow, watchers
 
 
 class Mode(StrEnum):
@@ -59,6 +59,6 @@ def segment(
 
     found = int(result.indices.flatten().bincount().count_nonzero())
     psnr = metrics.psnr(visible(original), visible(result.image))
-    typer.echo(f"{output}: {found} segment{'s' * (found != 1)}, PSNR {psnr:.2f} dB")
+    typer.echo(f"{output}: {counted(found, 'segment')}, PSNR {psnr:.2f} dB")
     if isinstance(logger := callbacks[-1], TensorBoardLogger):
         typer.echo(f"to see the run: tensorboard --logdir {logger.folder}")

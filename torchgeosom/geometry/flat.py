@@ -8,11 +8,12 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from .. import checks
 from ..lattice import Lattice
 from ..ops.cells import add_to_cells
-from ..ops.medians import shared_medians
 from ..ops.runtime import NARROW, chunks
 from ..ops.search import Search, smallest
+from ..ops.shared_medians import shared_medians
 
 MetricName = Literal["euclidean", "cosine", "manhattan"]
 Query = Callable[[Tensor], Tensor]
@@ -170,7 +171,8 @@ class Manhattan(Euclidean):
     def centres(
         self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float
     ) -> tuple[Tensor, Tensor]:
-        x, weight, winners = gather(cells)
+        parts = [(x, x.new_ones(len(x)).double() if w is None else w, winners) for x, w, winners in cells]
+        x, weight, winners = map(torch.cat, zip(*parts, strict=True))
         profile, code = lattice.profile(sigma, weight), lattice.codes(x.device)
         medians, mass = shared_medians(
             x,
@@ -191,11 +193,6 @@ class Manhattan(Euclidean):
         return torch.cdist(units, x, p=1).T
 
 
-def gather(cells: Iterable[Cells]) -> tuple[Tensor, Tensor, Tensor]:
-    """All the chunks' rows, float64 weights and winners."""
-    parts = [(x, x.new_ones(len(x)).double() if w is None else w, winners) for x, w, winners in cells]
-    x, weight, winners = map(torch.cat, zip(*parts, strict=True))
-    return x, weight, winners
-
-
-METRICS: dict[str, type[Euclidean]] = {metric.name: metric for metric in (Euclidean, Cosine, Manhattan)}
+def make_metric(name: str, missing: bool) -> Euclidean:
+    kinds = {kind.name: kind for kind in (Euclidean, Cosine, Manhattan)}
+    return kinds[checks.choice("metric", name, *kinds)](checks.flag("missing", missing))

@@ -29,8 +29,12 @@ def sample_photograph() -> Path:
     return Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
 
 
-def read_image(path: Pathname) -> Tensor:
+def read_image(path: Pathname, *, at_least: int | None = None) -> Tensor:
     """Read a still image as it is displayed: upright, in sRGB.
+
+    Args:
+        path: The file.
+        at_least: Let a JPEG come out reduced, which is much quicker, to no less than this on each side.
 
     Returns:
         `(3, H, W)` uint8, or `(4, H, W)` where the file has transparency.
@@ -45,6 +49,8 @@ def read_image(path: Pathname) -> Tensor:
             # A camera's MPO file is one photograph, followed by previews or a depth map.
             if getattr(picture, "is_animated", False) and picture.format != "MPO":
                 raise ValueError("it has several frames, and a still image is needed")
+            if at_least:
+                picture.draft(None, (at_least, at_least))
             ImageOps.exif_transpose(picture, in_place=True)
             return torch.from_numpy(np.array(_in_srgb(picture))).permute(2, 0, 1)
     except UnidentifiedImageError:
@@ -77,7 +83,7 @@ def _in_srgb(picture: "Image") -> "Image":
         mode = {"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB")
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
         picture = transform.apply(picture.convert(mode))
-    picture = picture.convert("RGB")
+    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
     if alpha is not None:
         picture.putalpha(alpha)
     return picture

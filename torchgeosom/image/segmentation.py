@@ -11,7 +11,7 @@ from .. import checks
 from ..lattice import Shape
 from ..maps import Callback, GeodesicSOM, Map, Progress
 from ..ops import cell_sums
-from .color import luv_to_rgb, rgb_to_luv, to_uint8
+from .color import check_image, luv_to_rgb, rgb_to_luv, to_uint8
 from .histogram import Histogram, tally
 
 # The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
@@ -54,7 +54,7 @@ def segment(
         >>> sorted(segment(flag, 2).palette.tolist())
         [[0, 0, 250], [252, 0, 0]]
     """
-    _check(image)
+    check_image(image)
     if not isinstance(segments, tuple | list):
         checks.count("segments", segments)
     callbacks = list(callbacks or ())
@@ -123,18 +123,3 @@ class _Announcer(Callback):
     def _repaint(self, som: Map) -> tuple[Tensor, Tensor]:
         result = self.canvas.paint(som)
         return result.image, result.palette
-
-
-def _check(image: Tensor) -> None:
-    if not isinstance(image, Tensor):
-        raise TypeError(f"image must be a tensor, such as read_image gives, got {type(image).__name__}")
-    if image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel():
-        raise ValueError(
-            f"image must have shape (C, H, W) or (B, C, H, W) with 1 to 4 channels, got {tuple(image.shape)}"
-        )
-    if image.is_floating_point():
-        low, high = map(float, image.detach().aminmax())
-        if not -1e-3 <= low <= high <= 1 + 1e-3:  # arithmetic on an image leaves rounding errors
-            raise ValueError(f"a float image must lie in [0, 1], got values from {low:g} to {high:g}")
-    elif image.dtype != torch.uint8:
-        raise TypeError(f"image must be uint8 or float, got {image.dtype}")

@@ -3,8 +3,9 @@
 from .base import Map
 from .codebook import Quantized
 from .geodesic import GeodesicSOM
+from .median import MedianSOM
 from .saving import load, save
 from .som import SOM
 from .training import Callback, Progress
 
-__all__ = ["SOM", "Callback", "GeodesicSOM", "Map", "Progress", "Quantized", "load", "save"]
+__all__ = ["SOM", "Callback", "GeodesicSOM", "Map", "MedianSOM", "Progress", "Quantized", "load", "save"]

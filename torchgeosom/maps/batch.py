@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ..geometry.flat import Cells, Euclidean
+from ..geometry.flat import Cells, Euclidean, Manhattan
 from ..lattice import Lattice
 from ..ops import cell_sums, nearest
 from ..ops.runtime import budget
@@ -28,6 +28,7 @@ class BatchRule:
     the rows, and looks for their winners in the leading principal axes.
 
     Attributes:
+        robust: Take medians for centres, whatever the metric.
         mass: The weight of data behind each unit, after a step.
     """
 
@@ -39,6 +40,7 @@ class BatchRule:
     epochs: int
     subsample: bool
     random: Random
+    robust: bool = False
     mass: Tensor | None = None
 
     def step(self, epoch: int) -> Epoch:
@@ -60,8 +62,9 @@ class BatchRule:
     def learn(self, rows: Chunks, sigma: float, memory: Tensor | None = None) -> None:
         """Move the units to the centres of `rows`, held back by the weight in `memory`, if there is any."""
         search = self.metric.search(self.weight, 1)
-        cells = (Cells(x, weight, search(x)[:, 0]) for x, weight in rows)
-        self._move(*self.metric.centres(cells, self.weight, self.lattice, sigma), sigma, memory)
+        centring = Manhattan(self.metric.missing) if self.robust else self.metric
+        cells = (Cells(self.metric.project(x), weight, search(x)[:, 0]) for x, weight in rows)
+        self._move(*centring.centres(cells, self.weight, self.lattice, sigma), sigma, memory)
 
     def _learn_from_sample(self, count: int, sigma: float, random: Random, last: bool) -> None:
         places, weight = self._pool.draw(count, random)
@@ -85,6 +88,10 @@ class BatchRule:
         self.weight = self.metric.project(centres).to(self.weight.dtype)
         self.mass = mass if memory is None else memory + mass
 
+    @property
+    def _by_means(self) -> bool:
+        return self.metric.order == 2 and not self.robust
+
     @cached_property
     def _pool(self) -> Pool:
         most = rows_needed(self.lattice, min(self.sigma))
@@ -93,7 +100,7 @@ class BatchRule:
     @cached_property
     def _shadows(self) -> Shadows | None:
         wide = min(self.weight.shape) >= 2 * SHADOW_FEATURES
-        if wide and self.metric.order == 2 and not self.metric.missing:
+        if wide and self._by_means and not self.metric.missing:
             return Shadows(self._pool, self.metric, self.random.fork("shadows"))
         return None
 
@@ -102,7 +109,7 @@ class BatchRule:
         """Data of one chunk, prepared once: for so little, preparing is half of an epoch's work."""
         data, metric = self.data, self.metric
         small = data.random_access and len(data) * max(8, data.features) <= budget(data.device)
-        if not small or metric.order != 2 or metric.has_gaps(x := next(iter(data))[1]):
+        if not (small and self._by_means) or metric.has_gaps(x := next(iter(data))[1]):
             return None
         points = metric.project(x)
         return Rows(points, Frame.around(points)), metric.terms(x, data.weight)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..geometry.flat import METRICS, Euclidean, Geometry
+from ..geometry.flat import Euclidean, Geometry, make_metric
 from ..lattice import Lattice
 from ..ops import cell_sums
+from ..ops.cells import first_least
 from ..ops.runtime import as_written, chunks, no_autocast
-from ..samples import ArrayLike, Samples, as_numbers, to_tensor
+from ..samples import ArrayLike, Samples, as_labels
 from ..state import Fitted, empty
 
 
@@ -167,23 +168,19 @@ class Codebook(Fitted):
         `y` holds an integer for each row. A tie goes to the lowest class, and a unit that wins no row takes
         the class of the nearest that does. Further training drops the labels.
         """
-        data, winners, y = self._samples(x, sample_weight), self.predict(x), as_numbers("y", y)
+        data = self._samples(x, sample_weight)
         if not data.random_access:
             raise ValueError("y cannot follow a DataLoader's rows: pass the labelled rows as an array")
-        exact, y = (to_tensor(y, dtype, self.device) for dtype in (torch.float64, torch.int64))
-        if y.shape != winners.shape or not y.numel():
-            raise ValueError(f"y must have one label a row, {tuple(winners.shape)}, got {tuple(y.shape)}")
-        if (exact != y).any():
-            raise ValueError(f"y must hold whole numbers, got {exact[exact != y][0].item()}")
-        classes, y = y.flatten().unique(return_inverse=True)
-        pairs, pair = (winners.flatten() * len(classes) + y).unique(return_inverse=True)
-        votes = cell_sums(exact.new_ones(len(y)) if data.weight is None else data.weight, pair, len(pairs))
+        classes, y = as_labels("y", y, data.leading_shape, self.device).flatten().unique(return_inverse=True)
+        pairs, pair = (self.predict(x).flatten() * len(classes) + y).unique(return_inverse=True)
+        votes = cell_sums(torch.ones_like(y) if data.weight is None else data.weight, pair, len(pairs))
         unit, count = pairs // len(classes), len(self.weight)
-        most = votes.new_zeros(count).scatter_reduce_(0, unit, votes, "amax")
-        leading = (pairs % len(classes)).where(votes == most[unit], len(classes))
-        chosen = pairs.new_zeros(count).scatter_reduce_(0, unit, leading, "amin", include_self=False)
-        nearest = self.geometry.search(self.weight[most > 0], 1)(self.weight)[:, 0]
-        self.labels = classes[chosen.where(most > 0, chosen[most > 0][nearest])]
+        chosen, won = (
+            pairs[first_least(-votes, unit, count)] % len(classes),
+            cell_sums(votes, unit, count) > 0,
+        )
+        nearest = self.geometry.search(self.weight[won], 1)(self.weight)[:, 0]
+        self.labels = classes[chosen.where(won, chosen[won][nearest])]
         return self
 
     def classify(self, x: ArrayLike) -> Tensor:
@@ -220,7 +217,7 @@ def _winners(x: Tensor, units: Tensor, metric: str, missing: bool) -> Tensor:
     """The flat search as one opaque operator, so that `torch.compile` keeps a whole graph around it."""
     data = Samples(x, units, features=units.shape[1], missing=missing)
     with no_autocast():
-        search = METRICS[metric](missing).search(units, 1)
+        search = make_metric(metric, missing).search(units, 1)
         return data.map(lambda rows: search(rows)[:, 0], torch.int64)
 
 

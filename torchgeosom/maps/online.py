@@ -15,8 +15,11 @@ from .schedules import geometric
 from .training import Epoch
 
 _RUN = 16  # the steps that share a width and a rate, and so a table of the neighbourhood
-_STEPS_PER_UNIT = 50  # in a subsampled epoch: ten of them give the 500 that Kohonen advises
-_FEWEST_STEPS = 4096
+
+
+def steps_needed(lattice: Lattice) -> int:
+    """The length of a subsampled epoch. Ten of them give the 500 steps a unit that Kohonen advises."""
+    return max(4096, 50 * len(lattice))
 
 
 @dataclass
@@ -36,7 +39,7 @@ class OnlineRule:
     def step(self, epoch: int) -> Epoch:
         count = self._rows_that_count()
         if self.subsample and self.data.random_access:
-            count = min(count, max(_FEWEST_STEPS, _STEPS_PER_UNIT * len(self.lattice)))
+            count = min(count, steps_needed(self.lattice))
         scalars = self.learn(epoch, epoch + 1, self.random.fork(epoch), count)
         return Epoch(False, scalars)
 

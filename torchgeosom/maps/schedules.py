@@ -1,6 +1,15 @@
 """How a setting changes over a run."""
 
+from .. import checks
+from ..lattice import Lattice
+
 Span = float | tuple[float, float]  # a setting's first and last values, or one for both
+
+
+def widths(sigma: Span | None, lattice: Lattice) -> tuple[float, float]:
+    """A flat map's first and last sigma. A small map must end narrow, or all its units stay near the mean."""
+    side = max(lattice.rows, lattice.columns)
+    return checks.endpoints("sigma", (side / 4, min(1, side / 8)) if sigma is None else sigma)
 
 
 def linear(span: tuple[float, float], step: float, steps: int) -> float:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..geometry.flat import METRICS, MetricName
+from ..geometry.flat import MetricName, make_metric
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..ops.runtime import as_written
 from ..randomness import Random, resolve_seed
@@ -15,7 +15,7 @@ from ..state import empty
 from .base import Map
 from .batch import BatchRule
 from .online import OnlineRule
-from .schedules import Span, geometric
+from .schedules import Span, geometric, widths
 from .training import Rule
 
 _STREAM_ROWS_PER_UNIT = 2  # an epoch of a stream
@@ -67,11 +67,9 @@ class SOM(Map):
         seed: int | None = 0,
     ) -> None:
         lattice = Lattice(shape, topology, periodic, neighborhood)
-        flat = METRICS[checks.choice("metric", metric, *METRICS)](checks.flag("missing", missing))
-        super().__init__(lattice, flat, epochs, "pca" if init is None else init, seed)
+        super().__init__(lattice, make_metric(metric, missing), epochs, "pca" if init is None else init, seed)
         self.mode = checks.choice("mode", mode, "batch", "online")
-        side = max(lattice.rows, lattice.columns)
-        self.sigma = checks.endpoints("sigma", (side / 4, min(1, side / 8)) if sigma is None else sigma)
+        self.sigma = widths(sigma, lattice)
         if mode == "batch" and learning_rate is not None:
             raise ValueError("learning_rate has no meaning with mode='batch'")
         rate = (0.5, 0.01) if learning_rate is None else learning_rate

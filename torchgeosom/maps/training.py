@@ -70,9 +70,11 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
     with ExitStack() as endings:
         if not callbacks:  # nobody looks before the end
             endings.callback(record)
+        started: list[Callback] = []
+        endings.callback(_end, started, progress)
         for callback in callbacks:
             callback.on_fit_start(progress)
-            endings.callback(callback.on_fit_end, progress)
+            started.append(callback)
         while progress.epoch < progress.last and not progress.stop:
             with torch.inference_mode():  # which spares each small operation a third of its time
                 converged, progress.scalars = rule.step(progress.epoch)
@@ -81,3 +83,10 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
                 record()
             for callback in callbacks:
                 callback.on_epoch_end(progress)
+
+
+def _end(callbacks: Sequence[Callback], progress: Progress) -> None:
+    """Tell the callbacks in their order, each even if one before it fails."""
+    with ExitStack() as endings:
+        for callback in reversed(callbacks):
+            endings.callback(callback.on_fit_end, progress)

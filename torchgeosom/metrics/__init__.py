@@ -1,5 +1,7 @@
 """Measures of a result's quality."""
 
+from .agreement import nmi
 from .fidelity import psnr
+from .validity import cdbw
 
-__all__ = ["psnr"]
+__all__ = ["cdbw", "nmi", "psnr"]

@@ -1,5 +1,6 @@
 """Reductions over the cells of a partition."""
 
+import torch
 from torch import Tensor
 
 from .runtime import NARROW
@@ -16,3 +17,21 @@ def add_to_cells(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
         planes = sums.T.contiguous().scatter_add_(1, cells.expand(values.shape[1], -1), values.T)
         return sums.copy_(planes.T)
     return sums.index_add_(0, cells, values)
+
+
+def cell_least(values: Tensor, cells: Tensor, count: int) -> Tensor:
+    """The least of `values` `(N, *)` in each cell, `(count, *)`; 0 for an empty one."""
+    index = cells.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    return values.new_zeros(count, *values.shape[1:]).scatter_reduce_(
+        0, index, values, "amin", include_self=False
+    )
+
+
+def first_least(
+    values: Tensor, cells: Tensor, count: int, share: float = 0, margin: Tensor | float = 0
+) -> Tensor:
+    """The lowest row of each cell whose value `(N, *)` is the least, to within this share and margin."""
+    least = cell_least(values, cells, count)
+    limit = least + share * least.abs() + margin if share else least
+    row = torch.arange(len(values), device=values.device).view(-1, *[1] * (values.ndim - 1))
+    return cell_least(row.where(values <= limit[cells], len(values)), cells, count)

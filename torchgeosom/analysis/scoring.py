@@ -1,0 +1,73 @@
+"""A map's regions as a clustering of its data, scored by CDbw."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from .. import metrics
+from ..lattice import Shape
+from ..maps import Callback, Map, MedianSOM
+from ..metrics.validity import Variant
+from ..samples import ArrayLike
+from .regions import regions
+
+BLENDS = tuple(step / 20 for step in range(21))
+
+
+class Clustering(NamedTuple):
+    labels: Tensor  # (N,): each row's region
+    clusters: int
+    cdbw: float
+
+
+class BlendSweep(NamedTuple):
+    best: MedianSOM
+    scores: dict[float, float]  # each blend's CDbw
+
+
+def score_regions(
+    som: Map, x: ArrayLike, count: int | None = None, variant: Variant = "wu-chow"
+) -> Clustering:
+    """Give each row its winner's region, and score that with the units as the clusters' representatives.
+
+    Args:
+        som: A fitted map.
+        x: Rows, `(N, D)`.
+        count: The number of regions. By default it is found.
+        variant: Of CDbw.
+    """
+    unit_labels = regions(som, count, x).labels
+    labels = unit_labels[som.predict(x)]
+    x = som.metric.project(
+        som.impute(x)
+    )  # as the units lie: whole, on their device, and on the sphere or not
+    score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)
+    return Clustering(labels, len(labels.unique()), float(score))
+
+
+def choose_blend(
+    x: ArrayLike,
+    shape: Shape,
+    blends: Sequence[float] = BLENDS,
+    *,
+    count: int | None = None,
+    variant: Variant = "wu-chow",
+    sample_weight: ArrayLike | None = None,
+    callbacks: Iterable[Callback] | None = None,
+    **settings: Any,
+) -> BlendSweep:
+    """Train a `MedianSOM` for each blend, on the device of `x`, and keep the one of the highest CDbw.
+
+    `count` and `variant` go to `score_regions`, `sample_weight` and `callbacks` to each `fit`, and the
+    other settings to the maps.
+    """
+    if not len(blends):
+        raise ValueError("blends must hold at least one number, got none")
+    device, callbacks = x.device if isinstance(x, Tensor) else "cpu", list(callbacks or ())
+    maps = {float(blend): MedianSOM(shape, blend, **settings).to(device) for blend in blends}
+    scores = {
+        blend: score_regions(som.fit(x, sample_weight, callbacks), x, count, variant).cdbw
+        for blend, som in maps.items()
+    }
+    return BlendSweep(maps[max(scores, key=scores.__getitem__)], scores)

@@ -1,0 +1,75 @@
+"""Watching a map's clusters by CDbw, and stopping on it."""
+
+import math
+
+from .. import checks
+from ..analysis import score_regions
+from ..maps import Callback, Progress
+from ..metrics.validity import Variant
+from ..randomness import Random
+
+_ROWS = 20_000
+
+
+class TrackCDbw(Callback):
+    """Score the map's regions after each epoch. A `TensorBoardLogger` later in the list shows the scores.
+
+    Of more than 20,000 rows, or of weighted ones, a fixed sample is scored.
+
+    Args:
+        clusters: The number of regions. By default it is found at each epoch.
+        variant: Of CDbw.
+
+    Attributes:
+        history: The latest run's CDbw and number of clusters, by epoch. Epoch 0 is the start.
+    """
+
+    def __init__(self, clusters: int | None = None, variant: Variant = "wu-chow") -> None:
+        self.clusters = None if clusters is None else checks.count("clusters", clusters)
+        self.variant = variant
+        checks.choice("variant", variant, "wu-chow", "halkidi")
+        self.history: dict[int, tuple[float, int]] = {}
+
+    def on_fit_start(self, progress: Progress) -> None:
+        data = progress.data
+        whole = data.weight is None and len(data) <= _ROWS
+        self._x = data.whole() if whole else data.draw(_ROWS, Random(0, data.device))
+        self.history = {}
+        self._score(progress)
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        self._score(progress)
+
+    def _score(self, progress: Progress) -> float:
+        _, clusters, score = score_regions(progress.som, self._x, self.clusters, self.variant)
+        self.history[progress.epoch] = score, clusters
+        progress.scalars = {**progress.scalars, "quality/cdbw": score, "quality/clusters": clusters}
+        return score
+
+
+class StopOnCDbw(TrackCDbw):
+    """The loop of Sánchez Huertas et al. (2013): train while CDbw improves, and keep the best epoch's map.
+
+    Args:
+        patience: Stop after this many epochs without a new best.
+        clusters, variant: As for `TrackCDbw`.
+
+    Attributes:
+        best_epoch: The epoch whose units the map ends with. The start does not compete.
+    """
+
+    def __init__(self, patience: int = 3, clusters: int | None = None, variant: Variant = "wu-chow") -> None:
+        super().__init__(clusters, variant)
+        self.patience, self.best_epoch = checks.count("patience", patience), 0
+
+    def on_fit_start(self, progress: Progress) -> None:
+        super().on_fit_start(progress)
+        self.best_epoch, self._best, self._weight = progress.epoch, -math.inf, progress.som.weight
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        if (score := self._score(progress)) > self._best:
+            self.best_epoch, self._best, self._weight = progress.epoch, score, progress.som.weight
+        progress.stop |= progress.epoch - self.best_epoch >= self.patience
+
+    def on_fit_end(self, progress: Progress) -> None:
+        progress.som.weight = self._weight

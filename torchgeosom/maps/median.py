@@ -1,0 +1,164 @@
+"""The median maps: MMSOM, VMSOM, and their blend, OVMMSOM."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NoReturn
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..geometry.flat import Euclidean, MetricName, Query, make_metric
+from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
+from ..ops.medians import read_medians
+from ..randomness import Random
+from ..samples import ArrayLike, Samples
+from .base import Map
+from .batch import BatchRule
+from .online import steps_needed
+from .schedules import Span, widths
+from .training import Epoch, Rule
+
+
+class MedianSOM(Map):
+    """A map whose units are medians of their cells, after Sánchez Huertas et al. (2013).
+
+    A unit becomes `blend * marginal median + (1 - blend) * vector median` of the rows that it wins, which
+    outliers barely move. Since that creates no order, the map starts by Kohonen's batch rule, with
+    neighbourhood medians for its means. Training stops once no unit moves.
+
+    Args:
+        shape: The length of a chain, or `(rows, columns)`.
+        blend: 1 is MMSOM, 0 is VMSOM, and between them is OVMMSOM.
+        norm: 1 or 2: the distance whose sum the vector median minimises.
+        mode: `"batch"`, or `"online"`, in which each row at once moves its winner to the medians of what
+            that unit has won so far in the epoch.
+        epochs: The most passes of the median rule: 20, or 2 online.
+        warmup: The epochs of the batch rule before it. A start given as numbers gets none.
+        sigma: The warm-up's width, first and last, as for `SOM`.
+        missing: Take NaN for a missing value. This needs `blend=1`, since a vector median is a whole row.
+        subsample: Let the warm-up, and an online epoch, read a sample of the rows.
+        topology, periodic, neighborhood, metric, init, seed: As for `SOM`. The metric picks the winners.
+
+    Example:
+        >>> MedianSOM(1, blend=1).fit([[1.0], [2.0], [3.0], [1000.0]]).weight.tolist()
+        [[2.5]]
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        blend: float = 0.35,
+        norm: int = 1,
+        *,
+        mode: Literal["batch", "online"] = "batch",
+        epochs: int | None = None,
+        warmup: int = 10,
+        sigma: Span | None = None,
+        topology: Topology = "rect",
+        periodic: Periodic = False,
+        neighborhood: Neighborhood = "gaussian",
+        metric: MetricName = "euclidean",
+        missing: bool = False,
+        init: ArrayLike = "pca",
+        subsample: bool = True,
+        seed: int | None = 0,
+    ) -> None:
+        lattice = Lattice(shape, topology, periodic, neighborhood)
+        epochs = (2 if mode == "online" else 20) if epochs is None else epochs
+        super().__init__(lattice, make_metric(metric, missing), epochs, "pca" if init is None else init, seed)
+        self.mode = checks.choice("mode", mode, "batch", "online")
+        self.blend, self.norm = checks.number("blend", blend, high=1), checks.count("norm", norm, maximum=2)
+        self.warmup, self.sigma = checks.count("warmup", warmup, minimum=0), widths(sigma, lattice)
+        self.subsample = checks.flag("subsample", subsample)
+        if missing and self.blend < 1:
+            raise ValueError(
+                "missing=True has no meaning for a vector median, which is a whole row: use blend=1"
+            )
+
+    def settings(self) -> dict[str, Any]:
+        names = "blend", "norm", "mode", "warmup", "sigma", "subsample"
+        return super().settings() | {name: getattr(self, name) for name in names}
+
+    def partial_fit(self, batch: ArrayLike, sample_weight: ArrayLike | None = None) -> NoReturn:
+        """Refused: an exact median needs every row of its cell."""
+        raise NotImplementedError(
+            "exact medians need all the rows: for a stream, use SOM(metric='manhattan')"
+        )
+
+    def _start(self, data: Samples, random: Random) -> Tensor:
+        start = super()._start(data, random)
+        if not isinstance(self.init, str):
+            return start
+        rule = BatchRule(
+            self.lattice,
+            self.metric,
+            data,
+            start,
+            self.sigma,
+            self.warmup,
+            self.subsample,
+            random.fork("warm"),
+            robust=True,
+        )
+        with torch.inference_mode():
+            for epoch in range(self.warmup):
+                rule.step(epoch)
+        return rule.weight
+
+    def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
+        assert start is not None
+        if not data.random_access:  # rows are fetched cell by cell, which a loader cannot do
+            data = Samples(data.whole(), start, missing=self.metric.missing)
+        shared = self.metric, data, start, self.blend, self.norm
+        if self.mode == "batch":
+            return MedianRule(*shared)
+        return OnlineMedianRule(*shared, steps_needed(self.lattice) if self.subsample else len(data), random)
+
+
+@dataclass
+class MedianRule:
+    """Assign the rows, then take both medians from the same cells. An empty cell keeps its unit."""
+
+    metric: Euclidean
+    data: Samples
+    weight: Tensor
+    blend: float
+    norm: int
+
+    def step(self, epoch: int) -> Epoch:
+        data, previous = self.data, self.weight
+        cells = data.map(self.metric.search(previous, 1), torch.int64, 1).flatten()
+        self.weight = self._blended(
+            lambda rows: self.metric.project(data.take(rows)), data.weight, cells, previous
+        )
+        return Epoch(torch.equal(previous, self.weight), {})
+
+    def _blended(self, read: Query, weight: Tensor | None, cells: Tensor, units: Tensor) -> Tensor:
+        norm = self.norm if self.blend < 1 else None
+        medians, member = read_medians(read, units, cells, len(units), weight, norm)
+        if norm:
+            medians = read(member.clamp(min=0)).lerp(medians, self.blend)
+        return self.metric.project(medians).where(~medians.isnan(), units)
+
+
+@dataclass
+class OnlineMedianRule(MedianRule):
+    """The paper's equations 13 and 15. Cells start each epoch empty."""
+
+    steps: int
+    random: Random
+
+    def step(self, epoch: int) -> Epoch:
+        random = self.random.fork(epoch)
+        x, weight = self.data.subset(self.steps, random)
+        order = random.permutation(len(x))
+        x, weight, units = self.metric.project(x[order]), weight[order], self.weight.clone()
+        winners = torch.full_like(order, -1)
+        for turn, row in enumerate(x):
+            winners[turn] = winner = self.metric.between(row, units).argmin()
+            members = (winners == winner).nonzero()[:, 0]
+            read = partial(torch.index_select, x[members], 0)
+            units[winner] = self._blended(read, weight[members], 0 * members, units[winner][None])[0]
+        self.weight = units
+        return Epoch(False, {})

@@ -1,0 +1,204 @@
+"""CDbw: how dense clusters are inside, against how dense and narrow the gaps between them are."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..ops.adjacency import neighbor_lists
+from ..ops.cells import add_to_cells, cell_least, cell_sums, first_least
+from ..ops.runtime import as_written, chunks
+from ..samples import ArrayLike, Samples, as_labels
+
+Variant = Literal["wu-chow", "halkidi"]
+
+MAX_CLUSTERS = 2000  # the index weighs every pair of clusters
+_EDGE = 1e-13  # the share of the squared lengths within which a row counts as lying on a ball's edge
+
+
+@as_written
+def cdbw(
+    x: ArrayLike,
+    labels: ArrayLike,
+    variant: Variant = "wu-chow",
+    *,
+    representatives: ArrayLike | int = 10,
+    representative_labels: ArrayLike | None = None,
+) -> Tensor:
+    """The CDbw index of a clustering. Higher is better, and the clusters' numbering does not matter.
+
+    One cluster scores 0, having nothing to be apart from. A singleton, like any cluster of equal rows, has
+    no spread, and there is no density between two such. If no cluster has any spread, `"halkidi"` divides
+    by it and is infinite.
+
+    Args:
+        x: The rows, `(N, D)`. The work is done on their device.
+        labels: An integer for each row. Every value is a cluster, -1 too. There can be 2,000.
+        variant: `"wu-chow"`, as Sánchez Huertas et al. (2013) use it, which grows with N and with the units
+            of `x`; or `"halkidi"`, of Halkidi and Vazirgiannis (2008).
+        representatives: The points that outline the clusters, `(R, D)`, such as a map's units; or how many
+            to choose from each cluster's rows, farthest first.
+        representative_labels: The cluster of each given point. Points of a cluster with no row are ignored.
+
+    Returns:
+        A float64 scalar.
+
+    Example:
+        >>> x = torch.tensor([[0.0], [1], [2], [10], [11], [12]])
+        >>> bool(cdbw(x, [0, 0, 0, 1, 1, 1]) > cdbw(x, [0, 1, 0, 1, 0, 1]))
+        True
+    """
+    checks.choice("variant", variant, "wu-chow", "halkidi")
+    like = torch.empty(0, dtype=torch.float64, device=x.device if isinstance(x, Tensor) else "cpu")
+    clusters = _Clusters(Samples(x, like), labels)
+    if representative_labels is None:
+        outline = clusters.farthest_first(checks.count("representatives, without labels,", representatives))
+    else:
+        outline = clusters.given(representatives, representative_labels)
+    if clusters.count == 1:
+        return like.new_zeros(())
+    return (_wu_chow if variant == "wu-chow" else _halkidi)(clusters, _Outline(*outline, clusters.count))
+
+
+class _Clusters:
+    """Rows about their median, in clusters numbered by their first rows, so that labels leave no trace."""
+
+    def __init__(self, data: Samples, labels: ArrayLike) -> None:
+        self.data = data
+        names, cells = as_labels("labels", labels, (len(data),), data.device).unique(return_inverse=True)
+        self.count = checks.count("the number of clusters", len(names), maximum=MAX_CLUSTERS)
+        first, order = cell_least(torch.arange(len(data), device=data.device), cells, self.count).sort()
+        self.names, self.cells = names[order], order.argsort()[cells]
+        self.origin = data.take(torch.arange(0, len(data), 1 + len(data) // 64, device=data.device)).median(
+            0
+        )[0]
+
+        self.size = self.cells.bincount().double()
+        anchors = data.take(first) - self.origin  # from which a cluster of equal rows differs by exactly 0
+        sums, squares = torch.zeros_like(anchors), torch.zeros_like(self.size)
+        for x, cell in self.chunks():
+            add_to_cells(sums, x - anchors[cell], cell)
+        self.centroid = anchors + sums / self.size[:, None]
+        for x, cell in self.chunks():
+            add_to_cells(squares, (x - self.centroid[cell]).square_().sum(1), cell)
+        self.spread = (squares / (self.size - 1).clamp(min=1)).sqrt()
+
+    def chunks(self, width: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """The rows and their clusters, few enough at a time to hold `width` numbers for each."""
+        for rows, chunk in self.data:
+            for part in chunks(len(chunk), 2 * width, chunk.device):
+                yield chunk[part] - self.origin, self.cells[rows][part]
+
+    def farthest_first(self, most: int) -> tuple[Tensor, Tensor]:
+        """Up to `most` distinct rows of each cluster, and their clusters."""
+        gap, latest, chosen = self.size.new_empty(len(self.data)), self.centroid, []
+        for turn in range(min(most, int(self.size.max()))):
+            for rows, x in self.data:
+                squares = (x - self.origin).sub_(latest[self.cells[rows]]).square_().sum(1)
+                gap[rows] = squares if turn < 2 else squares.minimum(gap[rows])
+            farthest = first_least(-gap, self.cells, self.count)
+            latest = self.data.take(farthest) - self.origin
+            chosen.append(farthest[gap[farthest] > 0] if turn else farthest)
+        index = torch.cat(chosen)
+        return self.data.take(index) - self.origin, self.cells[index]
+
+    def given(self, points: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor]:
+        points = Samples(points, self.size, features=self.data.features, name="representatives").whole()
+        labels = as_labels("representative_labels", labels, (len(points),), points.device)
+        point, cell = (labels[:, None] == self.names).nonzero().unbind(1)
+        for name in self.names[cell.bincount(minlength=self.count) == 0][:1].tolist():
+            raise ValueError(f"every cluster needs a representative, and cluster {name} has none")
+        return points[point] - self.origin, cell
+
+
+class _Outline:
+    """The representatives.
+
+    Attributes:
+        facing: `(R, c)`: for each of them, the nearest one in each cluster.
+        gap: `(R, c)`: how far that is.
+    """
+
+    def __init__(self, points: Tensor, cells: Tensor, count: int) -> None:
+        self.points, self.cells = points, cells
+        self.facing, self.gap = cells.new_empty(len(points), count), points.new_empty(len(points), count)
+        for rows in chunks(len(points), len(points), points.device):
+            table = torch.cdist(points, points[rows], compute_mode="donot_use_mm_for_euclid_dist")
+            nearest = first_least(table, cells, count)
+            self.facing[rows], self.gap[rows] = nearest.T, table.gather(0, nearest).T
+        self._squares = points.square().sum(1)
+
+    def squares(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows' squared distances to all of them, `(N, R)`, and the rounding error in those, `(N, 1)`."""
+        own = x.square().sum(1, keepdim=True)
+        return torch.addmm(own + self._squares, x, self.points.T, alpha=-2), _EDGE * own
+
+
+def _wu_chow(clusters: _Clusters, outline: _Outline) -> Tensor:
+    count, spread = clusters.count, clusters.spread
+    near = first_least(outline.gap, outline.cells, count)  # [i, j]: the point of i that is nearest to j
+    far, gap = outline.facing.gather(0, near), outline.gap.gather(0, near)
+    near, far = (
+        near.triu() + far.triu(1).T,
+        far.triu() + near.triu(1).T,
+    )  # one pair for both ways, in a tie too
+    both = spread[:, None] + spread
+    # The squared distances to two points have a mean of that to their midpoint, plus their half gap squared.
+    reach = (both.square() + gap.square()) / 2 * (1 + _EDGE)
+    radius = spread.square().mean() * (1 + _EDGE)
+
+    inside, between = gap.new_zeros(()), torch.zeros_like(gap)
+    for x, cell in clusters.chunks(len(outline.points)):
+        squares, error = outline.squares(x)
+        inside += ((squares <= radius + error) & (cell[:, None] == outline.cells)).sum()
+        sums = squares.gather(1, near[cell]) + squares.gather(1, far[cell])
+        add_to_cells(between, (sums <= reach[cell] + error).double(), cell)
+    inter = (gap / both * (between + between.T)).where(both > 0, 0).sum()
+    return inside / count * gap.sum() / (1 + inter)
+
+
+def _halkidi(clusters: _Clusters, outline: _Outline) -> Tensor:
+    count, spread, cells = clusters.count, clusters.spread, outline.cells
+    point = torch.arange(len(cells), device=cells.device)
+    mutual = outline.facing[outline.facing, cells[:, None]] == point[:, None]
+    a, other = (mutual & (cells[:, None] != torch.arange(count, device=cells.device))).nonzero().unbind(1)
+    b, gap, own = outline.facing[a, other], outline.gap[a, other], cells[a]
+    radius = (spread[own] + spread[other]) / 2
+    reach = (2 * radius.square() + gap.square() / 2) * (1 - _EDGE)
+    pairs, members = _lists(own, count), _lists(cells, count)
+
+    typical, shrink = spread.mean(), torch.arange(1, 9, device=cells.device).to(spread)[:, None, None] / 10
+    arms = (outline.points - clusters.centroid[cells]).square().sum(1)
+    between, inside = torch.zeros_like(gap), spread.new_zeros(8)
+    for x, cell in clusters.chunks(max(len(cells), pairs.shape[1], 8 * members.shape[1])):
+        squares, error = outline.squares(x)
+        pair, member = pairs[cell], members[cell]
+        sums = squares.gather(1, a[pair]) + squares.gather(1, b[pair])
+        between.index_add_(
+            0, pair.clamp(min=0).flatten(), ((sums < reach[pair] - error) & (pair >= 0)).flatten().double()
+        )
+        # Stewart's theorem gives the distance to a point between a representative and its centroid.
+        central = (x - clusters.centroid[cell]).square().sum(1, keepdim=True)
+        moved = (1 - shrink) * (
+            squares.gather(1, member % len(cells)) - shrink * arms[member]
+        ) + shrink * central
+        within = (moved <= typical.square() * (1 + _EDGE) + error) & (member >= 0)
+        inside += within.sum(2).double() @ (1 / (clusters.size[cell] * (member >= 0).sum(1)))
+
+    twin = torch.searchsorted(a * count + other, b * count + own)  # the same pair, seen from the other side
+    share = (between + between[twin]) / (clusters.size[own] + clusters.size[other])
+    terms = torch.stack([gap, (gap * share / (2 * radius)).where(radius > 0, 0), torch.ones_like(gap)], 1)
+    distance, density, number = cell_sums(terms, own * count + other, count**2).T.view(3, count, count)
+    nearest = (distance / number).nan_to_num_(nan=torch.inf, posinf=torch.inf).amin(1)
+    separation = nearest.mean() / (1 + (density / number.clamp(min=1)).amax(1).mean())
+    if typical == 0:
+        return separation.where(separation == 0, torch.inf)
+    intra = inside / (count * typical)
+    return intra.mean().square() / (1 + intra.diff().abs().mean()) * separation
+
+
+def _lists(cells: Tensor, count: int) -> Tensor:
+    """For each cell, the places in `cells` that name it, padded with -1."""
+    return neighbor_lists(*cells.sort(stable=True), padding=cells.new_full((count,), -1))

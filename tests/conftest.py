@@ -20,7 +20,7 @@ def data():
     """The folder of public images, which is no part of the project."""
     if "TORCHGEOSOM_DATA" not in os.environ:
         pytest.skip("TORCHGEOSOM_DATA is not set")
-    return Path(os.environ["TORCHGEOSOM_DATA"])
+    return Path(os.environ["TORCHGEOSOM_DATA"]).resolve()
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,7 @@ def test_a_flat_run_logs_its_errors_and_its_codebook(moons, tmp_path):
 def test_a_checkpoint_lets_a_broken_run_finish(moons, tmp_path):
     path = tmp_path / "map.pt"
     SOM((4, 5)).fit(moons[0], callbacks=[Checkpoint(path, every=3), StopAt(7)])
-    assert load(path).epoch == 6
+    assert load(path).epoch == 7
     assert torch.equal(load(path).resume(moons[0]).weight, SOM((4, 5)).fit(moons[0]).weight)
     with pytest.raises(FileExistsError):
         Checkpoint(path)

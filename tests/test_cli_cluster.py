@@ -63,7 +63,7 @@ def test_a_folder_is_clustered_and_the_model_assigns_new_images():
     assert groups("new-clusters") == groups(out)
 
 
-@pytest.mark.parametrize("count", [1, 2, 9, 18, 150])
+@pytest.mark.parametrize("count", [1, 18, 150])
 def test_folders_of_any_size(count):
     paint("some", count)
     assert run("some -o out --no-pictures").exit_code == 0

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from torch.testing import assert_close
 
-from torchgeosom import SOM, MedianSOM, StopOnCDbw, TrackCDbw, ops
+from torchgeosom import SOM, Checkpoint, MedianSOM, StopOnCDbw, TrackCDbw, load, ops
 from torchgeosom.analysis import choose_blend, score_regions
 
 
@@ -118,3 +118,21 @@ def test_the_blend_is_chosen_by_cdbw():
     best, scores = choose_blend(x, (4, 4), [0, 0.5, 1], count=3)
     assert scores == {one: score_regions(MedianSOM((4, 4), one).fit(x), x, 3).cdbw for one in (0, 0.5, 1)}
     assert scores[best.blend] == max(scores.values()) > min(scores.values())
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+@pytest.mark.parametrize("fill", [1e9, 1e15, 9.97e36])
+def test_a_fill_value_pulls_no_harder_than_any_outlier(norm, fill):
+    x, cells = torch.randn(301, 4), torch.arange(301) % 3
+    members = [
+        ops.cell_medians(x.index_fill(0, cells[:1], one), cells, 3, norm=norm).member for one in (1e3, fill)
+    ]
+    assert torch.equal(*members)
+
+
+def test_the_papers_loop_can_pause_and_its_checkpoint_holds_the_best(tmp_path):
+    x, stop = torch.randn(900, 4) + 3 * torch.randn(6, 4).repeat(150, 1), StopOnCDbw()
+    best = MedianSOM((5, 5)).fit(x, callbacks=[stop, Checkpoint(tmp_path / "map.pt")]).weight
+    assert torch.equal(load(tmp_path / "map.pt").weight, best)
+    paused = MedianSOM((5, 5)).fit(x, callbacks=[stop], until=stop.best_epoch + 1)
+    assert torch.equal(paused.resume(x, callbacks=[stop]).weight, best)

@@ -8,7 +8,7 @@ from test_contract import LargestTensor
 from torch import nn
 from torch.testing import assert_close
 
-from torchgeosom import SOM, GeodesicSOM, Lattice
+from torchgeosom import SOM, GeodesicSOM, Lattice, TakeQuantized
 from torchgeosom.analysis import regions
 
 
@@ -119,9 +119,10 @@ def test_float32_far_from_the_origin(scale, offset, features):
 
 
 @pytest.mark.parametrize("settings", [{}, {"topology": "hex"}, {"mode": "online", "epochs": 3}], ids=str)
-def test_three_blobs_are_three_connected_regions(settings):
+@pytest.mark.parametrize("centres", [[[0, 0], [12, 0], [6, 10]], [[0, 0], [20, 0], [60, 0]]], ids=str)
+def test_three_blobs_are_three_connected_regions(settings, centres):
     y = torch.arange(600) % 3
-    x = torch.randn(600, 2) + torch.tensor([[0, 0], [12, 0], [6, 10]])[y]
+    x = torch.randn(600, 2) + torch.tensor(centres)[y]
     som = SOM((10, 10), **settings).fit(x)
     found = regions(som)
     labels = found.labels[som.predict(x)]
@@ -195,3 +196,34 @@ def test_distances_compile_into_one_graph():
     som, x = SOM((3, 3)).fit(torch.randn(300, 3)), torch.randn(2, 5, 3)
     assert_close(torch.compile(som.soft_assign, backend="aot_eager", fullgraph=True)(x), som.soft_assign(x))
     assert torch.equal(torch.compile(som.best_units, backend="aot_eager")(x), som.best_units(x))
+
+
+@pytest.mark.parametrize(("periodic", "features"), [(True, 2), ((False, True), 2), (False, 1)])
+def test_a_lattice_of_more_dimensions_than_the_data_uses_all_its_units(periodic, features):
+    som = SOM((8, 12), periodic=periodic).fit(torch.rand(2000, features))
+    assert len(som.weight.unique(dim=0)) == 96
+
+
+def test_a_shuffled_loader_trains_but_gives_no_labels():
+    loader = torch.utils.data.DataLoader(torch.randn(99, 2), 9, shuffle=True)
+    som = SOM(4).fit(loader)
+    assert som.hits(loader).sum() == 99
+    with pytest.raises(ValueError, match="does not shuffle"):
+        som.predict(loader)
+
+
+def test_timestamps_streamed_row_by_row_keep_their_digits():
+    som, x = SOM(4), 1.7e9 + 50 * np.random.default_rng(0).random((200, 1))
+    for row in x:
+        som.partial_fit(row[None])
+    assert 1 < som.quantization_error(x) < 8
+
+
+def test_a_map_fitted_in_inference_mode_serves_in_the_middle_of_a_network():
+    som = SOM(4, metric="manhattan")
+    with torch.inference_mode():
+        som.fit(torch.randn(50, 3)).partial_fit(torch.randn(9, 3))
+    assert not any(buffer.is_inference() for buffer in som.buffers())
+    network = nn.Sequential(nn.Linear(2, 3), som, TakeQuantized(), nn.Linear(3, 1))
+    network(torch.randn(5, 2)).sum().backward()
+    assert_close(network[0].bias.grad, 5 * network[3].weight[0])

@@ -3,15 +3,16 @@
 from . import analysis, metrics, ops
 from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
 from .geometry import GeodesicGraph, SmoothParzen
-from .image import ColorLayout, read_image, segment, write_image
+from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, MedianSOM, load, save
+from .maps import SOM, GeodesicSOM, MedianSOM, TakeQuantized, load, save
 
 __all__ = [
     "SOM",
     "Callback",
     "Checkpoint",
     "ColorLayout",
+    "ColorQuantizer",
     "GeodesicGraph",
     "GeodesicSOM",
     "Lattice",
@@ -19,12 +20,14 @@ __all__ = [
     "ProgressBar",
     "SmoothParzen",
     "StopOnCDbw",
+    "TakeQuantized",
     "TensorBoardLogger",
     "TrackCDbw",
     "analysis",
     "load",
     "metrics",
     "ops",
+    "quantize",
     "read_image",
     "save",
     "segment",

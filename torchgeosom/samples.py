@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from .ops.runtime import budget, chunks
 from .randomness import Random
@@ -73,11 +73,14 @@ class Samples:
         precise = samples._rows.itemsize > 4
         samples.dtype = torch.float64 if precise else like.dtype
         size, spread, first = 0.0, 0.0, None
+        if precise and options.get("features"):  # training goes on, so the units are data seen before
+            first = like[0].double()
+            spread = float((like - first).abs().amax())
         for _, chunk in samples:
             low, high = (chunk.nan_to_num() if samples._missing else chunk).aminmax()
             size = max(size, -float(low), float(high))
             if precise:
-                first = chunk[0].clone() if first is None else first
+                first = chunk[:64].nanmedian(0).values if first is None else first
                 probe = chunk[:: 1 + len(chunk) // 1024] - first
                 spread = max(spread, float(probe.nan_to_num_().abs_().amax()))
         if not len(samples):
@@ -200,8 +203,15 @@ class Batches(Samples):
         return self._length
 
     def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype, *width: int) -> Tensor:
+        if isinstance(self._loader.sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler):
+            raise ValueError(
+                "a result for each row needs the rows' order: use a DataLoader that does not shuffle"
+            )
         results = torch.cat([function(chunk).to(dtype) for _, chunk in self])
         return results.view(-1, *self.leading_shape[1:], *width)
+
+    def whole(self) -> Tensor:
+        return torch.cat([chunk for _, chunk in self])
 
     def take(self, index: Tensor) -> Tensor:
         out = torch.empty(len(index), self.features, dtype=self.dtype, device=self.device)
@@ -235,6 +245,10 @@ class Batches(Samples):
 
 
 def _inputs(batch: Any) -> ArrayLike:
+    if isinstance(batch, dict):
+        raise TypeError(
+            f"a batch must be rows, or a tuple that starts with them, got a dict of {list(batch)}"
+        )
     return batch[0] if isinstance(batch, tuple | list) else batch
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .ops.runtime import working_dtype
+from .ops.runtime import P, R, as_written, working_dtype
 
 FORMAT = 1  # the version of what `state_dict` holds; a change to any buffer needs a migration on loading
 
@@ -56,6 +56,11 @@ class Fitted(nn.Module):
                 setattr(self, name, own.new_empty(saved.shape, dtype=dtype))
         self._buffers_changed()
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def fitting(method: Callable[P, R]) -> Callable[P, R]:
+    """Make a method's buffers plain tensors, whatever mode its caller is in."""
+    return as_written(torch.inference_mode(False)(torch.no_grad()(method)))
 
 
 def check_format(version: Tensor | int) -> None:

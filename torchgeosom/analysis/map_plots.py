@@ -67,7 +67,8 @@ def plot_components(
     """A component plane for each of `features`, or for all. `names` has a name for every column."""
     som._require_fit(som.weight)
     count = som.weight.shape[1]
-    chosen = [checks.count("a feature", one, 0, count - 1) for one in features or range(count)]
+    features = range(count) if features is None else np.asarray(features).tolist()
+    chosen = [checks.count("a feature", one, 0, count - 1) for one in features]
     checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
     if names is not None and len(names) != count:
         raise ValueError(f"names must have one for each of the {count} columns, got {len(names)}")
@@ -121,7 +122,7 @@ def plot_labels(
     return ax
 
 
-def plot_thumbnails(som: Map, images: Tensor | Sequence[int], *, ax: "Axes | None" = None) -> "Axes":
+def plot_thumbnails(som: Map, images: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a picture at each unit.
 
     Args:
@@ -132,12 +133,11 @@ def plot_thumbnails(som: Map, images: Tensor | Sequence[int], *, ax: "Axes | Non
     """
     som._require_fit(som.weight)
     lattice = som.lattice
-    if not isinstance(images, Tensor):
+    if np.ndim(images) == 1:
         if math.prod(images) != som.weight.shape[1]:
             raise ValueError(f"a unit's {som.weight.shape[1]} weights do not unfold to {tuple(images)}")
         images = som.weight.unflatten(1, tuple(images))
-    assert isinstance(images, Tensor)
-    images = images.detach().cpu()
+    images = torch.as_tensor(images).detach().cpu()
     images = images[:, None] if images.ndim == 3 else images
     if images.ndim != 4 or len(images) != len(lattice) or images.shape[1] not in (1, 3, 4):
         raise ValueError(f"images must be ({len(lattice)}, 1 or 3 or 4, H, W), got {tuple(images.shape)}")

@@ -30,8 +30,8 @@ def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> R
     """Cut a map into regions along the ridges of its U-matrix.
 
     As a threshold rises, the units below it form a changing number of connected regions. Those of the count
-    that lasts longest, one region aside, are the markers, from which the rest is flooded. If no threshold
-    gives two regions, the map is one region.
+    that lasts longest on a log scale, one region aside, are the markers, from which the rest is flooded.
+    If no threshold gives two regions, the map is one region.
 
     Args:
         som: A fitted map of any kind.
@@ -118,12 +118,16 @@ class _Terrain:
             self.counts.append(alive)
 
     def most_lasting(self, count: int | None) -> float | None:
-        """The middle of the longest stretch of thresholds with this count, or with any above 1."""
+        """The middle of the longest stretch of thresholds with this count, or with any above 1.
+
+        Length is a ratio, or one wide gap between clusters would outlast all the narrower ones.
+        """
+        floor = 0.02 * self.levels[-1]
         starts = [
             next(run) for _, run in groupby(zip(self.levels, self.counts, strict=True), lambda at: at[1])
         ]
         stretches = [
-            (stop - start, (start + stop) / 2)
+            ((stop + floor) / (start + floor), (start + stop) / 2)
             for (start, found), (stop, _) in pairwise(starts)
             if (found > 1 if count is None else found == count)
         ]

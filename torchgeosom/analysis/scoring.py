@@ -37,11 +37,10 @@ def score_regions(
         count: The number of regions. By default it is found.
         variant: Of CDbw.
     """
+    x = som._samples(x).whole()
     unit_labels = regions(som, count, x).labels
     labels = unit_labels[som.predict(x)]
-    x = som.metric.project(
-        som.impute(x)
-    )  # as the units lie: whole, on their device, and on the sphere or not
+    x = som.metric.project(som.impute(x) if som.metric.missing else x)
     score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)
     return Clustering(labels, len(labels.unique()), float(score))
 

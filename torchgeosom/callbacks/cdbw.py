@@ -34,11 +34,15 @@ class TrackCDbw(Callback):
         data = progress.data
         whole = data.weight is None and len(data) <= _ROWS
         self._x = data.whole() if whole else data.draw(_ROWS, Random(0, data.device))
-        self.history = {}
+        self.history = self.history if self._goes_on(progress) else {}
         self._score(progress)
 
     def on_epoch_end(self, progress: Progress) -> None:
         self._score(progress)
+
+    def _goes_on(self, progress: Progress) -> bool:
+        """Whether this is the run that was watched last, resumed."""
+        return 0 < progress.epoch == max(self.history, default=0)
 
     def _score(self, progress: Progress) -> float:
         _, clusters, score = score_regions(progress.som, self._x, self.clusters, self.variant)
@@ -63,8 +67,9 @@ class StopOnCDbw(TrackCDbw):
         self.patience, self.best_epoch = checks.count("patience", patience), 0
 
     def on_fit_start(self, progress: Progress) -> None:
+        if not self._goes_on(progress):
+            self.best_epoch, self._best, self._weight = progress.epoch, -math.inf, progress.som.weight
         super().on_fit_start(progress)
-        self.best_epoch, self._best, self._weight = progress.epoch, -math.inf, progress.som.weight
 
     def on_epoch_end(self, progress: Progress) -> None:
         if (score := self._score(progress)) > self._best:
@@ -72,4 +77,6 @@ class StopOnCDbw(TrackCDbw):
         progress.stop |= progress.epoch - self.best_epoch >= self.patience
 
     def on_fit_end(self, progress: Progress) -> None:
-        progress.som.weight = self._weight
+        som = progress.som
+        if progress.stop or progress.epoch == som.epochs:  # and not if it is paused or interrupted
+            som.weight, som.epoch = self._weight, som.epoch.new_tensor(som.epochs)

@@ -10,7 +10,7 @@ class Checkpoint(Callback):
 
     Args:
         path: The file. Each save replaces the last one, whole or not at all.
-        every: The epochs between saves. The last epoch is always saved.
+        every: The epochs between saves. The end is always saved, as the callbacks before this leave it.
         overwrite: Let a new run replace a file that was there before it. A resumed run needs this too,
             unless this callback wrote the file.
     """
@@ -20,6 +20,9 @@ class Checkpoint(Callback):
         self.path, self.every, self._may_overwrite = path, checks.count("every", every), overwrite
 
     def on_epoch_end(self, progress: Progress) -> None:
-        if progress.epoch % self.every == 0 or progress.stop or progress.epoch == progress.last:
-            save(progress.som, self.path, overwrite=self._may_overwrite)
-            self._may_overwrite = True
+        if progress.epoch % self.every == 0:
+            self.on_fit_end(progress)
+
+    def on_fit_end(self, progress: Progress) -> None:
+        save(progress.som, self.path, overwrite=self._may_overwrite)
+        self._may_overwrite = True

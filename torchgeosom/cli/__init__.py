@@ -3,10 +3,12 @@
 import typer
 
 from .cluster import cluster
+from .quantize import quantize
 from .segment import segment
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(segment)
+app.command()(quantize)
 app.command()(cluster)
 
 

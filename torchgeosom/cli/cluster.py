@@ -14,7 +14,7 @@ from ..analysis.drawing import new_figure, pixels
 from ..callbacks import StopOnCDbw
 from ..files import atomic, check_free
 from ..image import write_image
-from ..image.collection import Described, describe, find_images
+from ..image.collection import RESULTS, Described, describe, find_images
 from ..image.sheets import contact_sheet, plot_collection
 from ..maps import Map, MedianSOM, load, save
 from .common import (
@@ -73,7 +73,7 @@ def cluster(
         earlier = _earlier_results(output, folder, model, force)
         sides, share, som = _sides(shape), _share(blend), _opened(model) if model else None
 
-        listing = find_images(folder, skip=output)
+        listing = find_images(folder)
         with progress_bar(len(listing.images), "reading", "image") as bar:
             found = describe(listing.images, bar.update)
         for error in (errors := listing.errors + found.errors):
@@ -85,6 +85,8 @@ def cluster(
         som = som.to(where) if som else _train(x, sides, clusters, share, seed, logdir)
         units = som.predict(x).cpu()
         labels = som.labels.cpu()[units]
+        if clusters and len(labels.unique()) < clusters:
+            warn(f"note: the images are too alike, or the map too small, for {clusters} clusters")
         written = [_write_table(output, folder, found.paths, labels, units)]
         if not model:
             save(som, output / "model.pt", overwrite=True)
@@ -104,8 +106,8 @@ def _earlier_results(output: Path, folder: Path, model: Path | None, force: bool
     """The files of an earlier run, which --force lets this one replace."""
     if output.resolve() == folder.resolve() or output.is_file():
         raise ValueError(f"the results need a folder of their own, which {output} is not")
-    ours = r"clusters\.csv|map\.png|cluster-\d+\.png" + ("" if model else r"|model\.pt")
-    earlier = [path for path in sorted(output.glob("*")) if re.fullmatch(ours, path.name)]
+    earlier = [path for path in sorted(output.glob("*")) if re.fullmatch(RESULTS, path.name)]
+    earlier = [path for path in earlier if not (model and path.suffix == ".pt")]
     for path in earlier:
         check_free(path, force)
     return earlier

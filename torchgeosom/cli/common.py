@@ -15,7 +15,7 @@ MAX_PIXELS = 250_000_000
 SOME_FAILED = 3  # the exit status when the work is done but for some files; 1 is an error, and 2 bad usage
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="the best present")]
-Seed = Annotated[int, typer.Option(help="On the CPU, the same seed gives the same result.")]
+Seed = Annotated[int, typer.Option(min=0, help="On the CPU, the same seed gives the same result.")]
 Logdir = Annotated[Path | None, typer.Option(help="Log the run to this folder, for TensorBoard.")]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite files that exist.")]
 
@@ -47,7 +47,17 @@ def counted(count: int, noun: str) -> str:
 
 def warn(message: str) -> None:
     """One line on standard error."""
-    typer.echo(" ".join(message.splitlines()).encode(errors="backslashreplace").decode(), err=True)
+    typer.echo(printable(message), err=True)
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with the bytes of a file name that are not UTF-8 spelt out."""
+    return " ".join(text.splitlines()).encode(errors="backslashreplace").decode()
+
+
+def explained(error: Exception) -> str:
+    ours = isinstance(error, FileExistsError) and not error.errno
+    return f"{error}; pass --force to overwrite it" if ours else str(error)
 
 
 @contextmanager
@@ -56,10 +66,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        hint = (
-            "; pass --force to overwrite it" if isinstance(error, FileExistsError) and not error.errno else ""
-        )
-        warn(f"error: {error}{hint}")
+        warn(f"error: {explained(error)}")
         raise typer.Exit(1) from None
 
 

@@ -10,7 +10,8 @@ from .. import image as images
 from .. import metrics
 from ..callbacks import TensorBoardLogger
 from ..image.color import visible
-from ..image.files import check_target, sample_photograph
+from ..image.reading import sample_photograph
+from ..image.writing import check_target
 from .common import Device, Force, Logdir, Seed, choose_device, counted, plain_errors, quiet_pillow, watchers
 
 

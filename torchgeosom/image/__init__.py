@@ -1,14 +1,21 @@
-"""Images: their files, their colours, and their segmentation."""
+"""Images: their files, their colours, and their segmentation, palettes and descriptors."""
 
 from .collection import describe, find_images
 from .color import luv_to_rgb, rgb_to_luv
-from .files import ImageError, read_image, sample_photograph, write_image, write_labels
+from .indexed import write_indexed
 from .layout import ColorLayout
-from .segmentation import PaletteImage, segment
+from .palettes import read_palette, write_palette
+from .quantization import ColorQuantizer, quantize
+from .reading import Frames, ImageError, read_frames, read_image, sample_photograph
+from .results import PaletteImage
+from .segmentation import segment
 from .sheets import contact_sheet, plot_collection
+from .writing import write_image, write_labels
 
 __all__ = [
     "ColorLayout",
+    "ColorQuantizer",
+    "Frames",
     "ImageError",
     "PaletteImage",
     "contact_sheet",
@@ -16,10 +23,15 @@ __all__ = [
     "find_images",
     "luv_to_rgb",
     "plot_collection",
+    "quantize",
+    "read_frames",
     "read_image",
+    "read_palette",
     "rgb_to_luv",
     "sample_photograph",
     "segment",
     "write_image",
+    "write_indexed",
     "write_labels",
+    "write_palette",
 ]

@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from ..files import Pathname
-from .files import ImageError, read_image
 from .layout import ColorLayout
+from .reading import ImageError, read_image
+from .workers import in_workers, typical_size
 
+RESULTS = r"clusters\.csv|map\.png|cluster-\d+\.png|model\.pt"
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"}
 _DETAIL = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
 _BYTES_FOR_WORKERS = 4_000_000  # with less to read, starting them takes longer than the work
@@ -33,10 +35,11 @@ class Described(NamedTuple):
     errors: list[str]  # a line for each file that could not be read, with the cause
 
 
-def find_images(folder: Pathname, skip: Pathname | None = None) -> Listing:
+def find_images(folder: Pathname) -> Listing:
     """The files under `folder` whose suffix names an image format, in a fixed order.
 
-    Hidden files and folders, and the folder `skip`, are left out. A linked folder is followed once.
+    Hidden files and folders are left out, and so are the results of `torchgeosom cluster`. A linked folder
+    is followed once.
     """
     from PIL import Image
 
@@ -50,7 +53,7 @@ def find_images(folder: Pathname, skip: Pathname | None = None) -> Listing:
     }
     images: list[Path] = []
     errors: list[str] = []
-    others, seen = 0, {os.path.realpath(folder), os.path.realpath(skip or folder)}
+    others, seen = 0, {os.path.realpath(folder)}
     for parent, folders, names in os.walk(
         folder,
         onerror=lambda error: errors.append(f"cannot read {error.filename}: {error.strerror}"),
@@ -62,7 +65,8 @@ def find_images(folder: Pathname, skip: Pathname | None = None) -> Listing:
         }
         folders[:] = sorted(name for path, name in real.items() if path not in seen)
         seen.update(real)
-        names = sorted(name for name in names if name[0] != ".")
+        results = {name for name in names if re.fullmatch(RESULTS, name)} if "clusters.csv" in names else ()
+        names = sorted(name for name in names if name[0] != "." and name not in results)
         found = [here / name for name in names if name[name.rfind(".") :].lower() in suffixes]
         images, others = images + found, others + len(names) - len(found)
     return Listing(images, others, errors)
@@ -75,19 +79,11 @@ def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None 
         paths: Images of any sizes and formats.
         on_progress: Is told how many more files are done, as they are.
     """
-    probe = [path.stat().st_size + 4096 for path in paths[:: 1 + len(paths) // 64] if path.is_file()]
-    size = sum(probe) / max(1, len(probe))
-    workers = torch.get_num_threads() if size * len(paths) > _BYTES_FOR_WORKERS else 0
-    batches = _Batches(paths, max(1, min(256, int(1e6 / (size or 1)))))
-    loader = DataLoader(
-        batches,
-        batch_size=None,
-        num_workers=workers * (workers > 1),
-        collate_fn=_as_is,
-        generator=torch.Generator(),
-    )
+    size = 4096 + typical_size(paths)
+    length = max(1, min(256, int(1e6 / size)))
+    runs = [paths[start : start + length] for start in range(0, len(paths), length)]
     parts, errors = [np.empty((0, 12), np.float32)], []
-    for part, failures in loader:
+    for part, failures in in_workers(_describe_run, runs, parallel=size * len(paths) > _BYTES_FOR_WORKERS):
         parts.append(part)
         errors += failures
         if on_progress:
@@ -99,33 +95,21 @@ def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None 
     )
 
 
-class _Batches(Dataset[Any]):
-    """Runs of files. Those of one size in a run are described together, which small images need."""
-
-    def __init__(self, paths: Sequence[Path], size: int) -> None:
-        self._runs = [paths[start : start + size] for start in range(0, len(paths), size)]
-
-    def __len__(self) -> int:
-        return len(self._runs)
-
-    def __getitem__(self, index: int) -> tuple[np.ndarray[Any, Any], list[str]]:
-        paths, layout, errors = self._runs[index], ColorLayout(), []
-        descriptors = torch.full((len(paths), 12), torch.nan, device="cpu")
-        small: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
-        for place, path in enumerate(paths):
-            try:
-                image = read_image(path, at_least=_DETAIL)
-            except ImageError as error:
-                errors.append(str(error))
-                continue
-            if image.numel() > 2**17:
-                descriptors[place] = layout(image)
-            else:
-                small[image.shape][place] = image
-        for images in small.values():
-            descriptors[list(images)] = layout(torch.stack(list(images.values())))
-        return descriptors.numpy(), errors  # an array needs no shared memory, of which containers have little
-
-
-def _as_is(item: Any) -> Any:
-    return item
+def _describe_run(paths: Sequence[Path]) -> tuple[np.ndarray[Any, Any], list[str]]:
+    """NaN for a file that cannot be read. Small images of one size are described together."""
+    layout, errors = ColorLayout(), []
+    descriptors = torch.full((len(paths), 12), torch.nan, device="cpu")
+    small: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
+    for place, path in enumerate(paths):
+        try:
+            image = read_image(path, at_least=_DETAIL)
+        except ImageError as error:
+            errors.append(str(error))
+            continue
+        if image.numel() > 2**17:
+            descriptors[place] = layout(image)
+        else:
+            small[image.shape][place] = image
+    for images in small.values():
+        descriptors[list(images)] = layout(torch.stack(list(images.values())))
+    return descriptors.numpy(), errors

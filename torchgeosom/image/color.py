@@ -7,23 +7,26 @@ from ..ops.runtime import as_written, chunks
 
 
 @as_written
+def convert(colors: Tensor, function: str) -> Tensor:
+    """Apply the kornia function of this name to `(N, 3)` rows. The float32 result is stored by columns."""
+    import kornia.color
+
+    planes = torch.empty(3, len(colors), dtype=torch.float32, device=colors.device)
+    for rows in chunks(len(colors), 8, colors.device):
+        planes[:, rows] = getattr(kornia.color, function)(to_float(colors[rows].T.contiguous())[:, None])[
+            :, 0
+        ]
+    return planes.T
+
+
 def rgb_to_luv(colors: Tensor) -> Tensor:
     """sRGB `(N, 3)`, uint8 or float in [0, 1], to CIELUV `(N, 3)` float32."""
-    import kornia.color
-
-    luv = torch.empty(colors.shape, dtype=torch.float32, device=colors.device)
-    for rows in chunks(len(colors), 16, colors.device):
-        planes = to_float(colors[rows].T.contiguous())
-        luv[rows] = kornia.color.rgb_to_luv(planes[:, None])[:, 0].T
-    return luv
+    return convert(colors, "rgb_to_luv").contiguous()
 
 
-@as_written
 def luv_to_rgb(colors: Tensor) -> Tensor:
-    """CIELUV `(N, 3)` to sRGB `(N, 3)`, clipped to [0, 1]."""
-    import kornia.color
-
-    return kornia.color.luv_to_rgb(colors.T[:, None])[:, 0].T.clamp(0, 1)
+    """CIELUV `(N, 3)` to sRGB `(N, 3)` float32, clipped to [0, 1]."""
+    return convert(colors, "luv_to_rgb").clamp(0, 1)
 
 
 def to_float(values: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ class ColorLayout(nn.Module):
         self.quantized = checks.flag("quantized", quantized)
 
     @as_written
-    def forward(self, images: Tensor, *others: Any) -> Any:
+    def forward(self, images: Any, *others: Any) -> Any:
+        if isinstance(images, tuple) and not others:
+            return self.forward(*images)
         check_image(images)
         batch = images.as_subclass(Tensor).reshape(-1, *images.shape[-3:])
         for axis in 2, 3:

@@ -1,30 +1,22 @@
 """Colour segmentation by the geodesic map."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import checks
 from ..lattice import Shape
-from ..maps import Callback, GeodesicSOM, Map, Progress
+from ..maps import Callback, GeodesicSOM, Map
 from ..ops import cell_sums
 from .color import check_image, luv_to_rgb, rgb_to_luv, to_uint8
 from .histogram import Histogram, tally
+from .results import Announcer, PaletteImage, paint
 
 # The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
 # entries and midpoints label them as well, in half the time.
 _BATCH_SETTINGS = {"beta": 2 / 3, "entries": 2, "steps": 2}
-
-
-class PaletteImage(NamedTuple):
-    """An image in few colours. For a batch, each field has a leading B."""
-
-    indices: Tensor  # (H, W) int64: each pixel's row of the palette
-    palette: Tensor  # (K, C), in the input's dtype
-    image: Tensor  # (C, H, W), in the input's dtype
 
 
 def segment(
@@ -67,7 +59,9 @@ def segment(
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
     canvas = _Canvas(image.detach())
-    return canvas.paint(som.fit(canvas.luv, canvas.weight, [_Announcer(canvas, callbacks), *callbacks]))
+    return canvas.paint(
+        som.fit(canvas.luv, canvas.weight, [Announcer(canvas.image, canvas.repaint, callbacks), *callbacks])
+    )
 
 
 class _Canvas:
@@ -94,11 +88,13 @@ class _Canvas:
         palette[:, :channels] = means.where(mass > 0, luv_to_rgb(som.weight)[:, :channels])
         palette = to_uint8(palette) if image.dtype == torch.uint8 else palette.to(image.dtype)
 
-        painted = image.new_empty(image.shape)
-        for plane, values in zip(painted[:channels].flatten(1), palette.T.contiguous(), strict=False):
-            torch.gather(values, 0, indices, out=plane)
+        painted = paint(indices := indices.view(image.shape[1:]), palette)
         painted[channels:] = image[channels:]
-        return PaletteImage(indices.view(image.shape[1:]), palette, painted)
+        return PaletteImage(indices, palette, painted)
+
+    def repaint(self, som: Map) -> tuple[Tensor, Tensor]:
+        result = self.paint(som)
+        return result.image, result.palette
 
     def _sums(self, labels: Tensor, indices: Tensor, count: int) -> Tensor:
         """Each segment's weighted sum of colours on [0, 1], `(K, C)`."""
@@ -107,19 +103,3 @@ class _Canvas:
             return torch.stack([tally(labels, count, plane, self.weight) for plane in colors], 1) / 255
         # Floats hold more than the histogram's 8 bits, so their means come from the pixels.
         return torch.stack([tally(indices, count, plane, self._alpha) for plane in self._pixels], 1)
-
-
-@dataclass
-class _Announcer(Callback):
-    """Tells the other callbacks of the image, once the run is sure to start."""
-
-    canvas: _Canvas
-    callbacks: list[Callback]
-
-    def on_fit_start(self, progress: Progress) -> None:
-        for callback in self.callbacks:
-            callback.on_image(self.canvas.image, self._repaint)
-
-    def _repaint(self, som: Map) -> tuple[Tensor, Tensor]:
-        result = self.canvas.paint(som)
-        return result.image, result.palette

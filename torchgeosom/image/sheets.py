@@ -13,7 +13,7 @@ from ..analysis import plot_labels, plot_thumbnails
 from ..maps import Map
 from ..ops.cells import first_least
 from .color import to_uint8, visible
-from .files import read_image
+from .reading import read_image
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

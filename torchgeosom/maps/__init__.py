@@ -1,11 +1,22 @@
 """The maps. Each joins a lattice, a geometry and an update rule to the one training loop."""
 
 from .base import Map
-from .codebook import Quantized
+from .codebook import Quantized, TakeQuantized
 from .geodesic import GeodesicSOM
 from .median import MedianSOM
 from .saving import load, save
 from .som import SOM
 from .training import Callback, Progress
 
-__all__ = ["SOM", "Callback", "GeodesicSOM", "Map", "MedianSOM", "Progress", "Quantized", "load", "save"]
+__all__ = [
+    "SOM",
+    "Callback",
+    "GeodesicSOM",
+    "Map",
+    "MedianSOM",
+    "Progress",
+    "Quantized",
+    "TakeQuantized",
+    "load",
+    "save",
+]

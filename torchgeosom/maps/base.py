@@ -11,9 +11,9 @@ from torch import Tensor
 from .. import checks
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice
-from ..ops.runtime import as_written
 from ..randomness import Random, resolve_seed
 from ..samples import ArrayLike, Samples
+from ..state import fitting
 from .codebook import Codebook
 from .starts import checked_start, starting_units
 from .training import Callback, Progress, Rule, train
@@ -30,7 +30,7 @@ class Map(Codebook, ABC):
 
     epoch: Tensor
     run_seed: Tensor
-    header: Tensor  # the class and its settings, as the bytes of a JSON text
+    header: Tensor  # the class and its settings, as the bytes of a JSON text, written on saving
 
     def __init__(
         self, lattice: Lattice, metric: Euclidean, epochs: int, init: ArrayLike | None, seed: int | None
@@ -47,8 +47,7 @@ class Map(Codebook, ABC):
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         """Fit the geometry to `data`, and begin a run of the rule: from `start`, if there is one."""
 
-    @torch.no_grad()
-    @as_written
+    @fitting
     def fit(
         self,
         x: ArrayLike,
@@ -72,8 +71,7 @@ class Map(Codebook, ABC):
         train(rule, Progress(self, data, {}, last=last), list(callbacks or ()))
         return self
 
-    @torch.no_grad()
-    @as_written
+    @fitting
     def resume(
         self,
         x: ArrayLike,
@@ -88,7 +86,11 @@ class Map(Codebook, ABC):
         """
         self._require_fit(self.weight)
         last, data = self._last_epoch(until), self._samples_for_fit(x, sample_weight, going_on=True)
-        if (done := int(self.epoch)) < last:
+        if (done := int(self.epoch)) > self.epochs:
+            raise ValueError(
+                f"{done} epochs are done, of a schedule of {self.epochs}: `load` restores a map's own"
+            )
+        if done < last:
             rule = self._prepare(data, Random(int(self.run_seed), self.device), self.weight.to(data.dtype))
             train(rule, Progress(self, data, {}, epoch=done, last=last), list(callbacks or ()))
         return self
@@ -133,13 +135,11 @@ class Map(Codebook, ABC):
 
     def _begin(self, weight: Tensor, seed: int) -> None:
         """Forget any earlier run."""
-        header = torch.frombuffer(bytearray(self._describe().encode()), dtype=torch.uint8)
         self._store(
             weight=weight.clone(),
             labels=self.labels.new_empty(0),
             epoch=torch.zeros_like(self.epoch),
             run_seed=torch.full_like(self.run_seed, seed),
-            header=header.to(self.device, copy=True),
         )
 
     def _record(self, rule: Rule, data: Samples, epoch: float) -> None:
@@ -150,6 +150,11 @@ class Map(Codebook, ABC):
 
     def _describe(self) -> str:
         return json.dumps({"class": type(self).__name__, "settings": self.settings()})
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        header = torch.frombuffer(bytearray(self._describe().encode()), dtype=torch.uint8)
+        self._store(header=header.to(self.device, copy=True))
+        super()._save_to_state_dict(*args)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if len(header := state_dict.get(prefix + "header", ())):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import checks
 from ..geometry.flat import Euclidean, Geometry, make_metric
@@ -21,6 +21,13 @@ class Quantized(NamedTuple):
 
     quantized: Tensor  # (*, D): each input's winning unit, with the input's gradient
     index: Tensor  # type: ignore[assignment]  # (*,): that unit's number
+
+
+class TakeQuantized(nn.Module):
+    """Passes on a map's `quantized` alone, so that layers can follow the map in `nn.Sequential`."""
+
+    def forward(self, output: Quantized) -> Tensor:
+        return output.quantized
 
 
 class Codebook(Fitted):

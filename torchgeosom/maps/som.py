@@ -8,10 +8,9 @@ from torch import Tensor
 from .. import checks
 from ..geometry.flat import MetricName, make_metric
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
-from ..ops.runtime import as_written
 from ..randomness import Random, resolve_seed
 from ..samples import ArrayLike, Samples
-from ..state import empty
+from ..state import fitting
 from .base import Map
 from .batch import BatchRule
 from .online import OnlineRule
@@ -75,20 +74,20 @@ class SOM(Map):
         rate = (0.5, 0.01) if learning_rate is None else learning_rate
         self.learning_rate = checks.endpoints("learning_rate", rate, high=1) if mode == "online" else None
         self.subsample = checks.flag("subsample", subsample)
-        self.register_buffer("mass", empty(len(lattice), 0))
+        self.register_buffer("mass", torch.zeros(len(lattice), 1, dtype=torch.float64))
         self.register_buffer("seen", torch.zeros((), dtype=torch.float64))
 
     def settings(self) -> dict[str, Any]:
         names = "mode", "sigma", "learning_rate", "subsample"
         return super().settings() | {name: getattr(self, name) for name in names}
 
-    @torch.no_grad()
-    @as_written
+    @fitting
     def partial_fit(self, batch: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from one more batch of a stream, `(N, D)`, and keep what earlier ones taught.
 
         The schedule goes on from where `fit` or the last call left it, by one epoch for a batch of two
         rows a unit or more, and by that share of an epoch for a smaller one. At its end it stays.
+        The online rule weighs a row against the others of its batch alone.
         """
         data = self._samples_for_fit(batch, sample_weight, going_on=self.fitted)
         if not self.fitted:

@@ -48,12 +48,16 @@ def _given(init: Array, lattice: Lattice, data: Samples) -> Tensor:
 
 def _linear(x: Tensor, weight: Tensor, lattice: Lattice, random: Random) -> Tensor:
     """Kohonen's linear start: the lattice, laid on the principal axes with the data's variance along each."""
-    coordinates = _coordinates(lattice, x)[:, : x.shape[1]]
+    coordinates = _coordinates(lattice, x)
     mean = x[0] + weight @ (x - x[0])
     count = coordinates.shape[1]
     sketch = random.normal(x.shape[1], count + 6, dtype=x.dtype) if x.shape[1] > _EXACT_FEATURES else None
     variances, axes = principal_axes((x - mean).mul_(weight.sqrt()[:, None]), sketch)
-    return mean + coordinates @ (axes * variances.sqrt()).T[:count]
+    # Units that start equal never part, so what the data has no dimension for skews the first axis instead.
+    rank = max(1, int((variances[:count] > 1e-8 * variances[0]).sum()))
+    for spare in range(rank, count):
+        coordinates[:, 0] += 0.13**spare * coordinates[:, spare]
+    return mean + coordinates[:, :rank] @ (axes * variances.sqrt()).T[:rank]
 
 
 def _coordinates(lattice: Lattice, like: Tensor) -> Tensor:
@@ -64,7 +68,7 @@ def _coordinates(lattice: Lattice, like: Tensor) -> Tensor:
         if wraps and side > 2:
             step = y[lattice.columns] if at is y else 1
             angle = at / step * (2 * math.pi / side)
-            axes += [(side / math.pi, angle.cos()), (side / math.pi, angle.sin())]
+            axes += [(side / math.pi, angle.cos()), (0.7 * side / math.pi, angle.sin())]
         elif side > 1:
             axes.append((side, at))
     if not axes:

@@ -27,11 +27,9 @@ def cell_least(values: Tensor, cells: Tensor, count: int) -> Tensor:
     )
 
 
-def first_least(
-    values: Tensor, cells: Tensor, count: int, share: float = 0, margin: Tensor | float = 0
-) -> Tensor:
+def first_least(values: Tensor, cells: Tensor, count: int, share: float = 0, margin: float = 0) -> Tensor:
     """The lowest row of each cell whose value `(N, *)` is the least, to within this share and margin."""
     least = cell_least(values, cells, count)
-    limit = least + share * least.abs() + margin if share else least
+    limit = (least + share * least.abs() if share else least) + margin
     row = torch.arange(len(values), device=values.device).view(-1, *[1] * (values.ndim - 1))
     return cell_least(row.where(values <= limit[cells], len(values)), cells, count)

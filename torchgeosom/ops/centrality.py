@@ -22,6 +22,10 @@ class Centrality:
 
     def __init__(self, x: Tensor, weight: Tensor, cell: Tensor, sizes: Tensor) -> None:
         self._x, self._weight, self._cell, self._sizes = x, weight, cell, sizes
+        # A very remote row pulls by its direction alone, so it is brought in, where it drowns no difference.
+        radius = x.norm(dim=1)
+        typical = self._mean(radius.log().nan_to_num(neginf=0)) / self._mean((radius > 0).double())
+        self._x = x * (1e5 * typical.exp()[cell] / radius).nan_to_num(1).clamp_(max=1)[:, None]
 
     def costs(self) -> Tensor:
         """Each row's cost, or infinity for a row that cannot have its cell's least."""

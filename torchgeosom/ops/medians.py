@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .cells import cell_sums, first_least
+from .cells import cell_least, cell_sums, first_least
 from .centrality import Centrality
 from .runtime import as_written, budget, chunks, widen
 
 BALANCED = 1e-9  # two halves whose weights differ by less than this share are equal
-_TIED = 1e-11  # and so are two sums of distances
 
 
 class Medians(NamedTuple):
@@ -73,13 +72,24 @@ def read_medians(
         rows, these = order[start:stop], present[first:last]
         shares = torch.ones_like(rows).double() if weight is None else weight[rows].double()
         block = _Block(read(rows), shares, sizes[first:last])
-        medians.marginal[these], costs = block.sweep(with_costs=norm == 1)
-        if norm is not None:
-            if norm == 2:
-                offsets = block.x.double() - medians.marginal[these][block.cell]
-                costs = Centrality(offsets, block.weight, block.cell, sizes[first:last]).costs()
-            medians.member[these] = rows[first_least(costs, block.cell, len(these), _TIED, block.noise)]
+        medians.marginal[these] = block.medians
+        if norm == 1:
+            medians.member[these] = rows[first_least(block.excess(), block.cell, len(these), margin=1e-9)]
+        elif norm == 2:
+            offsets = block.x.double() - block.medians[block.cell]
+            costs = Centrality(offsets, block.weight, block.cell, sizes[first:last]).costs()
+            medians.member[these] = rows[first_least(costs, block.cell, len(these), share=1e-12)]
     return medians
+
+
+class _Columns(NamedTuple):
+    """Some of a block's columns as planes, each sorted within every cell."""
+
+    values: Tensor  # (F, N)
+    rows: Tensor  # (F, N): where they came from
+    upto: Tensor  # (F, N + 1): the weight before each
+    middle: Tensor  # (F, K): the place of each cell's lower median
+    medians: Tensor  # (F, K)
 
 
 class _Block:
@@ -92,38 +102,42 @@ class _Block:
         )  # so no cell drowns another
         self.stop = sizes.cumsum(0)
         self.start = self.stop - sizes
-        self.noise = weight.new_zeros(())  # the rounding error that running sums leave in the costs
+        self._columns = [
+            self._column_medians(columns) for columns in chunks(x.shape[1], 2 * len(x), x.device)
+        ]
+        self.medians = torch.cat([column.medians for column in self._columns]).T
 
-    def sweep(self, with_costs: bool) -> tuple[Tensor, Tensor]:
-        """The marginal medians, and each row's mean L1 distance to its cell.
+    def excess(self) -> Tensor:
+        """By how much each row's mean L1 distance to its cell exceeds the marginal median's.
 
-        That distance is a sum over the columns, and in a sorted column two running sums give it.
+        That distance is a sum over the columns. In a sorted one, it changes from value to value by their gap
+        times the difference of the weights on its two sides. The winner's excess is at most the distance
+        from the median to its nearest row. That is the unit here, and changes are capped at two of it, so
+        an outlier costs the running sums no digits.
         """
-        x, cell, start, stop = self.x, self.cell, self.start, self.stop
-        medians, costs = x.new_empty(len(start), x.shape[1]), torch.zeros_like(self.weight)
-        for columns in chunks(x.shape[1], 2 * len(x), x.device):
-            values, rows = self._sorted(x.T[columns].contiguous())
-            weights = self.weight.expand_as(rows).gather(1, rows).masked_fill_(values.isnan(), 0)
-            upto = pad(weights.cumsum(1), (1, 0))
-            before, mass = upto[:, start], upto[:, stop] - upto[:, start]
-            low, high = (
-                values.gather(
-                    1, torch.searchsorted(upto, before + mass * half).sub_(1).clamp_(start, stop - 1)
-                )
-                for half in (0.5 - BALANCED, 0.5 + BALANCED)
+        cell, total = self.cell, torch.zeros_like(self.weight)
+        radius = (self.x.double() - self.medians[cell]).abs_().sum(1)
+        unit = cell_least(radius, cell, len(self.start)).clamp_(min=1e-300)[cell]
+        for values, rows, upto, middle, _ in self._columns:
+            balance = (upto[:, self.start] + upto[:, self.stop]).gather(1, cell.expand_as(rows))
+            gaps = values.double().diff(dim=1, prepend=values[:, :1]).abs_()
+            climbed = (
+                gaps.mul_(balance.sub_(upto[:, :-1], alpha=2).abs_()).div_(unit).clamp_(max=2).cumsum_(1)
             )
-            medians[:, columns] = (middle := low.lerp(high, 0.5)).T
-            if with_costs:
-                spread = cell.expand_as(rows)
-                offsets = values.double().sub_(middle.gather(1, spread))
-                moments = pad(weights.mul_(offsets).cumsum(1), (1, 0))
-                heavier = upto[:, 1:].mul_(2).sub_((2 * before + mass).gather(1, spread))
-                further = (
-                    (moments[:, start] + moments[:, stop]).gather(1, spread).sub_(moments[:, 1:], alpha=2)
-                )
-                costs.scatter_add_(0, rows.flatten(), further.addcmul_(offsets, heavier).flatten())
-                self.noise += 1e-14 * moments.abs_().amax(1).sum()
-        return medians, costs
+            climbed -= climbed.gather(1, middle).gather(1, cell.expand_as(rows))
+            total.scatter_add_(0, rows.flatten(), climbed.abs_().flatten())
+        return total
+
+    def _column_medians(self, columns: slice) -> _Columns:
+        values, rows = self._sorted(self.x.T[columns].contiguous())
+        weights = self.weight.expand_as(rows).gather(1, rows).masked_fill_(values.isnan(), 0)
+        upto = pad(weights.cumsum(1), (1, 0))
+        before, mass = upto[:, self.start], upto[:, self.stop] - upto[:, self.start]
+        low, high = (
+            torch.searchsorted(upto, before + mass * half).sub_(1).clamp_(self.start, self.stop - 1)
+            for half in (0.5 - BALANCED, 0.5 + BALANCED)
+        )
+        return _Columns(values, rows, upto, low, values.gather(1, low).lerp(values.gather(1, high), 0.5))
 
     def _sorted(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Each plane's values, sorted within each cell, and the rows that they came from."""

@@ -1,0 +1,85 @@
+"""Error diffusion, after Floyd and Steinberg (1976)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..ops.search import highest
+
+
+@torch.inference_mode()
+def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -> Tensor:
+    """Choose palette entries so that the mean of the 8-bit values is kept from place to place.
+
+    A pixel needs the errors of its neighbours to the left and above, so all pixels on a line of slope two
+    can be done at once, in every image of the batch: W + 2H steps in all.
+
+    A pixel that is clear, or that its nearest entry matches exactly, keeps that entry and stops the error.
+
+    Args:
+        pixels: `(B, C, H, W)` uint8, RGB or RGBA.
+        nearest: `(B, H, W)`: the entries without dithering.
+        palette: `(B, K, C)` uint8.
+        strength: The share of each error that is passed on.
+
+    Returns:
+        The entries, `(B, H, W)` int16.
+    """
+    sets, channels, height, width = pixels.shape
+    entries = _premultiplied(palette.mT)
+    right = torch.cat([entries, entries.square().sum(1, keepdim=True) / -2], 1)
+    if channels == 4:  # an opaque pixel is kept from translucent entries
+        right = torch.cat([right, -1e7 * (palette.mT[:, 3:] < 255)], 1)
+    right = right.mT.contiguous()
+    # No error that the palette could never pay off may pile up: colours are held to the box around it, and
+    # what they carry to the widest step within it.
+    low, high = entries.aminmax(dim=2, keepdim=True)
+    margin = entries.sort(2).values.diff(dim=2, prepend=low).amax((1, 2), keepdim=True) / 2 + 8
+
+    free = torch.zeros_like(nearest, dtype=torch.bool)
+    for plane, values in zip(pixels.unbind(1), palette.unbind(2), strict=True):
+        free |= plane != values.gather(1, nearest.flatten(1)).view_as(plane)
+    if channels == 4:
+        free &= pixels[:, 3] > 0
+
+    # With rows two longer, a line of slope two has a stride of the width, whatever that is.
+    pixels, free, found = (
+        pad(one, (0, 2)).flatten(-2) for one in (pixels, free[:, None], nearest[:, None].short())
+    )
+    floor, ceiling, line = (
+        low - margin,
+        high + margin,
+        pad(entries.new_zeros(sets, channels, height), (0, 0, 0, right.shape[2] - channels), value=1),
+    )
+    carried = list(entries.new_zeros(4, sets, channels, height + 1))  # into this line, and the next three
+    for step in range(width + 2 * height - 2):
+        top, bottom = max(0, (step - width + 2) // 2), min(height, step // 2 + 1)
+        now, *later = carried
+        if top < bottom:
+            at = slice(step + top * width, step + (bottom - 1) * width + 1, width)
+            source, left = pixels[..., at], line[..., top:bottom]
+            wanted = left[:, :channels]
+            torch.clamp(
+                _premultiplied(source).clamp_(low, high).add_(now[..., top:bottom]),
+                floor,
+                ceiling,
+                out=wanted,
+            )
+            if channels == 4:
+                left[:, -1] = source[:, 3] == 255
+            chosen = highest(torch.bmm(right, left), 1)[1].where(free[..., at], found[..., at])
+            found[..., at] = chosen
+            error = wanted.sub_(entries.gather(2, chosen.expand(-1, channels, -1))).mul_(free[..., at])
+            later[0][..., top:bottom].add_(error, alpha=strength * 7 / 16)
+            for target, share in zip(later, (3, 5, 1), strict=True):
+                target[..., top + 1 : bottom + 1].add_(error, alpha=strength * share / 16)
+        carried = [*later, now.zero_()]
+    return found.view(sets, height, width + 2)[..., :width]
+
+
+def _premultiplied(planes: Tensor) -> Tensor:
+    """`(B, C, N)` uint8 as floats about mid-grey, with the colours scaled by alpha."""
+    values = planes - 127.5
+    if planes.shape[1] == 4:
+        values[:, :3] *= planes[:, 3:] / 255
+    return values.float()

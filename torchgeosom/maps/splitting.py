@@ -1,0 +1,179 @@
+"""Chains for palettes: the batch rule on weighted points, grown by splitting, for many data sets at once."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..geometry.flat import Euclidean
+from ..lattice import Lattice
+from ..ops.runtime import chunks
+from ..ops.search import highest
+from ..randomness import Random
+from ..samples import Samples
+from .base import Map
+from .training import Epoch, Rule
+
+EPOCHS = 4
+_GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
+_OVERSHOOT = 1.7  # a longer step than to the mean about halves the epochs needed
+_ORDERING = 0.5  # the width with which the first four units train
+_NEAR = 0.5  # a point nearer than this to its unit pulls no harder for that
+_SLAB = 256
+
+
+class SplittingRule:
+    """Trains a chain for each of B sets of points, in the same tensor operations.
+
+    A short chain is ordered with a neighbourhood. Then the width is zero, and the cells that gain most are
+    split in two, side by side along the chain, until it has its length. `step` refines that.
+
+    Args:
+        points: `(B, N, D)`, in few dimensions, within about 100 of the origin.
+        weight: `(B, N)`. Zeros pad a set that has fewer points.
+        count: The length of a chain.
+        pinned: `(P, D)`: units that never move. They are the first P.
+        robust: Let the steps lower the summed distance, and not its square, by Weiszfeld's weights.
+
+    Attributes:
+        units: `(B, count, D)`.
+    """
+
+    def __init__(self, points: Tensor, weight: Tensor, count: int, pinned: Tensor, robust: bool) -> None:
+        sets, _, features = points.shape
+        planes = pad(pad(points.mT, (0, 0, 0, 1), value=1), (0, -points.shape[1] % (2 * _SLAB)))  # x, then 1
+        self._slabs = planes.unflatten(2, (-1, _SLAB)).transpose(1, 2).contiguous()
+        self._planes, self._robust = planes[:, :-1], robust
+        self._terms = planes * pad(weight, (0, planes.shape[2] - weight.shape[1]))[:, None]
+        self._mass = self._terms[:, -1:]
+
+        self.units = points.new_zeros(sets, 1, features)
+        self._pins = torch.zeros(sets, 1, 1, dtype=torch.bool, device=points.device)
+        if count - len(pinned) < 8:
+            self._move(1)
+        while self.units.shape[1] < min(4, (count - len(pinned)) // 4):
+            self._split(2 * self.units.shape[1])
+        if self.units.shape[1] == 4:
+            self._move(1, _ORDERING)
+        self.units = torch.cat([pinned.expand(sets, -1, -1), self.units], 1)[:, :count]
+        self._pins = pad(self._pins, (0, 0, len(pinned), 0), value=True)[:, :count]
+        while (length := self.units.shape[1]) < count:
+            stages = math.ceil(math.log(count / length, _GROWTH) - 0.01)
+            self._split(max(length + 1, round(length * (count / length) ** (1 / max(1, stages)))))
+            if self.units.shape[1] < count:
+                self._move(_OVERSHOOT)
+        order = (~self._pins).argsort(dim=1, stable=True)
+        self.units, self._pins = self.units.take_along_dim(order, 1), self._pins.gather(1, order)
+
+    @property
+    def weight(self) -> Tensor:
+        return self.units[0]
+
+    def step(self, epoch: int) -> Epoch:
+        self._move(_OVERSHOOT if epoch < EPOCHS - 1 else 1, robust=self._robust)
+        return Epoch(False, {"sigma": 0.0})
+
+    def _winners(self) -> Tensor:
+        """`(B, 1, N)`."""
+        (sets, slabs, _, _), units = self._slabs.shape, self.units
+        right = torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2)[:, None]
+        winners = [
+            highest((right[some] @ self._slabs[some, part]).flatten(0, 1), 1)[1]
+            for some in chunks(sets, slabs * _SLAB * units.shape[1] // 4, units.device)
+            for part in chunks(slabs, _SLAB * units.shape[1] // 4, units.device)
+        ]
+        return (winners[0] if len(winners) == 1 else torch.cat(winners)).view(sets, 1, -1)
+
+    def _offsets(self, winners: Tensor) -> Tensor:
+        """From each point's unit to it, `(B, D, N)`."""
+        return self._planes - self.units.mT.gather(2, winners.expand_as(self._planes))
+
+    def _sums(self, terms: Tensor, winners: Tensor) -> Tensor:
+        """`(B, F, N)` summed by cell, `(B, K, F)`."""
+        sums = terms.new_zeros(*terms.shape[:2], self.units.shape[1])
+        return sums.scatter_add_(2, winners.expand_as(terms), terms).mT
+
+    def _move(self, stride: float, sigma: float = 0, robust: bool = False) -> None:
+        winners, terms = self._winners(), self._terms
+        if robust:
+            terms = terms / self._offsets(winners).square_().sum(1, keepdim=True).add_(_NEAR**2).sqrt_()
+        sums = self._sums(terms, winners)
+        if sigma:
+            sums = Lattice(sums.shape[1]).smooth(sums.transpose(0, 1).flatten(1), sigma)
+            sums = sums.unflatten(1, (len(self.units), -1)).transpose(0, 1)
+        means = sums[..., :-1] / sums[..., -1:]
+        self.units = self.units.where(self._pins | means.isnan(), self.units.lerp(means, stride))
+
+    def _split(self, count: int) -> None:
+        """Lengthen the chains to `count`, moving the other units to their means on the way.
+
+        A cell splits along its principal axis, into the two points that share its first three moments there.
+        A small, remote group of points therefore gets one of the two to itself.
+        """
+        winners, units = self._winners(), self.units
+        sets, length, features = units.shape
+        offsets = self._offsets(winners)
+        weighted = offsets * self._mass
+        products = (weighted[:, :, None] * offsets[:, None]).flatten(1, 2)
+        sums = self._sums(torch.cat([self._mass, weighted, products], 1), winners)
+        mass = sums[..., :1].clamp(min=1e-30)
+        shift = (sums[..., 1 : 1 + features] / mass).masked_fill_(self._pins, 0)
+        spread = (sums[..., 1 + features :] / mass).unflatten(2, (features, -1)) - shift[..., None] * shift[
+            :, :, None
+        ]
+        axis, centres = _principal(spread), units + shift
+        ends = torch.cat([centres[:, :1], centres, centres[:, -1:]], 1)
+        axis = axis.where(
+            (axis * (ends[:, 2:] - ends[:, :-2])).sum(2, keepdim=True) >= 0, -axis
+        )  # with the chain
+
+        frames = torch.cat([axis, (axis * shift).sum(2, keepdim=True)], 2).mT
+        frames = frames.gather(2, winners.expand(-1, features + 1, -1))
+        along = (offsets * frames[:, :-1]).sum(1, keepdim=True).sub_(frames[:, -1:])
+        squares = along.square().mul_(self._mass)
+        gain, third = self._sums(torch.cat([squares, squares * along], 1), winners).split(1, 2)
+        middle = third / (2 * gain).clamp_(min=1e-30)
+        half = (middle.square() + gain / mass * 0.75).sqrt_()
+        far = centres.addcmul(middle + half, axis).where(
+            ~self._pins, centres.addcmul(middle + half.copysign(middle), axis)
+        )
+        pairs = torch.stack([centres.addcmul(middle - half, axis).where(~self._pins, units), far], 2)
+
+        chosen = gain.argsort(dim=1, descending=True, stable=True)[:, : count - length]
+        splits = torch.zeros_like(self._pins).scatter_(1, chosen, True)
+        pairs = pairs.where(splits[..., None], centres[:, :, None])
+        kept = (
+            torch.cat([torch.zeros_like(splits), ~splits], 2)
+            .view(sets, -1, 1)
+            .argsort(dim=1, stable=True)[:, :count]
+        )
+        self.units = pairs.flatten(1, 2).take_along_dim(kept, 1)
+        self._pins = pad(self._pins, (0, 1)).view(sets, -1, 1).gather(1, kept)
+
+
+def _principal(spread: Tensor) -> Tensor:
+    """About the leading eigenvector of each small matrix: the longest column of its fourth power."""
+    spread = spread / spread.abs().amax((-2, -1), keepdim=True).clamp_(min=1e-30)
+    for _ in range(2):
+        spread = spread @ spread
+    longest = spread.diagonal(dim1=-2, dim2=-1).argmax(-1)
+    axis = spread.gather(2, longest[..., None, None].expand(-1, -1, 1, spread.shape[3]))[:, :, 0]
+    return axis / torch.linalg.vector_norm(axis, dim=2, keepdim=True).clamp_(min=1e-30)
+
+
+class PaletteSOM(Map):
+    """`SplittingRule` for one data set, as a map that callbacks can watch."""
+
+    def __init__(self, count: int, pinned: Tensor, robust: bool) -> None:
+        super().__init__(Lattice(count), Euclidean(), EPOCHS, None, 0)
+        self._settings = pinned, robust
+
+    def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
+        points = data.whole()
+        weight = (
+            points.new_ones(len(points))
+            if data.weight is None
+            else (data.weight * data.weight_unit).to(points)
+        )
+        return SplittingRule(points[None], weight[None], len(self.lattice), *self._settings)

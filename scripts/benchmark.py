@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import flat_maps, geodesics, medians
+from benchmarks import flat_maps, geodesics, medians, palettes
 
 JOBS = {
     "som": flat_maps.defaults,
@@ -23,11 +23,14 @@ JOBS = {
     "options": flat_maps.options,
     "medians": medians.epochs,
     "folder": medians.folder,
+    "quantize": palettes.in_process,
+    "quantize-options": palettes.options,
+    "pngquant": palettes.command,
     "paths": geodesics.shortest_paths,
     "segment": geodesics.segmentation,
     "train": geodesics.training,
 }
-PEERS = "torch", "fastersom", "minisom", "scipy", "scikit-learn"
+PEERS = "torch", "fastersom", "imagequant", "minisom", "scipy", "scikit-learn"
 
 
 def main() -> None:

@@ -285,3 +285,9 @@ def test_palette_files(name, channels, tmp_path):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(ValueError, match="got"):
         quantize(torch.rand(3, 4, 4), **settings)
+
+
+def test_a_thin_opaque_edge_gets_entries_of_its_own():
+    image = torch.rand(3, 32, 1).expand(3, 32, 32)
+    image = torch.cat([image, torch.linspace(0, 1, 32).expand(1, 32, 32)])
+    assert metrics.psnr(quantize(image).image[..., -1], image[..., -1]) > 28

@@ -119,12 +119,12 @@ def test_float32_far_from_the_origin(scale, offset, features):
 
 
 @pytest.mark.parametrize("settings", [{}, {"topology": "hex"}, {"mode": "online", "epochs": 3}], ids=str)
-@pytest.mark.parametrize("centres", [[[0, 0], [12, 0], [6, 10]], [[0, 0], [20, 0], [60, 0]]], ids=str)
+@pytest.mark.parametrize("centres", [[[0, 0], [12, 0], [6, 10]], [[0, 0], [20, 0], [25, 60]]], ids=str)
 def test_three_blobs_are_three_connected_regions(settings, centres):
     y = torch.arange(600) % 3
     x = torch.randn(600, 2) + torch.tensor(centres)[y]
     som = SOM((10, 10), **settings).fit(x)
-    found = regions(som)
+    found = regions(som, x=x)
     labels = found.labels[som.predict(x)]
     assert found.count == len(torch.stack([labels, y]).unique(dim=1).T) == len(labels.unique()) == 3
 

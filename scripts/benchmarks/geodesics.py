@@ -12,7 +12,7 @@ import torch
 
 from torchgeosom import GeodesicSOM, metrics, ops, segment
 
-from .inputs import colours, photograph, photographs
+from .inputs import by_colours, colours, photograph, photographs
 from .timing import Row, peak_memory, timed
 
 
@@ -40,9 +40,7 @@ def segmentation(args: argparse.Namespace) -> Iterator[Row]:
     """Every photograph at 0.4 MP, and those with the fewest and the most colours at 12 MP."""
     from sklearn.cluster import KMeans
 
-    paths = photographs(args.data)
-    by_colours = sorted(paths, key=lambda path: colours(photograph(path, 0.4)))
-    extremes = dict.fromkeys([by_colours[0], by_colours[-1]])
+    paths, extremes = photographs(args.data), by_colours(args.data)
     for path, megapixels in [*product(paths, [0.4]), *product(extremes, [12])]:
         image = photograph(path, megapixels)
         pixels = np.ascontiguousarray(image.flatten(1).T.numpy(), dtype=np.float32)

@@ -32,6 +32,12 @@ def colours(image: Tensor) -> int:
     return len((red << 16 | green << 8 | blue).unique())
 
 
+def by_colours(data: Path | None) -> list[Path]:
+    """The photographs with the fewest and the most colours."""
+    paths = sorted(photographs(data), key=lambda path: colours(photograph(path, 0.4)))
+    return list(dict.fromkeys([paths[0], paths[-1]]))
+
+
 def patches(data: Path | None, count: int, side: int) -> Tensor:
     """`count` rows of `3 * side^2` features: squares at random places in all the photographs."""
     paths, generator, parts = photographs(data), torch.Generator().manual_seed(side), []

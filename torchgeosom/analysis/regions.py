@@ -37,7 +37,7 @@ def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> R
         som: A fitted map of any kind.
         count: The number wanted. If no threshold gives it, the deepest basins are the markers, and where
             there are too few of those, the units farthest from them.
-        x: Rows. With them, every region holds a row, so there are no more regions than units that win one.
+        x: Rows. With them, a region counts only if it wins a row, which finds the number more surely.
 
     Example:
         >>> from torchgeosom import SOM
@@ -46,17 +46,16 @@ def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> R
         [0, 0, 0, 1, 1, 1]
     """
     count = None if count is None else checks.count("count", count, maximum=len(som.lattice))
-    terrain = _Terrain(som)
+    eligible = (
+        torch.ones(len(som.lattice), dtype=torch.bool, device=som.device) if x is None else som.hits(x) > 0
+    )
+    terrain = _Terrain(som, eligible.tolist())
     threshold = terrain.most_lasting(count)
     if threshold is not None:
         markers = terrain.basins_at(threshold)
     else:
         threshold, markers = terrain.levels[-1], terrain.deepest(count or 1)
-    eligible = torch.ones_like(som.weight[:, 0], dtype=torch.bool) if x is None else som.hits(x) > 0
-    if x is not None:  # each region is marked by its lowest unit that wins a row, or by none
-        owner, wins = terrain.flood(markers), eligible.tolist()
-        markers = list({owner[unit]: unit for unit in reversed(terrain.end) if wins[unit]}.values())
-    markers += _farthest(som, markers, min(count or 1, int(eligible.sum())) - len(markers), eligible)
+        markers += _farthest(som, markers, min(count or 1, int(eligible.sum())) - len(markers), eligible)
     numbers: dict[int, int] = {}
     labels = [numbers.setdefault(marker, len(numbers)) for marker in terrain.flood(markers)]
     return Regions(
@@ -84,17 +83,17 @@ def plot_region_counts(found: Regions, *, ax: "Axes | None" = None) -> "Axes":
 class _Terrain:
     """A U-matrix as heights. One sweep of union-find over them gives the regions at every threshold.
 
-    A basin is named by its lowest unit, and lasts until the level at which it joins a deeper one.
+    A basin is named by its lowest eligible unit, and lasts until the level at which it joins a deeper one.
     """
 
-    def __init__(self, som: Map) -> None:
+    def __init__(self, som: Map, eligible: list[bool]) -> None:
         self.height: list[float] = som.u_matrix().flatten().tolist()
         self.neighbors: list[dict[int, float]] = [{} for _ in self.height]
         for (a, b), length in zip(*(part.tolist() for part in som.links()), strict=True):
             self.neighbors[a][b] = self.neighbors[b][a] = length
 
         order = sorted(range(len(self.height)), key=self.height.__getitem__)
-        self.end = dict.fromkeys(order, float("inf"))
+        self.end = {unit: float("inf") for unit in order if eligible[unit]}
         self.levels: list[float] = []
         self.counts: list[int] = []
         parent: dict[int, int] = {}
@@ -110,10 +109,12 @@ class _Terrain:
             for unit in units:
                 parent[unit] = unit
                 met = {basin(other) for other in [unit, *self.neighbors[unit]] if other in parent}
-                deepest, *others = sorted(met, key=lambda one: (self.height[one], one))
+                deepest, *others = sorted(met, key=lambda one: (not eligible[one], self.height[one], one))
                 for other in others:
-                    parent[other], self.end[other] = deepest, level
-                alive += 1 - len(others)
+                    parent[other] = deepest
+                    if eligible[other]:
+                        self.end[other], alive = level, alive - 1
+                alive += eligible[unit]
             self.levels.append(level)
             self.counts.append(alive)
 

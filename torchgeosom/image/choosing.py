@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..maps import Callback, GeodesicSOM, Map, MedianSOM
 from ..maps.splitting import EPOCHS, PaletteSOM, SplittingRule
-from ..ops import nearest
+from ..ops import cell_sums, nearest
 from ..ops.runtime import chunks
 from ..ops.search import Search
 from .histogram import Histogram, summarize
@@ -19,6 +19,9 @@ from .spaces import Space
 
 Method = Literal["batch", "geodesic", "median"]
 Watchers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]  # given how to read a map's palette
+
+_LIGHTNESS = 1.3  # steps of lightness show as contours and carry the detail, so they count for more
+_OPAQUE_GAP = 15.0
 
 
 class _Bins(NamedTuple):
@@ -88,11 +91,24 @@ class Chooser:
         means, weight, opaque = summarize(colors, weight, 1024 + 12 * count)
         # Rounding hides the last bit, in which a power can differ with the number of threads.
         points = self.space.points(means).mul_(256).round_().div_(256)
-        return _Bins(points, weight, opaque, fixed)
+        return _Bins(self._for_training(points, opaque), weight, opaque, fixed)
+
+    def _for_training(self, points: Tensor, opaque: Tensor) -> Tensor:
+        """Stretch lightness, and set opaque colours apart, since they will take opaque entries alone."""
+        points[:, 0] *= self._stretch
+        points[:, 3:] += _OPAQUE_GAP * opaque[:, None]
+        return points
+
+    def _anchors(self, bins: _Bins) -> Tensor:
+        return self._for_training(self.space.points(bins.fixed), (bins.fixed[:, -1] == 255).float())
+
+    @property
+    def _stretch(self) -> float:
+        return _LIGHTNESS if self.space.perceptual else 1.0
 
     def _train_together(self, group: list[_Bins], count: int) -> list[Tensor]:
         points, weight = (pad_sequence([bins[field] for bins in group], batch_first=True) for field in (0, 1))
-        rule = SplittingRule(points, weight, count, self.space.points(group[0].fixed), self.space.perceptual)
+        rule = SplittingRule(points, weight, count, self._anchors(group[0]), self.space.perceptual)
         for epoch in range(EPOCHS):
             rule.step(epoch)
         return [
@@ -110,7 +126,7 @@ class Chooser:
 
         with torch.device(bins.points.device):
             if self.method == "batch":
-                som: Map = PaletteSOM(count, self.space.points(bins.fixed), self.space.perceptual)
+                som: Map = PaletteSOM(count, self._anchors(bins), self.space.perceptual)
             elif self.method == "geodesic":
                 som = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
             else:
@@ -118,12 +134,14 @@ class Chooser:
         return palette(som.float().fit(bins.points, bins.weight, watchers(palette) if watchers else ()))
 
     def _finish(self, units: Tensor, bins: _Bins) -> Tensor:
-        colors = self.space.colors(units)
+        points = units.clone()
+        points[:, 0] /= self._stretch
+        colors = self.space.colors(points)
         if colors.shape[1] == 4 and len(colors) and bins.opaque.any():
             # An entry is made opaque if opaque pixels are most of its weight, and one is in any case.
             cells = nearest(bins.points, units)[:, 0]
-            votes = bins.weight.new_zeros(len(units), 2)
-            votes.index_put_((cells, bins.opaque.long()), bins.weight, accumulate=True)
+            shares = torch.stack([1 - bins.opaque, bins.opaque], 1)
+            votes = cell_sums(shares * bins.weight[:, None], cells, len(units))
             solid = votes[:, 1] > votes[:, 0]
             solid[votes[:, 1].argmax()] = True
             colors[:, 3].masked_fill_(solid, 255)

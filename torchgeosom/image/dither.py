@@ -32,9 +32,12 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
         right = torch.cat([right, -1e7 * (palette.mT[:, 3:] < 255)], 1)
     right = right.mT.contiguous()
     # No error that the palette could never pay off may pile up: colours are held to the box around it, and
-    # what they carry to the widest step within it.
+    # what a pixel passes on to the size of the steps around its entry.
     low, high = entries.aminmax(dim=2, keepdim=True)
-    margin = entries.sort(2).values.diff(dim=2, prepend=low).amax((1, 2), keepdim=True) / 2 + 8
+    steps = torch.stack([torch.cdist(one.T, one.T, p=torch.inf) for one in entries])
+    steps = steps.where(steps > 0, torch.inf).topk(min(3, steps.shape[2]), largest=False).values
+    steps = steps.nan_to_num_(posinf=0).amax(2)[:, None]
+    entries = torch.cat([entries, 0.75 * steps], 1)
 
     free = torch.zeros_like(nearest, dtype=torch.bool)
     for plane, values in zip(pixels.unbind(1), palette.unbind(2), strict=True):
@@ -46,11 +49,7 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
     pixels, free, found = (
         pad(one, (0, 2)).flatten(-2) for one in (pixels, free[:, None], nearest[:, None].short())
     )
-    floor, ceiling, line = (
-        low - margin,
-        high + margin,
-        pad(entries.new_zeros(sets, channels, height), (0, 0, 0, right.shape[2] - channels), value=1),
-    )
+    line = entries.new_ones(sets, right.shape[2], height)
     carried = list(entries.new_zeros(4, sets, channels, height + 1))  # into this line, and the next three
     for step in range(width + 2 * height - 2):
         top, bottom = max(0, (step - width + 2) // 2), min(height, step // 2 + 1)
@@ -59,17 +58,14 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
             at = slice(step + top * width, step + (bottom - 1) * width + 1, width)
             source, left = pixels[..., at], line[..., top:bottom]
             wanted = left[:, :channels]
-            torch.clamp(
-                _premultiplied(source).clamp_(low, high).add_(now[..., top:bottom]),
-                floor,
-                ceiling,
-                out=wanted,
-            )
+            torch.add(_premultiplied(source).clamp_(low, high), now[..., top:bottom], out=wanted)
             if channels == 4:
                 left[:, -1] = source[:, 3] == 255
             chosen = highest(torch.bmm(right, left), 1)[1].where(free[..., at], found[..., at])
             found[..., at] = chosen
-            error = wanted.sub_(entries.gather(2, chosen.expand(-1, channels, -1))).mul_(free[..., at])
+            entry = entries.gather(2, chosen.expand(-1, channels + 1, -1))
+            limit = entry[:, -1:].mul_(free[..., at])
+            error = wanted.sub_(entry[:, :-1]).clamp_(-limit, limit)
             later[0][..., top:bottom].add_(error, alpha=strength * 7 / 16)
             for target, share in zip(later, (3, 5, 1), strict=True):
                 target[..., top + 1 : bottom + 1].add_(error, alpha=strength * share / 16)

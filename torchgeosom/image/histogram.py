@@ -82,7 +82,7 @@ def summarize(colors: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor
     Along a Z-order curve, a bin ends at every `size`-th part of the weight, and at every 16 levels.
 
     Returns:
-        The bins' mean colours on [0, 1], their weights, and whether each holds an opaque colour.
+        The bins' mean colours on [0, 1], their weights, and the share of each that is opaque.
     """
     if len(weight) > (draws := 12 * size):  # thin the lightest colours evenly
         step = weight.sum() / draws
@@ -99,7 +99,7 @@ def summarize(colors: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor
     ends = (part[1:-1] != part[:-2]) | (part[2:] != part[1:-1]) & (weight[1:] * size >= totals[-1, -1])
     edges = pad(ends | (box[1:] != box[:-1]), (1, 1), value=True).nonzero()[:, 0]
     sums = totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1)
-    return (sums[:-2] / (255 * sums[-1])).float().T, sums[-1].float(), sums[-2] > 1e-6 * sums[-1]
+    return (sums[:-2] / (255 * sums[-1])).float().T, sums[-1].float(), (sums[-2] / sums[-1]).float()
 
 
 @cache

@@ -272,7 +272,9 @@ def _painted(indices: Tensor, entries: Tensor, like: Tensor) -> PaletteImage:
         ..., [[1], [1, 3], [0, 1, 2], [0, 1, 2, 3]][channels - 1]
     ]
     palette, indices = (
-        entries if like.dtype == torch.uint8 else (entries.to(working_dtype(like.dtype)) / 255).to(like.dtype),
+        entries
+        if like.dtype == torch.uint8
+        else (entries.to(working_dtype(like.dtype)) / 255).to(like.dtype),
         indices.long(),
     )
     return PaletteImage(indices, palette, paint(indices, palette))

@@ -22,23 +22,24 @@ class Space:
     def __init__(self, name: str) -> None:
         self.name = checks.choice("space", name, *SPACES)
         self.perceptual = name != "rgb"  # judged by the mean distance, where RGB is by its square
+        self._reach = 50.0 if self.perceptual else 55.0  # from mid-grey to white
 
     def points(self, colors: Tensor) -> Tensor:
         """`(N, 3)` or `(N, 4)`, uint8 or on [0, 1], as float32 points."""
         if self.name == "rgb":  # exact for 8 bits, so that ties are too
             levels = colors[:, :3].float() if colors.dtype == torch.uint8 else colors[:, :3] * 255
-            points, reach = (levels - 127.5) / 4, 55.0
+            points = (levels - 127.5) / 4
         else:
-            points, reach = convert(colors[:, :3], f"rgb_to_{self.name}"), 50.0
+            points = convert(colors[:, :3], f"rgb_to_{self.name}")
             points[:, 0] -= 50
         if colors.shape[1] == 3:
             return points
         alpha = to_float(colors[:, 3:])
-        return torch.cat([points * alpha, reach * (alpha - 1)], 1)
+        return torch.cat([points * alpha, self._reach * (alpha - 1)], 1)
 
     def colors(self, points: Tensor) -> Tensor:
         """The nearest uint8 colours."""
-        alpha = 1 + points[:, 3:] / (55.0 if self.name == "rgb" else 50.0)
+        alpha = (1 + points[:, 3:] / self._reach).clamp_(max=1)
         points = points[:, :3] / (alpha.clamp(min=1e-3) if alpha.numel() else 1)
         if self.name == "rgb":
             rgb = (4 * points + 127.5) / 255

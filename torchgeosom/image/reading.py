@@ -92,6 +92,9 @@ def _opened(source: Pathname | bytes) -> Iterator["Image"]:
     name = "the input" if isinstance(source, bytes) else source
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
+            if picture.format == "PNG" and picture.mode == "L" and "transparency" in picture.info:
+                # Pillow widens 2-bit and 4-bit greys to 8 bits, but not the grey that stands for clear.
+                picture.info["transparency"] *= {"L;2": 85, "L;4": 17}.get(str(picture.tile[0].args), 1)
             yield picture
     except UnidentifiedImageError:
         raise ImageError(f"cannot read {name}: it is not an image in a known format") from None

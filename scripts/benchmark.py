@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import flat_maps, geodesics, medians, palettes
+from benchmarks import clustering, flat_maps, geodesics, medians, palettes
 
 JOBS = {
     "som": flat_maps.defaults,
@@ -26,11 +26,15 @@ JOBS = {
     "quantize": palettes.in_process,
     "quantize-options": palettes.options,
     "pngquant": palettes.command,
+    "suite": clustering.suite,
+    "batteries": clustering.batteries,
+    "cluster": clustering.speed,
+    "coil": clustering.coil,
     "paths": geodesics.shortest_paths,
     "segment": geodesics.segmentation,
     "train": geodesics.training,
 }
-PEERS = "torch", "fastersom", "imagequant", "minisom", "scipy", "scikit-learn"
+PEERS = "torch", "fastersom", "genieclust", "imagequant", "minisom", "scipy", "scikit-learn"
 
 
 def main() -> None:

@@ -76,6 +76,13 @@ def test_a_given_count_is_met(count):
     assert {row["cluster"] for row in table("out")} == set(map(str, range(count)))
 
 
+def test_the_geodesic_method():
+    assert run("photos -o out --method geodesic").stdout == "out: 36 images in 3 clusters\n"
+    assert len(groups("out")) == 3
+    assert run("photos -o again --model out/model.pt --no-pictures").exit_code == 0
+    assert table("again") == table("out")
+
+
 def test_the_blend_can_be_chosen():
     result = run("photos -o out --blend auto --shape 4x5 --no-pictures")
     assert f"the best blend is {load('out/model.pt').blend:g}" in result.stdout
@@ -117,13 +124,13 @@ def test_workers_give_what_one_process_does(monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("absent", "not a folder"),
+        ("absent", "there is no absent"),
         ("empty", "no readable image"),
         ("photos -o photos", "a folder of their own"),
         ("photos -k 37", "36 at most"),
         ("photos --shape 9", "ROWSxCOLUMNS"),
         ("photos --blend 2", "from 0 to 1"),
-        ("photos --model photos/red0.png", "not a saved torchgeosom map"),
+        ("photos --model photos/red0.png", "not a saved torchgeosom model"),
         ("photos --model other.pt", "not a model of image clusters"),
         ("photos --model other.pt -k 2", "trains nothing"),
     ],

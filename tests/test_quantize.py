@@ -219,7 +219,7 @@ def test_millions_of_pixels_take_the_table(monkeypatch):
 def test_the_quantizer_keeps_one_palette_for_images_of_any_size():
     red, blue = ramp((40, 0, 0), (255, 0, 0), 9, 200), ramp((0, 0, 40), (0, 0, 255), 30, 70)
     quantizer = ColorQuantizer(16, space="rgb").fit([red, (blue[None], "a label")])
-    fresh = ColorQuantizer()
+    fresh = ColorQuantizer(space="rgb")
     fresh.load_state_dict(quantizer.state_dict())
     for image in red, blue / 255:
         result = copy.deepcopy(fresh).half()(image)

@@ -7,7 +7,10 @@ from torchgeosom import ops
 
 
 @given(
-    st.integers(1, 19), st.sampled_from([1, 2, 17, 257, 1025, 2100]), st.integers(1, 10), st.integers(0, 99)
+    st.integers(1, 19),
+    st.sampled_from([1, 2, 17, 257, 1025, 2100]),
+    st.sampled_from([1, 1, 2, 5, 40]),
+    st.integers(0, 99),
 )
 def test_equals_a_stable_sort_where_ties_abound(features, units, k, seed):
     generator = torch.Generator().manual_seed(seed)

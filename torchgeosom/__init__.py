@@ -2,10 +2,12 @@
 
 from . import analysis, metrics, ops
 from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
+from .clustering import GeodesicClustering, cluster
 from .geometry import GeodesicGraph, SmoothParzen
 from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, MedianSOM, TakeQuantized, load, save
+from .maps import SOM, GeodesicSOM, MedianSOM, TakeQuantized
+from .saving import load, save
 
 __all__ = [
     "SOM",
@@ -13,6 +15,7 @@ __all__ = [
     "Checkpoint",
     "ColorLayout",
     "ColorQuantizer",
+    "GeodesicClustering",
     "GeodesicGraph",
     "GeodesicSOM",
     "Lattice",
@@ -24,6 +27,7 @@ __all__ = [
     "TensorBoardLogger",
     "TrackCDbw",
     "analysis",
+    "cluster",
     "load",
     "metrics",
     "ops",

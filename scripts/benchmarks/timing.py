@@ -20,15 +20,15 @@ class Timing(NamedTuple):
 
 class Row(NamedTuple):
     case: str
-    ours: Timing
+    ours: Timing | None
     peer: str = ""
     theirs: Timing | None = None
     note: str = ""
 
     def __str__(self) -> str:
-        ours = f"{self.ours.typical:.3f} ({self.ours.first:.3f})"
+        ours = f"{self.ours.typical:.3f} ({self.ours.first:.3f})" if self.ours else ""
         theirs = f"{self.theirs.typical:.3f}" if self.theirs else ""
-        ratio = f"{self.theirs.typical / self.ours.typical:.1f}x" if self.theirs else ""
+        ratio = f"{self.theirs.typical / self.ours.typical:.1f}x" if self.ours and self.theirs else ""
         return f"| {' | '.join([self.case, ours, self.peer, theirs, ratio, self.note])} |"
 
 

@@ -1,6 +1,6 @@
 """What can be read from a trained map: its regions, and plots."""
 
-from .data_plots import plot_graph
+from .data_plots import plot_geodesic, plot_graph
 from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
 from .regions import Regions, plot_region_counts, regions
 from .scoring import BlendSweep, Clustering, choose_blend, score_regions
@@ -11,6 +11,7 @@ __all__ = [
     "Regions",
     "choose_blend",
     "plot_components",
+    "plot_geodesic",
     "plot_graph",
     "plot_hits",
     "plot_labels",

@@ -20,6 +20,7 @@ def plot_graph(
     features: tuple[int, int] = (0, 1),
     colors: Tensor | None = None,
     unit_colors: Tensor | None = None,
+    links: bool = True,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw the data, the graph through it, and the units joined as on their lattice.
@@ -30,6 +31,7 @@ def plot_graph(
         features: The two columns to show.
         colors: The points' RGB, `(N, 3)` in [0, 1]. By default they are coloured by their winners.
         unit_colors: The units' RGB, `(K, 3)`.
+        links: Whether to join the units.
         ax: Where to draw. By default, a new pyplot figure.
     """
     from matplotlib import colormaps
@@ -44,16 +46,46 @@ def plot_graph(
     shades = cycle(som.predict(x).flatten().cpu().numpy() % 10) if colors is None else colors.cpu().numpy()
     units = torch.arange(len(som.weight), device=som.device)
     fills = cycle(units.cpu().numpy() % 10) if unit_colors is None else unit_colors.cpu().numpy()
-    links = som.lattice.links(som.device)
+    joined = som.lattice.links(som.device)[: None if links else 0]
 
     cloud = Samples(x, som.weight, features=som.weight.shape[1]).whole()
     across, up = project(cloud).T
     ax.scatter(across, up, c=shades, s=7, linewidths=0, zorder=1)
     edges = project(som.graph.vertices[som.graph.edges])
     ax.add_collection(LineCollection(edges, colors="black", linewidths=0.4, alpha=0.25, zorder=2))
-    ax.add_collection(LineCollection(project(som.weight[links]), colors="black", linewidths=1.2, zorder=3))
+    ax.add_collection(LineCollection(project(som.weight[joined]), colors="black", linewidths=1.2, zorder=3))
     size = min(130, max(15, 2000 / len(units)))
     across, up = project(som.weight).T
     ax.scatter(across, up, c=fills, s=size, edgecolors="black", linewidths=1.2, zorder=4)
     ax.set_aspect("equal", adjustable="datalim")
+    return ax
+
+
+def plot_geodesic(
+    som: GeodesicSOM, x: ArrayLike, a: ArrayLike, b: ArrayLike, *, ax: "Axes | None" = None
+) -> "Axes":
+    """For a map of two features: `plot_graph` over the density, with the geodesic from `a` to `b`."""
+    if som.weight.shape[1] != 2:
+        raise ValueError(f"a density can be drawn for 2 features, and this map has {som.weight.shape[1]}")
+    ax = plot_graph(som, x, links=False, ax=ax)
+    low, high = som.graph.vertices.aminmax(dim=0)
+    steps = torch.linspace(-0.15, 1.15, 200, device=som.device).to(low)
+    across, up = (low + steps[:, None] * (high - low)).T
+    height = som.density.log_prob(torch.cartesian_prod(up, across).flip(1)).view(200, 200)
+    levels = float(height.max()) + torch.linspace(-7, 0, 8, device="cpu")
+    ax.contourf(
+        *(one.cpu().numpy() for one in (across, up, height)),
+        levels.numpy(),
+        cmap="Greys",
+        alpha=0.35,
+        zorder=0,
+    )
+    ax.plot(
+        *som.graph.path(a, b).cpu().numpy().T,
+        color="crimson",
+        linewidth=2.5,
+        marker="o",
+        markevery=[0, -1],
+        zorder=5,
+    )
     return ax

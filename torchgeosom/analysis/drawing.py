@@ -38,6 +38,15 @@ def pixels(figure: "Figure") -> Tensor:
     return torch.from_numpy(np.array(canvas.buffer_rgba())).permute(2, 0, 1)[:3]
 
 
+def class_colors(count: int) -> "np.ndarray[Any, Any]":
+    """`(count, 4)` RGBA, as unlike each other as so many can be."""
+    from matplotlib import colormaps
+
+    if count > 20:
+        return colormaps["turbo"](np.arange(count) * 0.618034 % 1)
+    return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
+
+
 def centres(lattice: Lattice) -> Tensor:
     """The units' `(x, y)` on the page, `(K, 2)`."""
     return lattice.positions(torch.empty(0, dtype=torch.float64, device="cpu")).flip(1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import checks
 from ..maps import Map
 from ..samples import ArrayLike, as_numbers
-from .drawing import centres, draw_cells, given_or_new
+from .drawing import centres, class_colors, draw_cells, given_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,7 +98,6 @@ def plot_labels(
 
     Up to 20 classes get a legend, in which class c is called `names[c]`.
     """
-    from matplotlib import colormaps
     from matplotlib.patches import Patch
 
     if labels is None and not som.labels.numel():
@@ -106,11 +105,7 @@ def plot_labels(
     classes, index = np.unique(
         _one_a_unit(som, "labels", som.labels if labels is None else labels), return_inverse=True
     )
-    rank = np.arange(len(classes))
-    if len(classes) <= 20:
-        colors = colormaps["tab10" if len(classes) <= 10 else "tab20"](rank)
-    else:
-        colors = colormaps["turbo"](rank * 0.618034 % 1)
+    colors = class_colors(len(classes))
     ax = given_or_new(ax)
     draw_cells(ax, som.lattice, facecolors=colors[index], edgecolors="white", linewidths=0.5)
     if len(classes) <= 20:

@@ -2,7 +2,8 @@
 
 from .. import checks
 from ..files import Pathname, check_free
-from ..maps import Callback, Progress, save
+from ..maps import Callback, Progress
+from ..saving import save
 
 
 class Checkpoint(Callback):

@@ -74,7 +74,10 @@ def _block_axes(members: Members, rank: int) -> tuple[Tensor, ...]:
         _, singular, vectors = torch.linalg.svd(deviations, full_matrices=False)
         values = singular.square()
     else:
-        values, vectors = torch.linalg.eigh(deviations.mT @ deviations)
+        # In float32, LAPACK can fail to converge on a covariance of low rank.
+        values, vectors = (
+            part.to(deviations) for part in torch.linalg.eigh((deviations.mT @ deviations).double())
+        )
         values, vectors = values.flip(1).clamp_(min=0), vectors.mT.flip(1)
     missing = rank - values.shape[1]  # padding by a negative amount crops
     pad = torch.nn.functional.pad

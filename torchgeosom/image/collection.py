@@ -17,7 +17,7 @@ from .layout import ColorLayout
 from .reading import ImageError, read_image
 from .workers import in_workers, typical_size
 
-RESULTS = r"clusters\.csv|map\.png|cluster-\d+\.png|model\.pt"
+RESULTS = r"clusters\.csv|map\.png|cluster-(\d+|noise)\.png|model\.pt"
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"}
 _DETAIL = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
 _BYTES_FOR_WORKERS = 4_000_000  # with less to read, starting them takes longer than the work

@@ -13,14 +13,15 @@ from torch.nn.functional import pad
 from .. import checks
 from ..maps import Callback, Map
 from ..ops.runtime import as_written, working_dtype
-from ..state import Fitted, fitting
+from ..saving import Model
+from ..state import fitting
 from .choosing import Chooser, Method, remap
 from .color import check_image, to_float, to_uint8, visible
 from .dither import diffuse
 from .histogram import Histogram
 from .palettes import Colors, as_rgba
 from .results import Announcer, PaletteImage, paint
-from .spaces import SPACES, Space, SpaceName
+from .spaces import Space, SpaceName
 
 MAX_COLORS = 4096
 
@@ -99,7 +100,7 @@ def quantize(
     return result if image.ndim == 4 else PaletteImage(*(field[0] for field in result))
 
 
-class ColorQuantizer(Fitted):
+class ColorQuantizer(Model):
     """One palette for many images. `fit` chooses it, and a call applies it. The arguments are `quantize`'s.
 
     Attributes:
@@ -112,7 +113,7 @@ class ColorQuantizer(Fitted):
     """
 
     palette: Tensor
-    space_number: Tensor
+    structural = ("space",)
 
     def __init__(
         self,
@@ -126,9 +127,8 @@ class ColorQuantizer(Fitted):
         psnr: float | None = None,
     ) -> None:
         _chooser(colors, method, space, pinned, seed)
-        super().__init__(
-            palette=torch.empty(0, 3, dtype=torch.uint8), space_number=torch.tensor(SPACES.index(space))
-        )
+        super().__init__(palette=torch.empty(0, 3, dtype=torch.uint8))
+        self.space = space
         self.colors, self.method, self.seed, self.pinned = (
             colors,
             method,
@@ -139,8 +139,12 @@ class ColorQuantizer(Fitted):
         self.psnr = None if psnr is None else checks.number("psnr", psnr)
 
     @property
-    def space(self) -> SpaceName:
-        return SPACES[int(self.space_number)]
+    def fitted(self) -> bool:
+        return len(self.palette) > 0
+
+    def settings(self) -> dict[str, Any]:
+        names = "colors", "method", "space", "dither", "seed", "pinned", "psnr"
+        return {name: getattr(self, name) for name in names}
 
     @fitting
     def fit(self, images: Tensor | Iterable[Any], callbacks: Iterable[Callback] | None = None) -> Self:
@@ -181,9 +185,6 @@ class ColorQuantizer(Fitted):
         self._require_fit(self.palette)
         check_image(image)
         return quantize(image.to(self.device), space=self.space, dither=self.dither, palette=self.palette)
-
-    def extra_repr(self) -> str:
-        return f"{self.colors}, method={self.method!r}, dither={self.dither}"
 
 
 @dataclass

@@ -4,7 +4,6 @@ from .base import Map
 from .codebook import Quantized, TakeQuantized
 from .geodesic import GeodesicSOM
 from .median import MedianSOM
-from .saving import load, save
 from .som import SOM
 from .training import Callback, Progress
 
@@ -17,6 +16,4 @@ __all__ = [
     "Progress",
     "Quantized",
     "TakeQuantized",
-    "load",
-    "save",
 ]

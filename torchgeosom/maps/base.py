@@ -1,6 +1,5 @@
 """What every map shares in training: its start, its place in the schedule, and its saved settings."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self
@@ -18,8 +17,6 @@ from .codebook import Codebook
 from .starts import checked_start, starting_units
 from .training import Callback, Progress, Rule, train
 
-_STRUCTURAL = "shape", "topology", "periodic", "metric"  # with other values, saved units mean something else
-
 
 class Map(Codebook, ABC):
     """A self-organizing map. A subclass supplies a rule, and a geometry if it is not flat.
@@ -30,7 +27,7 @@ class Map(Codebook, ABC):
 
     epoch: Tensor
     run_seed: Tensor
-    header: Tensor  # the class and its settings, as the bytes of a JSON text, written on saving
+    structural = "shape", "topology", "periodic", "metric"
 
     def __init__(
         self, lattice: Lattice, metric: Euclidean, epochs: int, init: ArrayLike | None, seed: int | None
@@ -41,7 +38,6 @@ class Map(Codebook, ABC):
         self.seed = None if seed is None else checks.count("seed", seed, minimum=0)
         self.register_buffer("epoch", torch.zeros((), dtype=torch.float64))
         self.register_buffer("run_seed", torch.tensor(0))
-        self.register_buffer("header", torch.empty(0, dtype=torch.uint8))
 
     @abstractmethod
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
@@ -119,9 +115,6 @@ class Map(Codebook, ABC):
             "seed": self.seed,
         }
 
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value is not None)
-
     def _samples_for_fit(self, x: ArrayLike, weight: ArrayLike | None, going_on: bool) -> Samples:
         features = self.weight.shape[1] if going_on else None
         return Samples.for_fit(x, self.weight, weight, features=features, missing=self.metric.missing)
@@ -147,25 +140,3 @@ class Map(Codebook, ABC):
         self._store(
             weight=rule.weight.clone(), labels=self.labels.new_empty(0), epoch=self.epoch.new_full((), epoch)
         )
-
-    def _describe(self) -> str:
-        return json.dumps({"class": type(self).__name__, "settings": self.settings()})
-
-    def _save_to_state_dict(self, *args: Any) -> None:
-        header = torch.frombuffer(bytearray(self._describe().encode()), dtype=torch.uint8)
-        self._store(header=header.to(self.device, copy=True))
-        super()._save_to_state_dict(*args)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if len(header := state_dict.get(prefix + "header", ())):
-            saved, own = read_header(header)["settings"], json.loads(self._describe())["settings"]
-            for name in _STRUCTURAL:
-                if saved[name] != own[name]:
-                    raise RuntimeError(
-                        f"this map has {name}={own[name]}, but the saved one has {saved[name]}"
-                    )
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
-
-def read_header(header: Tensor) -> dict[str, Any]:
-    return json.loads(bytes(header.tolist()))

@@ -13,7 +13,8 @@ from ..ops import cell_sums
 from ..ops.cells import first_least
 from ..ops.runtime import as_written, chunks, no_autocast
 from ..samples import ArrayLike, Samples, as_labels
-from ..state import Fitted, empty
+from ..saving import Model
+from ..state import empty
 
 
 class Quantized(NamedTuple):
@@ -30,7 +31,7 @@ class TakeQuantized(nn.Module):
         return output.quantized
 
 
-class Codebook(Fitted):
+class Codebook(Model):
     """Units on a lattice, in a geometry. Rows `x` are `(*, D)` of any array type, or a DataLoader.
 
     Attributes:

@@ -41,6 +41,7 @@ class GeodesicSOM(Map):
         gamma: The density's noise: 0 | 0.14.
         power: Batch alone. A unit minimises its cell's summed `distance^power`: 0.5 on an open chain,
             else 1.
+        exchanges: Batch alone. Improve the start by moving units between cells, which many clusters need.
         learning_rate: Online alone. First and last, over the cooperative phase: 0.6 to 0.25.
         present: Online alone. What an epoch presents: `"vertices"`, or `"samples"`.
         tolerance: Online alone. Stop at a cooperative step whose mean squared movement is this or less.
@@ -82,6 +83,7 @@ class GeodesicSOM(Map):
         alpha: float | None = None,
         gamma: float | None = None,
         power: float | None = None,
+        exchanges: bool | None = None,
         learning_rate: Span | None = None,
         present: Literal["vertices", "samples"] | None = None,
         tolerance: float | None = None,
@@ -113,6 +115,7 @@ class GeodesicSOM(Map):
             alpha=alpha,
             gamma=gamma,
             power=power,
+            exchanges=exchanges,
             learning_rate=learning_rate,
             present=present,
             tolerance=tolerance,

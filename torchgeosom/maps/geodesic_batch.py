@@ -11,7 +11,7 @@ from ..geometry.parzen import default_samples
 from ..lattice import Lattice
 from ..randomness import Random
 from ..samples import Samples
-from .medoids import arrange, best_seeds, relocate
+from .medoids import arrange, best_seeds, exchange, relocate
 from .recipe import Recipe
 from .schedules import geometric
 from .training import Epoch, Rule
@@ -30,6 +30,7 @@ class BatchRecipe(Recipe):
     steps: int = 3
     alpha: float = 1.0
     gamma: float = 0.0
+    exchanges: bool = False
     power: float
 
     @staticmethod
@@ -90,6 +91,8 @@ class BatchRule:
         self._loss *= mass[:, None]
         if weight is None:
             seeds = best_seeds(self._loss, mass, len(lattice), random)
+            if recipe.exchanges:
+                seeds = exchange(self._loss, relocate(self._loss, seeds, Lattice(len(seeds)), sigma=0))
             self._units = arrange(seeds, graph.distances, lattice)
             self.weight = self._vertices[self._units]
         else:

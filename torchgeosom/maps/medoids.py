@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..lattice import Lattice
 from ..ops import cell_sums
+from ..ops.cells import add_to_cells
+from ..ops.runtime import chunks
 from ..randomness import Random
 
 _RESTARTS = 8
@@ -54,6 +56,26 @@ def best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor
                 break
         totals.append(loss[:, units].amin(1).sum())
     return seedings[torch.stack(totals).argmin()]
+
+
+def exchange(loss: Tensor, units: Tensor) -> Tensor:
+    """Move one unit at a time to wherever in the graph lowers the total most, until none does.
+
+    An epoch moves a unit only within its cell, so it cannot mend two in one cluster and none in another.
+    """
+    units = units.clone()
+    for _ in range(2 * len(units) * (len(units) > 1)):
+        paid, owners = loss[:, units].topk(2, largest=False)
+        gain, cost = torch.zeros_like(loss[0]), loss.new_zeros(len(units), len(loss))
+        for rows in chunks(len(loss), 4 * len(loss), loss.device):
+            change = loss[rows] - paid[rows, :1]
+            gain -= change.clamp(max=0).sum(0)
+            add_to_cells(cost, change.clamp_(min=0).clamp_(max=paid[rows].diff()), owners[rows, 0])
+        least, place = cost.sub_(gain).flatten().min(0)
+        if not least < -1e-5 * paid[:, 0].sum():
+            break
+        units[place // len(loss)] = place % len(loss)
+    return units
 
 
 def _greedy_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:

@@ -28,6 +28,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "alpha": partial(checks.number, high=1),
     "gamma": checks.number,
     "power": partial(checks.number, low=0.01, high=4),
+    "exchanges": checks.flag,
     "learning_rate": partial(checks.endpoints, high=1),
     "present": lambda name, value: checks.choice(name, value, "vertices", "samples"),
     "tolerance": checks.number,

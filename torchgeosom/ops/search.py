@@ -148,7 +148,7 @@ def highest(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
     Channels-last pooling is the one arg-max that torch vectorizes on a CPU: it is three times as fast as
     `max`. Like `max`, and unlike `topk`, it gives a tie to the lowest index.
     """
-    if k > 8:
+    if k > 32:
         values, places = table.sort(dim=1, descending=True, stable=True)
         return values[:, :k], places[:, :k]
     image = table[:, :, None].permute(0, 3, 1, 2)

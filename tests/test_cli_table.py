@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score as agreement
+from typer.testing import CliRunner
+
+from torchgeosom.cli import app
+from torchgeosom.tables import read_table
+
+KINDS = np.arange(90) % 3
+VALUES = (np.random.default_rng(0).normal(size=(90, 2)) + 20 * np.eye(3)[KINDS, :2]).round(2) * [100, 100.5]
+FRAME = pd.DataFrame(
+    {
+        "id": 7 * np.arange(90),
+        "name": [f'=Zoë "{n}", x;\ny' for n in range(90)],
+        "a": VALUES[:, 0],
+        "b": VALUES[:, 1],
+    }
+).round(2)
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+FORMS = {
+    "clean": CLEAN.encode(),
+    "tabs": FRAME.to_csv(index=False, sep="\t").encode(),
+    "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=",").encode(),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=",").encode(),
+    "bare decimal commas": FRAME[["a", "b"]].to_csv(index=False, header=False, sep=";", decimal=",").encode(),
+    "thousands": FRAME.to_csv(index=False, float_format="{:,.2f}".format).encode(),
+    "mark and CRLF": FRAME.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"),
+    "latin-1": CLEAN.encode("latin-1"),
+    "title": f"Survey of 2024\n\n{CLEAN}".encode(),
+    "padded title and blank rows": f"Survey,,,\n,,,\n{CLEAN}\n,,,\n\n".encode(),
+    "index and numbered header": pd.DataFrame(FRAME[["a", "b"]].to_numpy()).to_csv().encode(),
+    "no last line break": CLEAN.rstrip().encode(),
+}
+
+
+@pytest.fixture(autouse=True)
+def _table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("t.csv").write_bytes(CLEAN.encode())
+
+
+def run(line):
+    return CliRunner().invoke(app, ["cluster", *line.split()])
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_every_form_gives_the_same_numbers_and_keeps_its_bytes(content):
+    Path("form.CSV").write_bytes(content)
+    table = read_table(Path("form.CSV"))
+    assert np.array_equal(table.numbers(table.choose(None, ()), missing=False), FRAME[["a", "b"]])
+    table.write(Path("out.csv"), "@", np.full(90, 987654321))
+    written = Path("out.csv").read_bytes()
+    separator = written[written.index(b"987654321") - 1 :][:1]
+    assert written.count(b"987654321") == 90
+    assert written.replace(separator + b"987654321", b"").replace(separator + b"@", b"") == content
+
+
+def test_a_table_is_clustered_and_its_model_labels_another():
+    result = run("t.csv")
+    assert "used: a, b\ncarried along: id, name\nscaling: one factor" in result.stdout
+    assert result.stdout.endswith("t-clusters/clusters.csv: 90 rows in 3 clusters\n")
+    out = pd.read_csv("t-clusters/clusters.csv")
+    assert out.drop(columns="cluster").equals(FRAME)
+    assert agreement(out.cluster, KINDS) == 1
+    assert Path("t-clusters/map.png").exists()
+
+    out[["b", "cluster", "a"]][:5].to_csv("new.tsv", sep="\t", index=False)
+    assert run("new.tsv --model t-clusters/model.pt -o labelled.tsv").exit_code == 0
+    new = pd.read_csv("labelled.tsv", sep="\t")
+    assert new.cluster_2.equals(new.cluster)
+    assert "exists; pass --force" in run("t.csv").stderr
+
+
+def test_parquet_with_embeddings_and_arrays():
+    FRAME[["id", "name"]].assign(vector=list(VALUES)).to_parquet("t.parquet")
+    np.save("t.npy", VALUES.astype(np.float32))
+    for line in "t.parquet -o a.parquet", "t.npy -o b.npy", "t.npy -o c.csv":
+        assert run(f"{line} -k 3 --no-pictures").exit_code == 0
+    a, b, c = pd.read_parquet("a.parquet"), np.load("b.npy"), pd.read_csv("c.csv")
+    assert a.name.equals(pd.read_parquet("t.parquet").name)
+    assert np.array_equal(b[:, :2], np.load("t.npy"))
+    assert agreement(a.cluster, KINDS) == agreement(b[:, 2], KINDS) == agreement(c.cluster, KINDS) == 1
+
+
+def test_an_empty_cell_is_named_or_imputed():
+    frame = FRAME[["a", "b"]].assign(c=FRAME.a - FRAME.b)
+    frame.loc[4, "b"] = np.nan
+    frame.to_csv("gap.csv", index=False)
+    assert "line 6, column 'b', is empty" in run("gap.csv").stderr
+    assert "imputed: 1 empty cell" in run("gap.csv --missing --no-pictures -o out.csv").stdout
+    out = pd.read_csv("out.csv")
+    assert np.isnan(out.b[4])
+    assert agreement(out.cluster, KINDS) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (b"", "", "no column of numbers"),
+        ("a,b\n1,2\n".encode("utf-16"), "", "UTF-16"),
+        (b"a,b\n1,2\n3,4,5\n6,7\n", "", "line 3 has 3 cells"),
+        (b"a,b\n1,2\n3,4\n5,6 kg\n", "", "line 4, column 'b': '6 kg'"),
+        (b"a,b,c\n1,2,x\n3,4,5\n5,6,7\n8,9,1\n", "", "line 2 mixes text and numbers"),
+        (b"a;b\n1,5;2\n3.5;4\n", "", "'3.5' is not a number with a decimal ','"),
+        (b"a\tb\n1,500\t2\n3,250\t4\n", "", "--decimal"),
+        (b"a,b\n1,2\n3,inf\n", "", "line 3, column 'b', is infinite"),
+        (b"a,b\n1,2\n3,4\n", "--columns a,z", "no column 'z'"),
+        (b"a,b\n1,2\n3,4\n", "-k 3", "n_clusters"),
+        (b"a,b\n1,2\n3,4\n", "--blend 1", "does not apply to a table"),
+        (b"a,b\n1,2\n3,4\n", "-o out.npy", "go back as .csv"),
+    ],
+)
+def test_an_error_is_one_line_and_writes_nothing(content, options, message):
+    Path("t.csv").write_bytes(content)
+    result = run(f"t.csv {options}")
+    assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
+    assert message in result.stderr
+    assert list(Path().iterdir()) == [Path("t.csv")]
+
+
+def test_a_pickled_array_is_not_opened():
+    np.save("objects.npy", np.array([[{}]]), allow_pickle=True)
+    assert "cannot read objects.npy" in run("objects.npy").stderr

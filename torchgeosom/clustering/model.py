@@ -1,0 +1,233 @@
+"""The clustering model, and its function."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, get_args
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..maps import Callback, GeodesicSOM
+from ..ops import cell_medians, cell_sums, nearest
+from ..ops.runtime import as_written
+from ..randomness import Random
+from ..samples import ArrayLike, Samples
+from ..saving import Model, read_header
+from ..state import empty, fitting
+from .mixture import Mixture
+from .neighbors import NeighborGraph
+from .view import Scaling, View
+
+MAX_CLUSTERS = 500
+
+# Each is the power of the rows' spacing that travel costs, and the power of distance that a cluster pays.
+_GENTLE = 1.5, 1.0
+_STEEP = 12.0, 0.125
+_MARGIN = 0.8  # a map must leak less than this share of what the best partition before it does
+_ROWS = 10_000
+
+
+def cluster(
+    x: ArrayLike,
+    n_clusters: int | None = None,
+    seed: int | None = 0,
+    *,
+    sample_weight: ArrayLike | None = None,
+    noise: bool = False,
+    scale: Scaling = "auto",
+) -> Tensor:
+    """Cluster the rows of `x` `(N, D)` on their own device. See `GeodesicClustering`, the model behind it.
+
+    Returns:
+        `(N,)` int64: 0 for the largest cluster, and so on; with `noise`, -1 for a row in none.
+
+    Example:
+        >>> angle = torch.linspace(0, 6.28, 400)
+        >>> ring = torch.stack([angle.cos(), angle.sin()], 1)
+        >>> cluster(torch.cat([ring[::2], 2 * ring])).unique_consecutive().tolist()
+        [1, 0]
+    """
+    with torch.device(x.device if isinstance(x, Tensor) else "cpu"):
+        model = GeodesicClustering(n_clusters, seed, noise=noise, scale=scale)
+    return model.fit_predict(x, sample_weight)
+
+
+class GeodesicClustering(Model):
+    """Clusters of any shape, from geodesic maps with a unit for each.
+
+    Three partitions of a sample are made: by a map whose paths lean gently toward dense places, by Gaussians
+    fitted from that, and by a map whose paths all but refuse to cross a valley. The Gaussians stand, as they
+    place the border between overlapping clusters best, unless a map cuts clearly fewer links between
+    neighbouring rows.
+
+    Args:
+        n_clusters: Up to 500. None finds the number, which can be 1.
+        seed: None is a new seed each time.
+        noise: Label a row -1 if its density is far below its cluster's usual.
+        scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
+            is the first for four columns or more whose spreads differ eightfold, and else the second.
+        columns: The columns' names, which are saved with the model.
+
+    Attributes:
+        count: The number of clusters.
+        view: The module that takes rows to the coordinates that are clustered.
+        som: The `GeodesicSOM` in those coordinates, with its density and its graph.
+    """
+
+    names: Tensor  # each unit's cluster
+    floors: Tensor  # and the log-density below which its rows are noise
+    structural = ("noise",)
+
+    def __init__(
+        self,
+        n_clusters: int | None = None,
+        seed: int | None = 0,
+        *,
+        noise: bool = False,
+        scale: Scaling = "auto",
+        columns: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(names=torch.empty(0, dtype=torch.int64), floors=empty())
+        self.n_clusters = (
+            None if n_clusters is None else checks.count("n_clusters", n_clusters, 1, MAX_CLUSTERS)
+        )
+        self.seed = None if seed is None else checks.count("seed", seed, minimum=0)
+        self.noise, self.scale = (
+            checks.flag("noise", noise),
+            checks.choice("scale", scale, *get_args(Scaling)),
+        )
+        self.columns = None if columns is None else list(map(str, columns))
+        self.view, self.som, self.mixture = View(), GeodesicSOM(1), Mixture()
+
+    @property
+    def fitted(self) -> bool:
+        return self.som.fitted
+
+    @property
+    def count(self) -> int:
+        return len(self.names)
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("n_clusters", "seed", "noise", "scale", "columns")}
+
+    @fitting
+    def fit(
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
+    ) -> Self:
+        """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks watch each map."""
+        data, random = Samples.for_fit(x, self.floors, sample_weight), Random(self.seed, self.device)
+        count, callbacks = self.n_clusters, list(callbacks or ())
+        checks.count("n_clusters", count or 1, maximum=len(data))
+        rows, weight = data.subset(max(_ROWS, 160 * min(count or 0, 200)), random)
+        with torch.device(self.device):
+            view, mixture = View().fit(rows, weight, self.scale, random), Mixture()
+        points, same = view(rows).unique(dim=0, return_inverse=True)
+        weight = cell_sums(weight.float(), same, len(points))
+
+        graph = NeighborGraph(points, weight, counting=count is None) if len(points) > 1 else None
+        count = min(count or (graph.count(random) if graph else 1), len(points), MAX_CLUSTERS)
+        seed = random.seed()
+        som = _train(points, weight, count, _GENTLE, seed, callbacks)
+        labels = som.predict(points)
+        if graph and 1 < count < len(points):
+            # Few rows in many dimensions make valleys by chance, so they must show a deeper one.
+            margin = min(_MARGIN, math.exp(-2 * points.shape[1] / math.sqrt(len(points))))
+            gentle, gaussians = labels, mixture.fit(points, weight, labels, count)(points)
+            least, labels = graph.leakage(gaussians, count), gaussians
+            if (leakage := graph.leakage(gentle, count)) < margin * least:
+                least, labels = leakage, gentle
+            if least > 0:
+                steep = _train(points, weight, count, _STEEP, seed, callbacks)
+                if graph.leakage(found := steep.predict(points), count) < margin * least:
+                    som, labels = steep, found
+            if labels is not gaussians:
+                mixture.coefficients = mixture.coefficients.new_empty(0)
+
+        self.view, self.som, self.mixture = view, som, mixture
+        self.names = cell_sums(weight, labels, count).argsort(descending=True, stable=True).argsort()
+        self.floors = (
+            _floors(_crowding(som, points), labels, count, weight) if self.noise else self.floors.new_empty(0)
+        )
+        return self
+
+    @as_written
+    def predict(self, x: ArrayLike) -> Tensor:
+        """The cluster of each row of `x` `(*, D)`, as `(*,)` int64."""
+        self._require_fit(self.names)
+        search = self.som.geometry.search(self.som.weight, 1)
+
+        def label(rows: Tensor) -> Tensor:
+            points = self.view(rows).to(self.som.weight)
+            units = self.mixture(points) if self.mixture.coefficients.numel() else search(points)[:, 0]
+            names = self.names.gather(0, units)
+            return (
+                names.masked_fill_(_crowding(self.som, points) < self.floors[units], -1)
+                if self.noise
+                else names
+            )
+
+        return self._samples(x).map(label, torch.int64)
+
+    @as_written
+    def transform(self, x: ArrayLike) -> Tensor:
+        """The rows in the coordinates that are clustered, `(*, R)`, where `som` and its graph live."""
+        self._require_fit(self.names)
+        return self._samples(x).map(self.view, torch.float32, self.view.axes.shape[1])
+
+    def fit_predict(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
+        return self.fit(x, sample_weight).predict(x)
+
+    def forward(self, x: ArrayLike) -> Tensor:
+        return self.predict(x)
+
+    def _samples(self, x: ArrayLike) -> Samples:
+        return Samples.of(x, self.view.centre, features=len(self.view.centre))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if (header := state_dict.get(prefix + "som.header")) is not None:  # whose size is found by fitting
+            self.som = GeodesicSOM(**read_header(header)["settings"]).to(self.device)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _train(
+    x: Tensor, weight: Tensor, count: int, metric: tuple[float, float], seed: int, callbacks: list[Callback]
+) -> GeodesicSOM:
+    vertices = max(min(max(600, 16 * count), len(x) // 3, 4000), min(max(3 * count, 12), len(x)))
+    steepness, power = metric
+    with torch.device(x.device):
+        som = GeodesicSOM(
+            count,
+            vertices=vertices,
+            samples=len(x),
+            beta=steepness / x.shape[1],
+            power=power,
+            entries=2,
+            exchanges=True,
+            seed=seed,
+        )
+    return som.float().fit(x, weight, callbacks)
+
+
+def _crowding(som: GeodesicSOM, points: Tensor) -> Tensor:
+    """A log-density from the nearest vertices' masses and distances.
+
+    Unlike the map's own, it is as high for a new row as for one that was fitted, in any dimension.
+    """
+    vertices = som.graph.vertices
+    near = nearest(points, vertices, min(4, len(vertices))).T
+    squares = torch.stack([(points - vertices[one]).square().sum(1) for one in near[len(near) > 1 :]]).mean(0)
+    return som.density.weights[near].sum(0).log() - points.shape[1] / 2 * squares.clamp_(min=1e-30).log()
+
+
+def _floors(log_density: Tensor, labels: Tensor, count: int, weight: Tensor) -> Tensor:
+    """Each cluster's median log-density, less five median deviations, and less 1.5 at least."""
+
+    def medians(values: Tensor) -> Tensor:
+        return cell_medians(values[:, None], labels, count, weight, norm=None).marginal[:, 0].nan_to_num()
+
+    usual = medians(log_density)
+    return usual - (5 * medians((log_density - usual[labels]).abs())).clamp(min=1.5)

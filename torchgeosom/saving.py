@@ -1,0 +1,95 @@
+"""A model's file: its `state_dict`, whose header says how to build the module again."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .files import Pathname, atomic
+from .state import Fitted, check_format
+
+
+class Model(Fitted, ABC):
+    """A fitted module that saves its class and its settings with its state."""
+
+    header: Tensor  # the bytes of a JSON text, written on saving
+    structural: ClassVar[
+        tuple[str, ...]
+    ] = ()  # the settings without which a saved state means something else
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__(header=torch.empty(0, dtype=torch.uint8), **buffers)
+
+    @property
+    @abstractmethod
+    def fitted(self) -> bool: ...
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain values."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value is not None)
+
+    def _describe(self) -> str:
+        return json.dumps({"class": type(self).__name__, "settings": self.settings()})
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        header = torch.frombuffer(bytearray(self._describe().encode()), dtype=torch.uint8)
+        self._store(header=header.to(self.device, copy=True))
+        super()._save_to_state_dict(*args)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if len(header := state_dict.get(prefix + "header", ())):
+            saved, own = read_header(header)["settings"], json.loads(self._describe())["settings"]
+            for name in self.structural:
+                if saved.get(name) != own[name]:
+                    raise RuntimeError(
+                        f"this model has {name}={own[name]}, but the saved one has {saved.get(name)}"
+                    )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def save(model: Model, path: Pathname, *, overwrite: bool = False) -> None:
+    """Write a fitted map, quantizer or clustering as its `state_dict`, whole or not at all."""
+    if not model.fitted:
+        raise RuntimeError(f"this {type(model).__name__} is not fitted, so there is nothing to save")
+    with atomic(path, overwrite) as draft:
+        torch.save(model.state_dict(), draft)
+
+
+def load(path: Pathname) -> Any:
+    """Build the model that a file holds, with its settings, on the CPU. No code in the file is run.
+
+    Raises:
+        ValueError: If the file is damaged, or holds something else.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+            header = read_header(state["header"])
+        except Exception as error:  # torch has many ways to say so
+            raise ValueError(f"{path} is damaged, or is not a saved torchgeosom model") from error
+    try:
+        check_format(state["format"])
+        kind = {kind.__name__: kind for kind in _descendants(Model)}[header["class"]]
+        with torch.device("cpu"):
+            model = kind(**header["settings"])
+        model.load_state_dict(state)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+    return model
+
+
+def read_header(header: Tensor) -> dict[str, Any]:
+    return json.loads(bytes(header.tolist()))
+
+
+def _descendants(kind: Any) -> Iterator[Any]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)

@@ -32,6 +32,8 @@ FORMS = {
     "title": f"Survey of 2024\n\n{CLEAN}".encode(),
     "padded title and blank rows": f"Survey,,,\n,,,\n{CLEAN}\n,,,\n\n".encode(),
     "index and numbered header": pd.DataFrame(FRAME[["a", "b"]].to_numpy()).to_csv().encode(),
+    "spaces": FRAME[["a", "b"]].to_csv(index=False, header=False, sep=" ").encode(),
+    "codes": FRAME.assign(userid=KINDS, town=[f"0{n}11" for n in KINDS]).to_csv(index=False).encode(),
     "no last line break": CLEAN.rstrip().encode(),
 }
 
@@ -103,7 +105,14 @@ def test_an_empty_cell_is_named_or_imputed():
         ("a,b\n1,2\n".encode("utf-16"), "", "UTF-16"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "", "line 3 has 3 cells"),
         (b"a,b\n1,2\n3,4\n5,6 kg\n", "", "line 4, column 'b': '6 kg'"),
-        (b"a,b,c\n1,2,x\n3,4,5\n5,6,7\n8,9,1\n", "", "line 2 mixes text and numbers"),
+        (b"a,b\nx,y\n3,4\n5,6\n8,9\n", "", "line 2, column 'a': 'x'"),
+        (b"a,b\n-,2\n3,4\n5,6\n", "", "line 2, column 'a', is empty"),
+        (b"land,2019,2020\nx,3.5,4\ny,5,8\n", "", "--header 1"),
+        (b"a\n20,38\n21,5\n3,25\n", "", "one number or two"),
+        (b'a,b,note\n1,2,x\n3,4,"oops\n5,6,y\n', "", "from line 3 do not pair up"),
+        (b'a,b,note\n1,2,x\n3,4,"\n5,6,"\n7,8,x\n', "", "mark on line 3"),
+        (b"a,b\n1,2\n3,5\n4,9\n8,16\n", "", "row of totals"),
+        (b"a\tb\n900\t2\n1.313\t4\n", "", "--decimal"),
         (b"a;b\n1,5;2\n3.5;4\n", "", "'3.5' is not a number with a decimal ','"),
         (b"a\tb\n1,500\t2\n3,250\t4\n", "", "--decimal"),
         (b"a,b\n1,2\n3,inf\n", "", "line 3, column 'b', is infinite"),
@@ -119,6 +128,12 @@ def test_an_error_is_one_line_and_writes_nothing(content, options, message):
     assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
     assert message in result.stderr
     assert list(Path().iterdir()) == [Path("t.csv")]
+
+
+def test_doubts_can_be_settled():
+    Path("t.csv").write_text("land;2019;2020;odd\nx;1,500;4;1\ny;2,250;8;?!\nz;3,000;9;2\n")
+    table = read_table(Path("t.csv"), decimal=",", header=1)
+    assert table.numbers(table.choose(None, ["ODD"]), missing=False).tolist() == [[1.5, 4], [2.25, 8], [3, 9]]
 
 
 def test_a_pickled_array_is_not_opened():

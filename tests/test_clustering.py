@@ -29,7 +29,28 @@ def repeated(random):
     return np.column_stack([x[rows], np.full(6000, 7.0)]), y[rows]
 
 
+def blobs(change):
+    def make(random):
+        x, y = make_blobs(600, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
+        return change(x, random), y
+
+    return make
+
+
+def heaped(_):
+    x, y = make_blobs(600, centers=[[100, 100], [110, 100], [100, 110]], random_state=0)
+    return np.concatenate([x, np.zeros((200, 2))]), np.concatenate([y, np.full(200, 3)])
+
+
 SHAPES = {
+    "flags": blobs(lambda x, random: np.column_stack([x, random.integers(2, size=(600, 2))])),
+    "idle columns": blobs(lambda x, random: np.column_stack([x, random.normal(size=(600, 48))])),
+    "a rounded column": blobs(lambda x, _: np.column_stack([x[:, 0].round(), x[:, 1]])),
+    "whole numbers": blobs(lambda x, _: x.round()),
+    "a column in other units": blobs(lambda x, random: np.column_stack([x, 1e4 * random.normal(size=600)])),
+    "a heap of zeros": heaped,
+    "three points, often": lambda _: (np.eye(3).repeat(50, 0), np.arange(3).repeat(50)),
+    "fifteen rows": lambda _: make_blobs(15, centers=[[0, 0], [30, 0], [0, 30]], random_state=0),
     "moons": lambda _: make_moons(1000, noise=0.06, random_state=1),
     "spirals": spirals,
     "unequal sizes": lambda _: make_blobs(

@@ -291,3 +291,17 @@ def test_a_thin_opaque_edge_gets_entries_of_its_own():
     image = torch.rand(3, 32, 1).expand(3, 32, 32)
     image = torch.cat([image, torch.linspace(0, 1, 32).expand(1, 32, 32)])
     assert metrics.psnr(quantize(image).image[..., -1], image[..., -1]) > 28
+
+
+def test_an_uneven_palette_keeps_the_mean():
+    flat = torch.full((1, 64, 64), 100, dtype=torch.uint8)
+    result = quantize(flat, palette=["#000", "#111", "#222", "#333", "#fff"], dither=1).image
+    assert result.float().mean().item() == pytest.approx(100, abs=3)
+
+
+def test_alpha_counts_in_a_white_image_and_under_an_opaque_palette():
+    disc = soft_disc()
+    disc[:3] = 255
+    assert (quantize(disc, psnr=40).image[3].float() - disc[3]).abs().max() < 24
+    assert not quantize(disc, palette=["white", "black"]).image[3][disc[3] == 0].any()
+    assert quantize(disc[:3], 4, pinned=["#00000000"]).image.eq(255).all()

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,11 +20,13 @@ def check_free(path: Pathname, overwrite: bool) -> None:
 def atomic(path: Pathname, overwrite: bool) -> Iterator[Path]:
     """Give a draft beside `path`, with the same suffix in lower case, which takes its place once whole."""
     check_free(path, overwrite)
-    path = Path(path)
-    draft = path.with_name(f".{secrets.token_hex(8)}{path.suffix.lower()}")
+    suffix, path = Path(path).suffix.lower(), Path(path).resolve()  # a link stays one
+    draft = path.with_name(f".{secrets.token_hex(8)}{suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
+        if path.is_file():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

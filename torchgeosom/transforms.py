@@ -9,6 +9,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from .image import ColorLayout, quantize
+from .image.reading import in_srgb
 
 __all__ = ["ColorLayout", "Quantize"]
 
@@ -36,14 +37,11 @@ class Quantize(v2.Transform):  # type: ignore[misc]
     def __init__(self, colors: int = 256, **settings: Any) -> None:
         super().__init__()
         self.colors, self.settings = colors, settings
+        self._reduced(torch.zeros(3, 1, 1, device="cpu"))  # so that a bad setting is refused now
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if isinstance(inpt, PIL.Image.Image):
-            picture = (
-                inpt
-                if inpt.mode in ("L", "LA")
-                else inpt.convert("RGBA" if inpt.has_transparency_data else "RGB")
-            )
+            picture = inpt if inpt.mode in ("L", "LA") else in_srgb(inpt)
             return v2.functional.to_pil_image(self._reduced(v2.functional.pil_to_tensor(picture)))
         if isinstance(inpt, tv_tensors.Video):
             clips = inpt.as_subclass(Tensor).reshape(-1, *inpt.shape[-4:])

@@ -65,6 +65,9 @@ def cluster(
     decimal: Annotated[
         Literal[".", ","] | None, _table_option(text="The decimal mark, if it is in doubt.")
     ] = None,
+    header: Annotated[
+        int | None, _table_option(text="The header's line, or 0 for none, if it is in doubt.")
+    ] = None,
     device: Device = None,
     seed: Seed = 0,
     logdir: Logdir = None,
@@ -77,13 +80,19 @@ def cluster(
         if model:
             _refuse("with --model, which trains nothing", clusters=clusters, noise=noise, logdir=logdir)
             _refuse("with --model, which trains nothing", method=method, shape=shape, blend=blend)
-            _refuse("with --model, which trains nothing", columns=columns, ignore=ignore, scale=scale)
+            _refuse(
+                "with --model, which trains nothing",
+                columns=columns,
+                ignore=ignore,
+                scale=scale,
+                missing=missing,
+            )
         job = Job(
             source, output, clusters, noise, model, pictures, choose_device(device), seed, logdir, force
         )
         if not source.is_dir():
             _refuse("to a table", method=method == "ovmmsom", shape=shape, blend=blend)
-            cluster_table(job, columns, ignore, scale or "auto", missing, decimal)
+            cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header)
             return
         _refuse("to a folder", columns=columns, ignore=ignore, scale=scale, missing=missing, decimal=decimal)
         if method == "geodesic":

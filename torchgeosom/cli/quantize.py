@@ -17,7 +17,7 @@ from .. import metrics
 from ..callbacks import TensorBoardLogger
 from ..files import atomic
 from ..image.choosing import Method
-from ..image.color import visible
+from ..image.color import over_both
 from ..image.indexed import encode_indexed, indexed_format
 from ..image.palettes import as_rgba, check_palette_target
 from ..image.spaces import SpaceName
@@ -124,6 +124,8 @@ def quantize(
                 if isinstance(done, str):
                     raise ValueError(done)
                 palette = done.palette
+                if psnr and done.psnr < psnr - 0.01 and not (dither or shared):
+                    warn(f"note: {job.source} does not reach {psnr:g} dB with {colors} colours")
                 typer.echo(_deliver(job, done, skip_if_larger, force), err=job.target == _PIPE)
             except (OSError, ValueError) as error:
                 failed += 1
@@ -150,7 +152,9 @@ def _plan(
             raise ValueError("a pipe carries one image")
         output = output or _PIPE
     single = len(sources) == 1 and not sources[0].is_dir()
-    to_file = output is not None and not output.is_dir() and (output == _PIPE or bool(output.suffix))
+    to_file = output is not None and not output.is_dir() and (output == _PIPE or output.suffix[1:].isalpha())
+    if to_file and kind and output and output != _PIPE and indexed_format(output) != kind.upper():
+        raise ValueError(f"--format {kind} does not match {output}")
     if to_file and not single:
         raise ValueError(f"several images cannot all go to {output}: name a folder")
 
@@ -162,9 +166,12 @@ def _plan(
             continue
         listing = images.find_images(source)
         inside = output is not None and source.resolve() in output.resolve().parents
+        stems = {path.parent / path.stem for path in listing.images}
+        endings = ["-or8", "-fs8", *filter(None, [(ext or "").rpartition(".")[0]])]
         for path in listing.images:  # but not the results of an earlier run
-            earlier = path.stem.endswith(("-or8", "-fs8")) or (
-                ext and ext[0] != "." and path.name.endswith(ext)
+            earlier = any(
+                path.stem.endswith(end) and path.parent / path.stem.removesuffix(end) in stems
+                for end in endings
             )
             if not (earlier or (inside and output and output.resolve() in path.resolve().parents)):
                 inputs.setdefault(path.resolve(), (path, path.relative_to(source)))
@@ -221,8 +228,8 @@ class _Work:
             original, **self.choice, space=self.space, dither=self.dither, shared=True, callbacks=callbacks
         )
         used = max(int(result.indices.max()) + 1, len(self.choice.get("pinned", ())))
-        palette = self.choice.get("palette", result.palette[0, :used])
-        psnr = metrics.psnr(*(visible(one.transpose(0, 1)) for one in (original, result.image)))
+        palette = result.palette[0, : None if "palette" in self.choice else used]
+        psnr = metrics.psnr(*(over_both(one.transpose(0, 1)) for one in (original, result.image)))
         return _Done(encode_indexed(result.indices, palette, job.kind, frames), palette.tolist(), float(psnr))
 
 

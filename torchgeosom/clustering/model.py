@@ -66,7 +66,7 @@ class GeodesicClustering(Model):
         seed: None is a new seed each time.
         noise: Label a row -1 if its density is far below its cluster's usual.
         scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
-            is the first for four columns or more whose spreads differ eightfold, and else the second.
+            is the first if their spreads differ eightfold, or a hundredfold for up to three columns.
         columns: The columns' names, which are saved with the model.
 
     Attributes:
@@ -125,11 +125,10 @@ class GeodesicClustering(Model):
         rows, weight = data.subset(max(_ROWS, 160 * min(count or 0, 200)), random)
         with torch.device(self.device):
             view, mixture = View().fit(rows, weight, self.scale, random), Mixture()
-        points, same = view(rows).unique(dim=0, return_inverse=True)
-        weight = cell_sums(weight.float(), same, len(points))
-
-        graph = NeighborGraph(points, weight, counting=count is None) if len(points) > 1 else None
-        count = min(count or (graph.count(random) if graph else 1), len(points), MAX_CLUSTERS)
+        count = count or _count(rows, weight, view, random)
+        points, weight = _distinct(view(rows), weight)
+        graph = NeighborGraph(points, weight, counting=False) if len(points) > 1 else None
+        count = min(count, len(points), MAX_CLUSTERS)
         seed = random.seed()
         som = _train(points, weight, count, _GENTLE, seed, callbacks)
         labels = som.predict(points)
@@ -191,6 +190,23 @@ class GeodesicClustering(Model):
         if (header := state_dict.get(prefix + "som.header")) is not None:  # whose size is found by fitting
             self.som = GeodesicSOM(**read_header(header)["settings"]).to(self.device)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _distinct(points: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    points, same = points.unique(dim=0, return_inverse=True)
+    return points, cell_sums(weight.float(), same, len(points))
+
+
+def _count(rows: Tensor, weight: Tensor, view: View, random: Random) -> int:
+    """The number of clusters, with whole numbers spread over their step, or each level would be a peak."""
+    points, mass = _distinct(view(rows), weight)
+    if len(points) <= 5:
+        return len(points) if len(rows) >= 5 * len(points) else 1
+    whole = (rows == rows.round()).all(0)
+    if len(points) > 40 and whole.any():
+        rows, weight = _distinct(rows, weight)
+        points, mass = _distinct(view(rows + whole * (random.uniform(*rows.shape).to(rows) - 0.5)), weight)
+    return NeighborGraph(points, mass, counting=True).count(random)
 
 
 def _train(

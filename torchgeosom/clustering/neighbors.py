@@ -28,11 +28,12 @@ class NeighborGraph:
     """
 
     def __init__(self, x: Tensor, weight: Tensor, counting: bool) -> None:
-        reach = min(max(_LINKS, round(len(x) ** 0.5 / 2)), 31) if counting else _LINKS
+        links = min(_LINKS, max(2, len(x) // 4))
+        reach = min(max(links, round(len(x) ** 0.5 / 2)), 31) if counting else links
         self._x, self._weight = x, weight.double()
         self._near = nearest(x, x, min(reach + 1, len(x)))[:, 1:]
         self._gaps = torch.stack([(x - x[column]).norm(dim=1) for column in self._near.T], 1).double() + 1e-30
-        self._links, gaps = self._near[:, :_LINKS], self._gaps[:, :_LINKS]
+        self._links, gaps = self._near[:, :links], self._gaps[:, :links]
         scale = gaps[:, 2 * gaps.shape[1] // 3]
         self._strength = (-gaps.square() / (scale[:, None] * scale[self._links])).exp() * self._weight[
             :, None
@@ -57,7 +58,11 @@ class NeighborGraph:
         ratios = (values[1:] / values[:-1])[: max(2, len(values) // 4)].tolist()  # [k - 1] is that after k
         most = len(ratios) if likely == 1 else min(len(ratios), max(possible, int(1.5 * likely) + 1))
         best = max(range(max(2, certain), most + 1), key=lambda count: ratios[count - 1], default=0)
-        return best if best and ratios[best - 1] > _CLEAR_GAP[likely == 1] else likely
+        heaps = (self._weight > 20 * self._weight.median()) & (
+            self._gaps[:, 0] > 3 * self._gaps[:, -1].median()
+        )
+        found = best if best and ratios[best - 1] > _CLEAR_GAP[likely == 1] else likely
+        return found + int(heaps.sum())  # one row, repeated often and far from the rest, is a cluster too
 
     def _prominences(self) -> list[float]:
         """How far each peak of the density stands above the pass to a higher one, in standard errors."""
@@ -67,7 +72,9 @@ class NeighborGraph:
         height = mass - dimension / 2 * gaps.square().mean(1).log()
         height = (height + height[links].sum(1)) / (1 + links.shape[1])
         passes = (
-            height[links].minimum(height[:, None]).minimum(mass[:, None] - dimension * gaps[:, :_LINKS].log())
+            height[links]
+            .minimum(height[:, None])
+            .minimum(mass[:, None] - dimension * gaps[:, : links.shape[1]].log())
         )
         levels, order = passes.flatten().sort(descending=True, stable=True)
 

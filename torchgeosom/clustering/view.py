@@ -12,9 +12,9 @@ from ..state import Fitted, empty
 Scaling = Literal["auto", "standard", "none"]
 
 _MOST_AXES = 16  # a density of more is noise at the sizes that are sampled
-_UNLIKE = 8  # spreads that differ by this factor are taken for different units
+_UNLIKE = 100, 8  # the ratio of spreads that suggests different units, in few columns and in more
 _TAIL = 3.0  # beyond so many deviations, a standardized column grows as a logarithm
-_SPATIAL = 3  # up to so many columns may well be positions, whose spreads can differ by any factor
+_SPATIAL = 3  # up to so many columns may well be positions
 _EXACT_FEATURES = 256
 
 
@@ -41,8 +41,9 @@ class View(Fitted):
         offsets, weight = (x - x[0]).double(), weight.double()
         mean = weight @ offsets
         spread = (weight @ (offsets - mean).square()).sqrt()
-        varied = spread[spread > 0]
-        unlike = len(varied) > _SPATIAL and varied.max() > _UNLIKE * varied.min()
+        varied, widths = spread[spread > 0], _widths(offsets[:: 1 + len(x) // 2000])
+        factor = _UNLIKE[len(varied) > _SPATIAL]
+        unlike = len(widths) > 1 and min(widths.max() / widths.min(), varied.max() / varied.min()) > factor
         standardize = scaling == "standard" or (scaling == "auto" and bool(unlike))
         scale = spread if standardize else spread.amax().expand_as(spread)
         self.centre, self.scale = (x[0] + mean).to(x.dtype), scale.where(spread > 0, torch.inf).to(x.dtype)
@@ -78,3 +79,13 @@ class View(Fitted):
     def _scaled(self, x: Tensor) -> Tensor:
         x = (x - self.centre) / self.scale
         return x.div_(_TAIL).asinh_().mul_(_TAIL) if self.standardized else x
+
+
+def _widths(x: Tensor) -> Tensor:
+    """The span of each column's densest quarter, where that is not 0.
+
+    Unlike a deviation, it is not widened by the gaps between clusters, or by an outlier.
+    """
+    ordered, quarter = x.sort(0).values, max(1, len(x) // 4)
+    widths = (ordered[quarter:] - ordered[:-quarter]).amin(0) if len(x) > 1 else x[0, :0]
+    return widths[widths > 0]

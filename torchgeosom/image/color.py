@@ -47,6 +47,13 @@ def visible(image: Tensor) -> Tensor:
     return image[:-1] * image[-1] + (1 - image[-1])
 
 
+def over_both(image: Tensor) -> Tensor:
+    """For measuring errors: the colour channels, over white and then over black if the image has alpha."""
+    return (
+        image if len(image) % 2 else torch.cat([visible(image), to_float(image[:-1]) * to_float(image[-1])])
+    )
+
+
 def check_image(image: Tensor) -> None:
     """Refuse what is not an image, or a batch of them."""
     if not isinstance(image, Tensor):

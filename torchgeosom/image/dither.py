@@ -34,10 +34,7 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
     # No error that the palette could never pay off may pile up: colours are held to the box around it, and
     # what a pixel passes on to the size of the steps around its entry.
     low, high = entries.aminmax(dim=2, keepdim=True)
-    steps = torch.stack([torch.cdist(one.T, one.T, p=torch.inf) for one in entries])
-    steps = steps.where(steps > 0, torch.inf).topk(min(3, steps.shape[2]), largest=False).values
-    steps = steps.nan_to_num_(posinf=0).amax(2)[:, None]
-    entries = torch.cat([entries, 0.75 * steps], 1)
+    entries = torch.cat([entries, _error_limits(entries)], 1)
 
     free = torch.zeros_like(nearest, dtype=torch.bool)
     for plane, values in zip(pixels.unbind(1), palette.unbind(2), strict=True):
@@ -71,6 +68,20 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
                 target[..., top + 1 : bottom + 1].add_(error, alpha=strength * share / 16)
         carried = [*later, now.zero_()]
     return found.view(sets, height, width + 2)[..., :width]
+
+
+def _error_limits(entries: Tensor) -> Tensor:
+    """How much error each of `(B, C, K)` entries may pass on, `(B, 1, K)`."""
+    steps = torch.stack([torch.cdist(one.T, one.T, p=torch.inf) for one in entries])
+    steps = steps.where(steps > 0, torch.inf).topk(min(3, steps.shape[2]), largest=False).values
+    steps = steps.nan_to_num_(posinf=0).amax(2)[:, None]
+    levels = entries.sort(2).values.contiguous()
+    above = levels.gather(
+        2, torch.searchsorted(levels, entries.contiguous(), right=True).clamp_(max=levels.shape[2] - 1)
+    )
+    below = levels.gather(2, torch.searchsorted(levels, entries.contiguous()).sub_(1).clamp_(min=0))
+    leaps = torch.maximum(above - entries, entries - below).amax(1, keepdim=True)  # to a channel's next level
+    return torch.maximum(0.75 * steps, leaps / 2)
 
 
 def _premultiplied(planes: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Palette images as files: indexed PNG and GIF, still or animated."""
 
 import io
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,9 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
         picture.putpalette(colors[:, :3].numpy().tobytes())
     if len(pictures) > 1:
         durations, plays = (like.durations, like.plays) if like else ([100] * len(pictures), 0)
+        if kind == "GIF":  # it counts hundredths of a second, and browsers slow a frame of under two to ten
+            ends = [round(end / 10) for end in accumulate(durations, initial=0)]
+            durations = [10 * max(2, end - start) if end > start else 0 for start, end in pairwise(ends)]
         options |= {"save_all": True, "append_images": pictures[1:], "duration": durations}
         if kind == "PNG" or plays != 1:  # a GIF counts the repeats after its first play
             options["loop"] = max(0, plays - (kind == "GIF"))

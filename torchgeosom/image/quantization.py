@@ -16,7 +16,7 @@ from ..ops.runtime import as_written, working_dtype
 from ..saving import Model
 from ..state import fitting
 from .choosing import Chooser, Method, remap
-from .color import check_image, to_float, to_uint8, visible
+from .color import check_image, over_both, to_float, to_uint8
 from .dither import diffuse
 from .histogram import Histogram
 from .palettes import Colors, as_rgba
@@ -57,7 +57,8 @@ def quantize(
         shared: Give a batch one palette, where by default each image gets its own.
         pinned: Colours that the palette starts with: `"#rrggbb"` or names, rows of integers up to 255, or
             rows of floats up to 1.
-        palette: The whole palette, in any of those forms, so that none is chosen.
+        palette: The whole palette, in any of those forms, so that none is chosen. A clear entry is added
+            if the image needs one.
         psnr: Use the fewest colours, up to `colors`, that reach this many dB without dithering.
         callbacks: What watches the training, such as a `TensorBoardLogger`.
 
@@ -69,13 +70,16 @@ def quantize(
     check_image(image)
     dither, chooser = checks.number("dither", dither, high=1), _chooser(colors, method, space, pinned, seed)
     given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
-    if given is not None and (len(chooser.pinned) or psnr is not None or not len(given)):
-        raise ValueError("a given palette needs a colour, and leaves no room for pinned or psnr")
+    if given is not None and (len(chooser.pinned) or psnr is not None):
+        raise ValueError("a given palette leaves no room for pinned or psnr")
+    checks.count("the palette's length", 1 if given is None else len(given))
     batch = image.detach().as_subclass(Tensor).reshape(-1, *image.shape[-3:])
-    fixed = _for_channels(chooser.pinned if given is None else given, batch.shape[1])
-    alpha = bool((fixed[:, 3] < 255).any()) or (
-        batch.shape[1] % 2 == 0 and bool(to_uint8(batch[:, -1].amin()) < 255)
-    )
+    fixed = chooser.pinned if given is None else given
+    _check_channels(fixed, batch.shape[1], whole=given is not None or len(fixed) == colors)
+    faintest = int(to_uint8(batch[:, -1].amin())) if batch.shape[1] % 2 == 0 else 255
+    if given is not None and faintest == 0 and given[:, 3].all():
+        fixed = pad(given, (0, 0, 0, 1))
+    alpha = faintest < 255 or bool((fixed[:, 3] < 255).any())
     canvases = [_Canvas(part, alpha, chooser.space) for part in ([batch] if shared else batch.split(1))]
 
     if given is not None:
@@ -211,7 +215,7 @@ class _Canvas:
         colors, weight = self.histogram.colors, self.histogram.weight
 
         def error(palette: Tensor) -> float:
-            gaps = visible(to_float(colors.T)) - visible(
+            gaps = over_both(to_float(colors.T)) - over_both(
                 to_float(palette[remap(colors, palette, self.space)].T)
             )
             return float(gaps.square().mean(0).double() @ weight / weight.sum())
@@ -241,13 +245,12 @@ def _chooser(colors: int, method: str, space: str, pinned: Colors, seed: int | N
     return Chooser(checks.choice("method", method, *get_args(Method)), Space(space), pins, seed)
 
 
-def _for_channels(colors: Tensor, channels: int) -> Tensor:
+def _check_channels(colors: Tensor, channels: int, whole: bool) -> None:
     """Refuse colours `(K, 4)` that an image of so many channels could not show."""
     if channels < 3 and (colors[:, :3] != colors[:, :1]).any():
         raise ValueError("a grey image cannot show a palette's colours: expand it to three channels")
-    if channels % 2 and (colors[:, 3] < 255).all() and len(colors):
+    if channels % 2 and whole and (colors[:, 3] < 255).all():
         raise ValueError("an image without alpha needs an opaque colour in its palette")
-    return colors
 
 
 def _rgba(images: Tensor, alpha: bool) -> Tensor:

@@ -112,7 +112,7 @@ def _displayed(picture: "Image") -> Tensor:
 
     if picture.getexif().get(0x0112, 1) != 1:
         picture = ImageOps.exif_transpose(picture)
-    return torch.from_numpy(np.array(_in_srgb(picture)).transpose(2, 0, 1))
+    return torch.from_numpy(np.array(in_srgb(picture)).transpose(2, 0, 1))
 
 
 def _color_chunks(info: dict[str | tuple[int, int], object]) -> dict[bytes, bytes]:
@@ -126,7 +126,8 @@ def _color_chunks(info: dict[str | tuple[int, int], object]) -> dict[bytes, byte
     }
 
 
-def _in_srgb(picture: "Image") -> "Image":
+def in_srgb(picture: "Image") -> "Image":
+    """The picture as 8-bit RGB, or RGBA."""
     profile = picture.info.get("icc_profile")
     if picture.mode.startswith("I;16") or (picture.format, picture.mode) == ("PPM", "I"):
         picture = _from_16_bits(picture)

@@ -11,8 +11,8 @@ __all__ = ["SUFFIXES", "Table", "read_table"]
 SUFFIXES = ".csv", ".tsv", ".txt", ".parquet", ".npy"
 
 
-def read_table(path: Path, decimal: str | None = None) -> Table:
-    """Open a table by its suffix. `decimal` is a text table's decimal mark, if that is in doubt."""
+def read_table(path: Path, decimal: str | None = None, header: int | None = None) -> Table:
+    """Open a table by its suffix. The other arguments are for a `TextTable`."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(f"cannot read {path}: a table's name ends in {', '.join(SUFFIXES)}")
@@ -20,7 +20,7 @@ def read_table(path: Path, decimal: str | None = None) -> Table:
         return (
             {".parquet": ParquetTable, ".npy": ArrayTable}[suffix](path)
             if suffix in SUFFIXES[3:]
-            else TextTable(path, decimal)
+            else TextTable(path, decimal, header)
         )
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None

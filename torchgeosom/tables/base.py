@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -12,8 +13,9 @@ import numpy as np
 NDArray = np.ndarray[Any, Any]
 
 _ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|key)|id[\W_].*|index|idx|row|no\.?|nr\.?|#|unnamed: \d+|__index_level_\d+__|)"
-    r"|.*[a-z](Id|ID)"
+    r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?"
+    r"(id|uuid|key)|id[\W_].*|.*[\W_](no|nr)\.?"
+    r"|index|idx|row|#|unnamed: \d+|zip(.?code)?|postcode|phone|date|)|.*[a-z](Id|ID)|No\.?|Nr\.?"
 )
 _CLASS_NAME = re.compile(r"(?i)label|class|target|cluster(_\d+)?")
 
@@ -30,7 +32,7 @@ class Table(ABC):
     suffixes: tuple[str, ...]  # of the files that it can be written as
     names: list[str]
     numeric: list[int]
-    notes: Sequence[str] = ()
+    notes: list[str]
 
     @abstractmethod
     def column(self, place: int) -> NDArray:
@@ -48,18 +50,11 @@ class Table(ABC):
 
     def choose(self, columns: Sequence[str] | None, ignored: Sequence[str]) -> list[int]:
         """The places of these columns; by default, of the numeric ones that do not name or class the rows."""
-        folded = [name.casefold() for name in self.names]
-        for name in [*(columns or ()), *ignored]:
-            if name.casefold() not in folded:
-                raise ValueError(f"there is no column {name!r}; there are {listed(self.names)}")
-
-        def place(name: str) -> int:
-            return self.names.index(name) if name in self.names else folded.index(name.casefold())
-
-        places = (
-            [one for one in self.numeric if self._measures(one)] if columns is None else map(place, columns)
-        )
-        chosen = [one for one in places if one not in map(place, ignored)]
+        skipped = {place for name in ignored for place in self._places(name)}
+        if columns is None:
+            chosen = [place for place in self.numeric if place not in skipped and self._measures(place)]
+        else:
+            chosen = [place for name in columns for place in self._places(name) if place not in skipped]
         for one in set(chosen) - set(self.numeric):
             raise ValueError(f"the column {self.names[one]!r} does not hold numbers")
         if not chosen:
@@ -80,12 +75,38 @@ class Table(ABC):
             raise ValueError(f"{self.row_name(row)} has no number at all")
         return x
 
+    def _places(self, name: str) -> list[int]:
+        """The column of this name, in any letter case, or the parts of a column of lists."""
+        parts = [place for place, one in enumerate(self.names) if one.startswith(f"{name}[")]
+        for same in str, str.casefold:
+            if found := [place for place, one in enumerate(self.names) if same(one) == same(name)]:
+                return parts if parts and found[0] not in self.numeric else found[:1]
+        raise ValueError(f"there is no column {name!r}; there are {listed(self.names)}")
+
+    def _is_code(self, place: int) -> bool:
+        """Whether the file's own form shows that a column's numbers are names."""
+        return False
+
     def _measures(self, place: int) -> bool:
-        if _ID_NAME.fullmatch(self.names[place]) or _CLASS_NAME.fullmatch(self.names[place]):
+        if (
+            _ID_NAME.fullmatch(name := self.names[place])
+            or _CLASS_NAME.fullmatch(name)
+            or self._is_code(place)
+        ):
             return False
         values = self.column(place)
-        counter = len(values) >= 10 and (np.diff(values) == 1).all() and values[0] % 1 == 0
+        counter = len(values) >= 10 and values[0] % 1 == 0 and (np.diff(np.sort(values)) == 1).all()
         return not (counter or np.isnan(values).all())
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """The names, with a number after each repeat."""
+    seen: Counter[str] = Counter()
+    result = []
+    for name in names:
+        seen[name] += 1
+        result.append(f"{name}.{seen[name]}" if name and seen[name] > 1 else name)
+    return result
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -16,12 +16,14 @@ class ParquetTable(Table):
 
         with path.open("rb") as file:
             self._table = pyarrow.parquet.read_table(file)
+        self.notes = []
         self.names, self._parts = list(self._table.column_names), dict(enumerate(self._table.columns))
         for name, column in zip(self._table.column_names, self._table.columns, strict=True):
             if hasattr(column.type, "value_type") and types.is_floating(column.type.value_type):  # embeddings
                 lengths = set(column.combine_chunks().value_lengths().to_pylist())
                 if len(lengths) > 1 or None in lengths:
-                    raise ValueError(f"the lists in the column {name!r} differ in length")
+                    self.notes.append(f"the lists in {name} differ in length")
+                    continue
                 values = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
                 for index, part in enumerate(values.reshape(len(column), -1).T):
                     self._parts[len(self.names)] = pyarrow.array(part)
@@ -35,6 +37,9 @@ class ParquetTable(Table):
 
     def column(self, place: int) -> NDArray:
         return self._parts[place].cast("float64", safe=False).to_numpy(zero_copy_only=False)
+
+    def _is_code(self, place: int) -> bool:
+        return self.names[place] in (self._table.schema.pandas_metadata or {}).get("index_columns", ())
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         import pyarrow.parquet
@@ -50,6 +55,7 @@ class ArrayTable(Table):
         if array.ndim not in (1, 2) or array.dtype.kind not in "biuf" or not array.size:
             raise ValueError(f"it must hold (N, D) numbers, and holds {array.shape} of {array.dtype}")
         self._rows = array.reshape(len(array), -1)
+        self.notes = []
         self.numeric = list(range(self._rows.shape[1]))
         self.names = [f"column {place + 1}" for place in self.numeric]
 

@@ -4,25 +4,17 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from .base import NDArray, Table
+from .base import NDArray, Table, distinct
+from .numerals import decimal_mark, is_empty, is_number, parse
 
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
-_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
-_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
-_NUMBER = {  # by decimal mark; the other mark, or a space, may part the thousands
-    mark: re.compile(
-        r"[-+\N{MINUS SIGN}]?(inf|"
-        rf"((\d+|[1-9]\d?\d?([{other}{_SPACES}]\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?)",
-        re.IGNORECASE,
-    )
-    for mark, other in (".,", ",.")
-}
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _PROBE = 1000
 
 
@@ -33,54 +25,45 @@ class _Record(NamedTuple):
 
 
 class TextTable(Table):
-    """The separator is the one that gives the most columns of numbers.
+    """The separator is the first of the usual ones that parts the lines into cells, some of them numbers.
 
-    The rows start at the first record that has numbers, and no text, in those columns. The record before
-    it is the header, and any above that are titles.
+    Records that fill half the usual cells or fewer are titles. The first one after them is the header if it
+    has text above the numbers.
+
+    Args:
+        path: The file.
+        decimal: The decimal mark. By default each column's numbers show it.
+        header: The header's line, or 0 if there is none.
     """
 
-    suffixes = (".csv", ".tsv", ".txt")
-
-    def __init__(self, path: Path, decimal: str | None) -> None:
+    def __init__(self, path: Path, decimal: str | None, header: int | None) -> None:
         # Bytes that are not UTF-8 are carried through unread, so any 8-bit encoding comes back as it came.
         with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
             lines = file.readlines()
         if any("\0" in line for line in lines[:2]):
             raise ValueError("it is UTF-16, or not text; save it as UTF-8")
-        layouts = {separator: _layout(lines, separator) for separator in _SEPARATORS}
-        self._separator = max(layouts, key=lambda separator: len(layouts[separator][1]))
-        width, self.numeric = layouts[self._separator]
+        self._separator, self._decimal = _separator(lines[:_PROBE], decimal), decimal
+        self._records = list(_records(lines, self._separator, strict=True))
+        filled = [record for record in self._records if any(record.cells)]
+        width, self.numeric = _layout([record.cells for record in filled[:: 1 + len(filled) // _PROBE]])
         if not self.numeric:
-            raise ValueError("it has no column of numbers, parted by commas, semicolons, tabs or bars")
-        self._records = list(_records(lines, self._separator))
-        self._header, self._rows = self._parts(
-            [record for record in self._records if any(record.cells)], width
+            raise ValueError("it has no column of numbers")
+        self._header, self._rows = self._parts(filled, width, header)
+        self._check(width)
+        self.names = distinct(
+            self._header.cells if self._header else [f"column {n + 1}" for n in range(width)]
         )
-        self.names = self._header.cells if self._header else [f"column {place + 1}" for place in range(width)]
-        self._mark = decimal or self._decimal_mark()
+        self.suffixes = (path.suffix.lower(), ".txt")
+        self.notes = [f"header on line {self._header.line}" if self._header else "no header"]
+        self.notes += [f"cells parted by {_SEPARATORS[self._separator]}"] * (width > 1)
         self._columns: dict[int, NDArray] = {}
-        self.notes = [
-            f"cells parted by {_SEPARATORS[self._separator]}",
-            f"header on line {self._header.line}" if self._header else "no header",
-            *["decimal commas"] * (self._mark == ","),
-        ]
 
     def row_name(self, row: int) -> str:
         return f"line {self._rows[row].line}"
 
     def column(self, place: int) -> NDArray:
         if place not in self._columns:
-            cells = [record.cells[place] for record in self._rows]
-            plain = self._mark == "." and not re.search(r"[^-+.eE\d\n]|\n\n", "\n".join(["", *cells, ""]))
-            try:
-                values = np.array(cells if plain else [self._plain(cell) for cell in cells], dtype=np.float64)
-            except ValueError:
-                row = next(row for row, cell in enumerate(cells) if self._plain(cell) == "?")
-                raise ValueError(
-                    f"{self.row_name(row)}, column {self.names[place]!r}: {cells[row]!r} is not a number "
-                    f"with a decimal {self._mark!r}; mend it, or pass --ignore with the column"
-                ) from None
-            self._columns[place] = values
+            self._columns[place] = self._parsed(place)
         return self._columns[place]
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
@@ -93,82 +76,113 @@ class TextTable(Table):
                     f"{body}{self._separator}{added[line]}{text[len(body) :]}" if line in added else text
                 )
 
-    def _parts(self, records: list[_Record], width: int) -> tuple[_Record | None, list[_Record]]:
+    def _is_code(self, place: int) -> bool:
+        """Postcodes and telephone numbers start with a zero or a plus."""
+        return any(re.fullmatch(r"0\d{2,}|\+\d{8,}", record.cells[place]) for record in self._rows[:_PROBE])
+
+    def _parts(
+        self, records: list[_Record], width: int, line: int | None
+    ) -> tuple[_Record | None, list[_Record]]:
         """The header and the rows."""
-        first = next((place for place, record in enumerate(records) if self._is_row(record, width)), 0)
-        numbers = [cell for cell in records[first].cells if cell]
-        if not first and len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))):
-            first = 1  # pandas numbers the columns that have no names
-        else:
-            for record in records[:first]:
-                if 2 * sum(map(_is_number, record.cells)) > len(self.numeric) > 1:
-                    raise ValueError(f"line {record.line} mixes text and numbers: is it a header or a row?")
-        header = records[first - 1] if first and len(records[first - 1].cells) > width // 2 else None
-        for record in records[first - bool(header) :]:
-            if len(record.cells) != width:
-                raise ValueError(f"line {record.line} has {len(record.cells)} cells, where most have {width}")
-        if first == len(records):
+        if line:
+            if not (later := [record for record in records if record.line >= line]) or later[0].line != line:
+                raise ValueError(f"no header starts on line {line}")
+            return later[0], later[1:]
+
+        def is_title(cells: list[str]) -> bool:
+            filled = [cell for cell in cells if cell]
+            return not all(map(is_number, filled)) and (2 * len(filled) <= width or len(cells) > width)
+
+        first = next((place for place, record in enumerate(records) if not is_title(record.cells)), 0)
+        top, *rest = records[first:]
+        if (
+            line is None
+            and first
+            and width == 2
+            and self._separator == ","
+            and all(map(str.isdigit, top.cells))
+        ):
+            raise ValueError(f"line {top.line} could be one number or two: pass --decimal , or --header 0")
+        return (top, rest) if line is None and self._is_header(top, rest) else (None, [top, *rest])
+
+    def _is_header(self, top: _Record, rest: list[_Record]) -> bool:
+        def rising(record: _Record) -> list[int]:
+            """Its numbers, if they are whole and evenly spaced, as years, wavelengths and places are."""
+            cells = [cell for cell in record.cells if is_number(cell)]
+            values = list(map(int, cells)) if all(map(str.isdecimal, cells)) else []
+            steps = {b - a for a, b in pairwise(values)}
+            return values if steps == {1} or (len(steps) == 1 and min(steps) > 0 and len(values) > 2) else []
+
+        cells = [top.cells[place] for place in self.numeric if place < len(top.cells)]
+        text = any(not (is_number(cell) or is_empty(cell)) for cell in cells)
+        if text and all(cell.isdecimal() for cell in cells if is_number(cell)):
+            return True
+        series = [] if any(map(rising, rest[:1])) else rising(top)
+        if series[:1] == [0] and (len(series) > 2 or not top.cells[0]):  # as pandas numbers its columns
+            return True
+        if text or series:
+            raise ValueError(
+                f"line {top.line} could be a header or a row: pass --header {top.line} or --header 0"
+            )
+        return False
+
+    def _check(self, width: int) -> None:
+        if not self._rows:
             raise ValueError("it has no rows")
-        return header, records[first:]
+        for line, text, cells in [*filter(None, [self._header]), *self._rows]:
+            if len(cells) != width:
+                raise ValueError(f"line {line} has {len(cells)} cells, where most have {width}")
+            inner = (part for cell in cells for part in cell.splitlines()[1:]) if '"' in text else ()
+            for parts in (part.split(self._separator) for part in inner):
+                if len(parts) >= width > 1 and is_number(parts[self.numeric[0]].strip()):
+                    raise ValueError(f"a quotation mark on line {line} is closed only in a later row")
 
-    def _is_row(self, record: _Record, width: int) -> bool:
-        cells = [record.cells[place] for place in self.numeric] if len(record.cells) == width else []
-        return any(map(_is_number, cells)) and all(
-            _is_number(cell) or cell.lower() in _EMPTY for cell in cells
-        )
-
-    def _decimal_mark(self) -> str:
-        """The mark of the first number that can be read one way alone, as 1.5 can and 1,500 cannot."""
-        doubtful = None
-        for record in self._rows:
-            for cell in (record.cells[place] for place in self.numeric):
-                marks = [
-                    mark for mark, pattern in _NUMBER.items() if mark in cell and pattern.fullmatch(cell)
-                ]
-                if marks and not all(pattern.fullmatch(cell) for pattern in _NUMBER.values()):
-                    return marks[0]
-                if marks and (marks == [","] or self._separator == ";"):
-                    doubtful = doubtful or f"{cell!r} on line {record.line} could be a whole number or not"
-        if doubtful:
-            raise ValueError(f"{doubtful}; give the decimal mark with --decimal")
-        return "."
-
-    def _plain(self, cell: str) -> str:
-        """The cell as Python would write it, or "?"."""
-        if not _NUMBER[self._mark].fullmatch(cell):
-            return "nan" if cell.lower() in _EMPTY else "?"
-        return cell.translate(_PLAIN[self._mark])
+    def _parsed(self, place: int) -> NDArray:
+        cells, name = [record.cells[place] for record in self._rows], self.names[place]
+        mark = self._decimal or decimal_mark(cells, trust_points=self._separator != ";")
+        if mark is None and not (self._separator == "," and "," not in "".join(cells)):
+            example = next(cell for cell in cells if "," in cell or "." in cell)
+            raise ValueError(f"{example!r} in column {name!r} could be a whole number or not: pass --decimal")
+        if mark != "," and "_" not in "".join(cells):
+            with suppress(ValueError):
+                return np.array(cells, dtype=np.float64)
+        values = [parse(cell, mark or ".") for cell in cells]
+        if None in values:
+            row = values.index(None)
+            raise ValueError(
+                f"{self.row_name(row)}, column {name!r}: {cells[row]!r} is not a number with a decimal "
+                f"{mark or '.'!r}; mend it, or pass --ignore with the column"
+            )
+        return np.array(values)
 
 
-_PLAIN = {
-    mark: str.maketrans({"\N{MINUS SIGN}": "-", mark: "."} | dict.fromkeys(other + _SPACES))
-    for mark, other in (".,", ",.")
-}
+def _separator(lines: Sequence[str], decimal: str | None) -> str:
+    for separator in _SEPARATORS:
+        width, numeric = _layout([cells for _, _, cells in _records(lines, separator) if any(cells)])
+        if width > 1 and numeric and not (separator == decimal and '"' not in "".join(lines)):
+            return separator
+    return ";" if "," in "".join(lines) and decimal == "," else ","  # of one column
 
 
-def _records(lines: Sequence[str], separator: str) -> Iterator[_Record]:
+def _records(lines: Sequence[str], separator: str, strict: bool = False) -> Iterator[_Record]:
     """A record is one line, or more if a quoted cell holds a line break."""
     unmarked = (line.removeprefix("\N{BYTE ORDER MARK}") for line in lines)
-    reader, done = csv.reader(unmarked, delimiter=separator, skipinitialspace=True), 0
+    reader, done = csv.reader(unmarked, delimiter=separator, skipinitialspace=True, strict=strict), 0
     try:
         for cells in reader:
             yield _Record(done + 1, "".join(lines[done : reader.line_num]), [cell.strip() for cell in cells])
             done = reader.line_num
     except csv.Error as error:
-        raise ValueError(f"line {done + 1} is not CSV: {error}") from None
+        if strict:
+            raise ValueError(f"the quotation marks from line {done + 1} do not pair up: {error}") from None
 
 
-def _layout(lines: Sequence[str], separator: str) -> tuple[int, list[int]]:
-    """With this separator, the usual number of cells, and the columns in which most are numbers."""
-    rows = list(islice((record.cells for record in _records(lines, separator) if any(record.cells)), _PROBE))
+def _layout(rows: list[list[str]]) -> tuple[int, list[int]]:
+    """The usual number of cells, and the columns in which most are numbers."""
     widths = Counter(len(cells) for cells in reversed(rows))
     width = max(widths, key=widths.__getitem__, default=0)
     columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
-    filled = [[cell for cell in column if cell.lower() not in _EMPTY] for column in columns]
+    filled = [[cell for cell in column if not is_empty(cell)] for column in columns]
     return width, [
-        place for place, cells in enumerate(filled) if cells and 2 * sum(map(_is_number, cells)) >= len(cells)
+        place for place, cells in enumerate(filled) if 2 * sum(map(is_number, cells)) >= len(cells) > 0
     ]
-
-
-def _is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())

@@ -342,6 +342,16 @@ def test_the_readings_of_a_map_agree(make, x):
 
 
 def test_import_loads_torch_and_little_else():
-    heavy = ["kornia", "matplotlib", "PIL", "scipy", "sklearn", "tensorboard", "torch._dynamo", "typer"]
+    heavy = [
+        "kornia",
+        "matplotlib",
+        "PIL",
+        "scipy",
+        "sklearn",
+        "tensorboard",
+        "torch._dynamo",
+        "triton",
+        "typer",
+    ]
     code = f"import sys, torchgeosom; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

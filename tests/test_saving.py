@@ -20,6 +20,14 @@ def test_a_map_saved_in_a_released_format_opens(kind, version):
     assert som.classify(answers["x"]).unique().tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_so_do_the_other_models(version):
+    answers = torch.load(SAVED / "answers.pt", weights_only=True)
+    clustering, quantizer = (load(SAVED / f"{kind}-{version}.pt") for kind in ("clustering", "quantizer"))
+    assert torch.equal(clustering(answers["x"]), answers[f"clustering-{version}"])
+    assert torch.equal(quantizer(answers["x"].view(3, 5, 8)).indices, answers[f"quantizer-{version}"])
+
+
 def test_a_later_format_is_refused():
     state = SOM(4).fit(torch.rand(50, 2)).state_dict()
     with pytest.raises(RuntimeError, match="format 99"):

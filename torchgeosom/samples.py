@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, Wei
 
 from .ops.runtime import budget, chunks
 from .randomness import Random
+from .team import ALONE
 
 ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes: arrays, memory maps, lists, data frames
 Array = Tensor | np.ndarray[Any, Any]
@@ -32,6 +33,7 @@ class Samples:
     """
 
     random_access = True
+    team, offset = ALONE, 0  # who holds the other rows, and how many of those come before these
     weight: Tensor | None
 
     def __init__(
@@ -149,11 +151,12 @@ class Samples:
 
     def means(self) -> Tensor:
         """Each column's mean over the values that it has, in float64."""
-        total, mass = torch.zeros(2, self.features, dtype=torch.float64, device=self.device)
+        total, mass = both = torch.zeros(2, self.features, dtype=torch.float64, device=self.device)
         for chunk, weight in self.weighted():
             weight = total.new_ones(len(chunk)) if weight is None else weight
             total += weight @ chunk.double().nan_to_num()
             mass += weight @ (~chunk.isnan()).double()
+        self.team.sum(both)
         for column in (mass == 0).nonzero()[:1, 0].tolist():
             raise ValueError(f"{self._name} must have a value in every column, got none in column {column}")
         return total / mass
@@ -283,4 +286,6 @@ def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
         array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)
+    if device.type == "cuda" and array.is_cpu:  # from pinned memory, the next chunk is read meanwhile
+        return array.contiguous().pin_memory().to(device, dtype, non_blocking=True)
     return array.to(device, dtype).contiguous()

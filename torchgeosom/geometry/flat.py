@@ -14,6 +14,7 @@ from ..ops.cells import add_to_cells
 from ..ops.runtime import NARROW, chunks
 from ..ops.search import Search, smallest
 from ..ops.shared_medians import shared_medians
+from ..team import ALONE, Team
 
 MetricName = Literal["euclidean", "cosine", "manhattan"]
 Query = Callable[[Tensor], Tensor]
@@ -78,18 +79,18 @@ class Euclidean:
         return length * (a.shape[-1] / present.sum(-1).to(a.dtype)) ** (1 / self.order)
 
     def centres(
-        self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float
+        self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float, team: Team = ALONE
     ) -> tuple[Tensor, Tensor]:
         """Where each unit's neighbourhood is best served from, and the weight behind that.
 
         Both are float64. The weight is `(K, 1)`, or `(K, D)` if values may be missing; where it is 0, the
-        centre means nothing.
+        centre means nothing. Each member of `team` gives its own cells.
         """
         count, features = units.shape
         sums = units.new_zeros(count, features + (features if self.missing else 1), dtype=torch.float64)
         for x, weight, winners in cells:
             add_to_cells(sums, self.terms(x, weight), winners)
-        return self.means(lattice.smooth(sums, sigma))
+        return self.means(lattice.smooth(team.sum(sums), sigma))
 
     def terms(self, x: Tensor, weight: Tensor | None) -> Tensor:
         """What each row adds to its cell, in float64: its weighted values, and then their weights."""
@@ -169,10 +170,11 @@ class Manhattan(Euclidean):
         return search
 
     def centres(
-        self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float
+        self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float, team: Team = ALONE
     ) -> tuple[Tensor, Tensor]:
         parts = [(x, x.new_ones(len(x)).double() if w is None else w, winners) for x, w, winners in cells]
-        x, weight, winners = map(torch.cat, zip(*parts, strict=True))
+        nothing = units[:0], units[:0, 0].double(), units[:0, 0].long()
+        x, weight, winners = (team.join(torch.cat(part)) for part in zip(nothing, *parts, strict=True))
         profile, code = lattice.profile(sigma, weight), lattice.codes(x.device)
         medians, mass = shared_medians(
             x,

@@ -12,7 +12,9 @@ from ..geometry.flat import Euclidean
 from ..lattice import Lattice
 from ..randomness import Random, resolve_seed
 from ..samples import ArrayLike, Samples
+from ..shards import Shards
 from ..state import fitting
+from ..team import Group, Team
 from .codebook import Codebook
 from .starts import checked_start, starting_units
 from .training import Callback, Progress, Rule, train
@@ -49,6 +51,7 @@ class Map(Codebook, ABC):
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
+        group: Group | None = None,
         *,
         until: int | None = None,
     ) -> Self:
@@ -58,10 +61,14 @@ class Map(Codebook, ABC):
             x: `(N, D)`: a tensor on any device, an array, a memory map, a list, a data frame or a DataLoader.
             sample_weight: `(N,)`, non-negative. A row of weight 2 counts as two.
             callbacks: What watches the run, such as a `TensorBoardLogger`.
+            group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
             until: Pause once this many epochs of the schedule are done; `resume` goes on.
         """
-        last, data = self._last_epoch(until), self._samples_for_fit(x, sample_weight, going_on=False)
-        random = Random(seed := resolve_seed(self.seed), self.device)
+        last, data = (
+            self._last_epoch(until),
+            self._samples_for_fit(x, sample_weight, going_on=False, group=group),
+        )
+        random = Random(seed := data.team.poll(resolve_seed(self.seed))[0], self.device)
         rule = self._prepare(data, random, None if self.init is None else self._start(data, random))
         self._begin(rule.weight, seed)
         train(rule, Progress(self, data, {}, last=last), list(callbacks or ()))
@@ -73,6 +80,7 @@ class Map(Codebook, ABC):
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
+        group: Group | None = None,
         *,
         until: int | None = None,
     ) -> Self:
@@ -81,7 +89,10 @@ class Map(Codebook, ABC):
         On the same data, the result is that of a run that never paused.
         """
         self._require_fit(self.weight)
-        last, data = self._last_epoch(until), self._samples_for_fit(x, sample_weight, going_on=True)
+        last, data = (
+            self._last_epoch(until),
+            self._samples_for_fit(x, sample_weight, going_on=True, group=group),
+        )
         if (done := int(self.epoch)) > self.epochs:
             raise ValueError(
                 f"{done} epochs are done, of a schedule of {self.epochs}: `load` restores a map's own"
@@ -96,9 +107,10 @@ class Map(Codebook, ABC):
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
+        group: Group | None = None,
     ) -> Tensor:
         """`fit`, then `predict` on the same rows."""
-        return self.fit(x, sample_weight, callbacks).predict(x)
+        return self.fit(x, sample_weight, callbacks, group).predict(x)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values. A start given as numbers is left out."""
@@ -115,9 +127,15 @@ class Map(Codebook, ABC):
             "seed": self.seed,
         }
 
-    def _samples_for_fit(self, x: ArrayLike, weight: ArrayLike | None, going_on: bool) -> Samples:
+    def _samples_for_fit(
+        self, x: ArrayLike, weight: ArrayLike | None, going_on: bool, group: Group | None = None
+    ) -> Samples:
         features = self.weight.shape[1] if going_on else None
-        return Samples.for_fit(x, self.weight, weight, features=features, missing=self.metric.missing)
+        if group is None:
+            return Samples.for_fit(x, self.weight, weight, features=features, missing=self.metric.missing)
+        if len(settings := set((team := Team(group)).poll(self._describe()))) > 1:
+            raise ValueError(f"every rank must have the same settings, got {sorted(settings)}")
+        return Shards(x, self.weight, weight, team, features=features, missing=self.metric.missing)
 
     def _last_epoch(self, until: int | None) -> int:
         return self.epochs if until is None else checks.count("until", until, minimum=0, maximum=self.epochs)

@@ -13,6 +13,7 @@ from ..ops.runtime import budget
 from ..ops.search import Frame, Rows, Search
 from ..randomness import Random
 from ..samples import Samples
+from ..team import ALONE, Team
 from .schedules import geometric
 from .thinning import FEWEST_ROWS, SHADOW_FEATURES, Pool, Shadows, rows_needed
 from .training import Epoch
@@ -51,7 +52,7 @@ class BatchRule:
             if epoch == self.epochs - 1:  # a second step at the last width gains more than sampling loses
                 self._learn_from_sample(count, sigma, random, last=True)
         elif self._resident is None:
-            self.learn(data.weighted(), sigma)
+            self.learn(data.weighted(), sigma, team=data.team)
         else:
             rows, terms = self._resident
             winners = Search(self.metric.project(self.weight), frame=rows.frame).find(rows)[:, 0]
@@ -59,12 +60,12 @@ class BatchRule:
             self._move(*self.metric.means(self.lattice.smooth(sums, sigma)), sigma)
         return Epoch(False, {"sigma": sigma})
 
-    def learn(self, rows: Chunks, sigma: float, memory: Tensor | None = None) -> None:
+    def learn(self, rows: Chunks, sigma: float, memory: Tensor | None = None, team: Team = ALONE) -> None:
         """Move the units to the centres of `rows`, held back by the weight in `memory`, if there is any."""
         search = self.metric.search(self.weight, 1)
         centring = Manhattan(self.metric.missing) if self.robust else self.metric
         cells = (Cells(self.metric.project(x), weight, search(x)[:, 0]) for x, weight in rows)
-        self._move(*centring.centres(cells, self.weight, self.lattice, sigma), sigma, memory)
+        self._move(*centring.centres(cells, self.weight, self.lattice, sigma, team), sigma, memory)
 
     def _learn_from_sample(self, count: int, sigma: float, random: Random, last: bool) -> None:
         places, weight = self._pool.draw(count, random)
@@ -108,7 +109,8 @@ class BatchRule:
     def _resident(self) -> tuple[Rows, Tensor] | None:
         """Data of one chunk, prepared once: for so little, preparing is half of an epoch's work."""
         data, metric = self.data, self.metric
-        small = data.random_access and len(data) * max(8, data.features) <= budget(data.device)
+        plain = data.random_access and data.team is ALONE and not self.weight.is_cuda  # a kernel needs none
+        small = plain and len(data) * max(8, data.features) <= budget(data.device)
         if not (small and self._by_means) or metric.has_gaps(x := next(iter(data))[1]):
             return None
         points = metric.project(x)

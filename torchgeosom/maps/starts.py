@@ -26,7 +26,8 @@ def starting_units(init: Start, lattice: Lattice, metric: Euclidean, data: Sampl
     """`(K, D)` units: on the data's principal axes, at random rows, or a copy of those given."""
     means = data.means().to(data.dtype) if metric.missing else None
     if not isinstance(init, str):
-        return _given(init, lattice, data)
+        with data.team.together():
+            return _given(init, lattice, data)
 
     def complete(x: Tensor) -> Tensor:
         return metric.project(x if means is None else x.where(~x.isnan(), means))

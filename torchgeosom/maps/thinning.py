@@ -43,13 +43,15 @@ class Pool:
 
         spread = (weight.double() @ squares(probe)).clamp(min=1e-280)
         total = 2 * (len(data) if data.weight is None else data.weight.sum())
-        kept = []
+        kept = [(torch.empty(0, dtype=torch.int64, device=data.device), spread.new_empty(0))]
+        for rows in chunks(data.offset, 1, data.device):  # the draws of the ranks before this one
+            random.uniform(rows.stop - rows.start)
         for rows, chunk in data:
             odds = (1 + squares(metric.project(chunk)) / spread) / total
             odds = odds if data.weight is None else (odds * data.weight[rows]).nan_to_num_()
             index = (random.uniform(len(odds)) < odds * count).nonzero()[:, 0]
             kept.append((index + rows.start, odds[index]))
-        self._index, self._odds = map(torch.cat, zip(*kept, strict=True))
+        self._index, self._odds = (data.team.join(torch.cat(part)) for part in zip(*kept, strict=True))
         self._data, self._chance = data, (self._odds * count).clamp_(max=1)
 
     def __len__(self) -> int:

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from ..randomness import Random
 from ..samples import Samples
+from ..team import ALONE
 
 if TYPE_CHECKING:
     from .base import Map
+
+_WATCHED_ROWS = 20_000
 
 
 class Epoch(NamedTuple):
@@ -62,27 +66,40 @@ class Callback:
 
 def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None:
     """Run `rule` to the last epoch, or until it converges or a callback stops it."""
-    som, converged = progress.som, False
+    som, data, team, converged = progress.som, progress.data, progress.data.team, False
+    if team is not ALONE and team.poll(bool(callbacks))[0]:  # rank 0 watches, and must need no other for it
+        x, weight = data.subset(_WATCHED_ROWS, Random(0, data.device))
+        progress.data = Samples(x, x, None if data.weight is None else weight, missing=som.metric.missing)
+    callbacks = () if team.rank else callbacks
 
     def record() -> None:
-        som._record(rule, progress.data, som.epochs if converged else progress.epoch)
+        som._record(rule, data, som.epochs if converged else progress.epoch)
 
-    with ExitStack() as endings:
-        if not callbacks:  # nobody looks before the end
-            endings.callback(record)
-        started: list[Callback] = []
-        endings.callback(_end, started, progress)
-        for callback in callbacks:
-            callback.on_fit_start(progress)
-            started.append(callback)
-        while progress.epoch < progress.last and not progress.stop:
+    started: list[Callback] = []
+    try:
+        with team.together():
+            for callback in callbacks:
+                callback.on_fit_start(progress)
+                started.append(callback)
+        while not any(team.poll(progress.stop)) and progress.epoch < progress.last:
             with torch.inference_mode():  # which spares each small operation a third of its time
                 converged, progress.scalars = rule.step(progress.epoch)
             progress.epoch, progress.stop = progress.epoch + 1, converged
-            if callbacks:
-                record()
-            for callback in callbacks:
-                callback.on_epoch_end(progress)
+            with team.together():
+                if callbacks:  # or else nobody looks before the end
+                    record()
+                for callback in callbacks:
+                    callback.on_epoch_end(progress)
+        with team.together():
+            ending, started = started, []
+            _end(ending, progress)
+    finally:
+        _end(started, progress)
+        if not callbacks:
+            record()
+    if team is not ALONE:  # a callback may have changed rank 0's map
+        state = None if team.rank else {name: value.cpu() for name, value in som.state_dict().items()}
+        som.load_state_dict(team.poll(state)[0] or {})
 
 
 def _end(callbacks: Sequence[Callback], progress: Progress) -> None:

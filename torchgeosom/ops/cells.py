@@ -13,10 +13,24 @@ def cell_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
 
 def add_to_cells(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
     """As `cell_sums`, added to `sums` in place."""
+    if values.is_cuda and values.is_floating_point():  # whose atomic additions come in no fixed order
+        return sums.add_(ordered_sums(values, cells, len(sums)))
     if values.ndim == 2 and values.shape[1] < NARROW:
         planes = sums.T.contiguous().scatter_add_(1, cells.expand(values.shape[1], -1), values.T)
         return sums.copy_(planes.T)
     return sums.index_add_(0, cells, values)
+
+
+def ordered_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
+    """`cell_sums` in float64 that no order of the rows changes, since they are added as whole numbers.
+
+    Each sum's unit is its largest term, over the power of two that leaves room for all the rows.
+    """
+    values = values.double()
+    largest = cell_least(values.abs().neg_(), cells, count).neg_()
+    unit = (largest * 2.0 ** (len(values).bit_length() - 62)).clamp_(min=1e-300)
+    steps = (values / unit[cells]).round_().long()
+    return steps.new_zeros(unit.shape).index_add_(0, cells, steps) * unit
 
 
 def cell_least(values: Tensor, cells: Tensor, count: int) -> Tensor:

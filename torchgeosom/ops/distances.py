@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .adjacency import neighbor_lists
-from .minplus import min_plus, sparse_min_plus
+from .minplus import lower, sparse_min_plus
 from .runtime import chunks, widen
 
 _SMALL = 320  # up to this many vertices, plain pivoting over the whole batch is the quickest
-_BLOCK = 32  # pivots in a block
+_BLOCK = 32, 128  # pivots in a block, on a CPU and on a GPU, where each block is a pass over memory
 # What elimination costs, counted in dense (min, +) operations: to start a round, and to write one edge.
 _ROUND_COST = 2_000_000
 _SCATTER_COST = 30
@@ -72,7 +72,7 @@ def floyd_warshall(weights: Tensor) -> Tensor:
 def _close_dense(graphs: Tensor) -> None:
     """Blocked Floyd-Warshall on `(*, V, V)`, in place."""
     size = graphs.shape[-1]
-    block = size if size <= _SMALL else _BLOCK
+    block = size if size <= _SMALL else _BLOCK[graphs.is_cuda]
     for start in range(0, size, block):
         pivots = slice(start, start + block)
         panel = graphs[..., pivots, :]
@@ -80,7 +80,7 @@ def _close_dense(graphs: Tensor) -> None:
         for column, row in zip(panel[..., pivots].split(1, -1), panel.split(1, -2), strict=True):
             torch.minimum(panel, torch.add(column, row, out=detour), out=panel)
         if block < size:
-            torch.minimum(graphs, min_plus(graphs[..., pivots], panel), out=graphs)
+            lower(graphs, graphs[..., pivots].clone(), panel.clone())
 
 
 def _close_sparse(graph: Tensor) -> None:

@@ -1,22 +1,45 @@
 """Matrix products over the (min, +) semiring, in which shortest paths are powers."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor
 
 from .runtime import chunks
+from .twins import Twin, whole_numbers
 
 
 def min_plus(a: Tensor, b: Tensor) -> Tensor:
     """`out[..., i, j] = min_k a[..., i, k] + b[..., k, j]`, for `(*, I, K)` and `(*, K, J)`."""
-    out = a.new_empty(*a.shape[:-1], b.shape[-1])
-    for rows in chunks(a.shape[-2], b.numel(), a.device):
-        out[..., rows, :] = (a[..., rows, :, None] + b[..., None, :, :]).amin(-2)
-    return out
+    return lower(a.new_full((*a.shape[:-1], b.shape[-1]), torch.inf), a, b)
 
 
 def sparse_min_plus(columns: Tensor, values: Tensor, b: Tensor) -> Tensor:
     """`min_plus` whose left factor has `values` `(I, S)` at `columns` `(I, S)`, and infinity elsewhere."""
-    out = b.new_empty(len(columns), b.shape[1])
-    for rows in chunks(len(columns), columns.shape[1] * b.shape[1], b.device):
-        terms = b.index_select(0, columns[rows].flatten()).unflatten(0, columns[rows].shape)
-        out[rows] = terms.add_(values[rows, :, None]).amin(1)
+    return lower(b.new_full((len(columns), b.shape[1]), torch.inf), values, b, columns)
+
+
+def lower(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
+    """Lower `out`, which neither factor shares memory with, in place to their product."""
+    if a.ndim == b.ndim == 2 and (kernel := KERNEL.kernel_for(out, a, b)):
+        return kernel(out, a, b, columns)
+    for rows in chunks(a.shape[-2], b.numel() if columns is None else a.shape[1] * b.shape[1], a.device):
+        if columns is None:
+            terms = a[..., rows, :, None] + b[..., None, :, :]
+        else:
+            terms = b.index_select(0, columns[rows].flatten()).unflatten(0, columns[rows].shape)
+            terms += a[rows, :, None]
+        out[..., rows, :].clamp_(max=terms.amin(-2))
     return out
+
+
+def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
+    a, b, out = (whole_numbers(*shape, device) for shape in [(70, 9), (9, 67), (70, 67)])
+    a = a.masked_fill(a > 9, torch.inf)
+    return all(
+        torch.equal(kernel(out.clone(), a, b, columns), lower(out.clone(), a, b, columns))
+        for columns in (None, whole_numbers(70, 9, device).long() % 9)
+    )
+
+
+KERNEL = Twin("minplus_triton", "lower", _agrees)

@@ -1,5 +1,6 @@
 """The nearest-unit search."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from .runtime import NARROW, as_written, budget, chunks, product_dtype
+from .twins import Twin, whole_numbers
 
 _SLAB_ROWS = 512, 1024  # more where the product outweighs the pooling
 _SLAB_UNITS = 1024  # a slab of scores this large stays in one core's cache
-_RESOLVED = 1e-4  # float32 resolves squared distances down to this share of the squared norm
+RESOLVED = 1e-4  # float32 resolves squared distances down to this share of the squared norm
 
 
 def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
@@ -78,7 +80,7 @@ class Rows:
         left[count:] = 0
         self.slabs = left.view(slabs, -1, width)
         lengths = points.square().sum(1).sqrt_() if features < NARROW else points.norm(dim=1)
-        self.limit = lengths.div_(frame.scale).square_().mul_(1 - _RESOLVED)
+        self.limit = lengths.div_(frame.scale).square_().mul_(1 - RESOLVED)
 
 
 class Search:
@@ -97,6 +99,8 @@ class Search:
 
     @as_written
     def __call__(self, x: Tensor) -> Tensor:
+        if not self._gaps and (kernel := KERNEL.kernel_for(x, self._codebook)):
+            return kernel(x.detach(), self._codebook, self._frame, self._k)
         found = torch.empty(len(x), self._k, dtype=torch.int64, device=x.device)
         for block in chunks(len(x), max(8, x.shape[1], self._k), x.device):
             found[block] = self.find(Rows(x[block].detach(), self._frame, self._gaps))
@@ -165,3 +169,14 @@ def smallest(table: Tensor, k: int) -> Tensor:
     """The columns of the `k` least values in each row of `(N, K)`, in order. Ties go to the lowest."""
     table = table.clamp(max=torch.finfo(table.dtype).max).neg_()  # or an infinite one could be found twice
     return highest(table.T.contiguous()[None], k)[1][0].T
+
+
+def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
+    for features in 3, 40:
+        x, codebook = whole_numbers(370, features, device).split([300, 70])
+        if not torch.equal(kernel(x, codebook, Frame.around(codebook), 2), nearest(x, codebook, 2)):
+            return False
+    return True
+
+
+KERNEL = Twin("search_triton", "search", _agrees)

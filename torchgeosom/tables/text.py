@@ -132,7 +132,7 @@ class TextTable(Table):
         for line, text, cells in [*filter(None, [self._header]), *self._rows]:
             if len(cells) != width:
                 raise ValueError(f"line {line} has {len(cells)} cells, where most have {width}")
-            inner = (part for cell in cells for part in cell.splitlines()[1:]) if '"' in text else ()
+            inner = (part for cell in cells for part in cell.splitlines()) if "\n" in text.rstrip() else ()
             for parts in (part.split(self._separator) for part in inner):
                 if len(parts) >= width > 1 and is_number(parts[self.numeric[0]].strip()):
                     raise ValueError(f"a quotation mark on line {line} is closed only in a later row")

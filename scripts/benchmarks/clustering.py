@@ -16,10 +16,6 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from sklearn.cluster import HDBSCAN, KMeans
-from sklearn.datasets import make_blobs, make_moons
-from sklearn.metrics import adjusted_rand_score
-from sklearn.mixture import GaussianMixture
 
 from torchgeosom import cluster, metrics
 from torchgeosom.clustering import model
@@ -37,6 +33,8 @@ class Labelled(NamedTuple):
     y: NDArray  # 0 is noise, which is not scored
 
     def score(self, labels: Any) -> float:
+        from sklearn.metrics import adjusted_rand_score
+
         return adjusted_rand_score(self.y[self.y > 0], np.asarray(labels)[self.y > 0])
 
 
@@ -80,6 +78,9 @@ def batteries(args: argparse.Namespace) -> Iterator[Row]:
 
 
 def speed(args: argparse.Namespace) -> Iterator[Row]:
+    from sklearn.datasets import make_blobs, make_moons
+    from sklearn.metrics import adjusted_rand_score
+
     cases = {
         "moons, 100,000 x 2": make_moons(100_000, noise=0.05, random_state=0),
         "moons, 1,000,000 x 2": make_moons(1_000_000, noise=0.05, random_state=0),
@@ -99,6 +100,8 @@ def speed(args: argparse.Namespace) -> Iterator[Row]:
 
 def coil(args: argparse.Namespace) -> Iterator[Row]:
     """100 clusters of COIL-100's Color Layout descriptors, against its objects."""
+    from sklearn.cluster import KMeans
+
     for archive in args.data.glob("coil*.zip") if args.data else ():
         with TemporaryDirectory() as scratch, zipfile.ZipFile(archive) as files:
             files.extractall(scratch)
@@ -147,8 +150,12 @@ def _genie(x: NDArray, count: int) -> Any:
 
 
 def _mixture(x: NDArray, count: int) -> Any:
+    from sklearn.mixture import GaussianMixture
+
     return GaussianMixture(count, n_init=5, random_state=0).fit_predict(x)
 
 
 def _hdbscan(x: NDArray, count: int) -> Any:
+    from sklearn.cluster import HDBSCAN
+
     return HDBSCAN(min_cluster_size=15, copy=True).fit_predict(x)

@@ -3,6 +3,7 @@
 import csv
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 import typer
@@ -108,17 +109,18 @@ def _opened(path: Path) -> Map | GeodesicClustering:
 
 def _ovmmsom(job: Job, x: Tensor, sides: tuple[int, int] | None, blend: float | None) -> Map:
     """OVMMSOM by the paper's loop, with its units labelled by cluster, the largest first."""
-    count, seed = job.clusters, job.seed
+    count = job.clusters
+    settings: dict[str, Any] = {"seed": job.seed, "warmup": 6}
     side = max(min(8, round(1.5 * len(x) ** 0.5)), round(len(x) ** 0.25), round(2 * (count or 0) ** 0.5))
     sides = sides or (side, side)
     if count and count > (most := min(len(x), sides[0] * sides[1])):
         raise ValueError(f"--clusters can be {most} at most, with these images and this map, got {count}")
     callbacks = [StopOnCDbw(clusters=count), *watchers(job.logdir)]
     if blend is None:
-        som = choose_blend(x, sides, count=count, callbacks=callbacks, seed=seed).best
+        som = choose_blend(x, sides, count=count, callbacks=callbacks, **settings).best
         typer.echo(f"the best blend is {som.blend:g}")
     else:
-        som = MedianSOM(sides, blend, seed=seed).to(x.device).fit(x, callbacks=callbacks)
+        som = MedianSOM(sides, blend, **settings).to(x.device).fit(x, callbacks=callbacks)
     labels = regions(som, count, x).labels[som.predict(x)]
     return som.label_units(x, labels.bincount().argsort(descending=True, stable=True).argsort()[labels])
 

@@ -44,7 +44,7 @@ class ColorLayout(nn.Module):
         batch = images.as_subclass(Tensor).reshape(-1, *images.shape[-3:])
         for axis in 2, 3:
             batch = batch.repeat_interleave(8, axis) if batch.shape[axis] < 8 else batch
-        parts = chunks(len(batch), 4 * batch[0].numel(), batch.device)
+        parts = chunks(len(batch), 8 * batch[0].numel(), batch.device)
         means = torch.cat([self._cell_means(batch[part]) for part in parts])
 
         at = torch.arange(8, dtype=torch.float64, device=means.device)
@@ -62,7 +62,7 @@ class ColorLayout(nn.Module):
         """Y, Cb and Cr in each cell, `(B, 3, 8, 8)` float64."""
         down, across = (_members(side, images.device) for side in images.shape[2:])
         sums = down.new_zeros(len(images), 3, 8, 8)
-        for rows in chunks(images.shape[2], 12 * images[:, 0, 0].numel(), images.device):
+        for rows in chunks(images.shape[2], 16 * images[:, 0, 0].numel(), images.device):
             sums = sums + down[:, rows] @ (self._ycbcr(images[:, :, rows].transpose(0, 1)) @ across.T)
         means = sums / (down.sum(1, keepdim=True) * across.sum(1))
         return means.floor() if self.quantized else means
@@ -71,15 +71,15 @@ class ColorLayout(nn.Module):
         """The standard's steps in its own order and in float64, since its floors fall on whole numbers."""
         planes = visible(planes)
         if self.quantized or planes.dtype == torch.uint8:
-            red, green, blue = to_uint8(planes).double().expand(3, -1, -1, -1)
+            red, green, blue = to_uint8(planes).contiguous().double().expand(3, -1, -1, -1)
         else:
             red, green, blue = (255 * planes.double()).expand(3, -1, -1, -1)
-        luma = (0.299 * red + 0.587 * green + 0.114 * blue) / 256
+        # A power of two is exact, so the division by 256 can go into the factors.
+        luma = (red * (0.299 / 256)).add_(green * (0.587 / 256)).add_(blue * (0.114 / 256))
         half = 0.5 if self.quantized else 0
-        channels = [219 * luma + (16 + half)]
-        channels += [
-            224 * gain * (one / 256 - luma) + (128 + half) for gain, one in [(0.564, blue), (0.713, red)]
-        ]
+        channels = [(219 * luma).add_(16 + half)]
+        for gain, plane in (0.564, blue), (0.713, red):
+            channels.append((plane / 256).sub_(luma).mul_(224 * gain).add_(128 + half))
         return torch.stack(channels, 1).floor_() if self.quantized else torch.stack(channels, 1)
 
 

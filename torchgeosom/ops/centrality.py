@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .cells import cell_sums, first_least
+from .cells import cell_least, cell_sums, first_least
 from .runtime import chunks
 
 _BOUNDED_FEATURES = 48  # with more, members are all about as central, and bounds rule none out
@@ -32,7 +32,13 @@ class Centrality:
         x, cell, stop = self._x, self._cell, self._sizes.cumsum(0)
         start, squares = stop - self._sizes, x.square().sum(1)
         costs = torch.full_like(squares, torch.inf)
-        for group in self._contenders().split(64):
+        rivals = self._contenders()
+        if x.shape[1] <= _BOUNDED_FEATURES and len(rivals) > 8 * _FEW * len(
+            stop
+        ):  # of equal rows, the first will do
+            kinds, kind = torch.cat([cell[rivals, None], x[rivals]], 1).unique(dim=0, return_inverse=True)
+            rivals = cell_least(rivals, kind, len(kinds))
+        for group in rivals.split(64):
             first, last = int(start[cell[group[0]]]), int(stop[cell[group[-1]]])
             total = squares.new_zeros(len(group))
             for part in chunks(last - first, 4 * len(group), x.device):

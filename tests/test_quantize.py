@@ -80,6 +80,21 @@ def test_rgb_passes_the_published_figures(data):
             assert metrics.psnr(image, quantize(image, colors, space="rgb").image) > figure
 
 
+def test_so_it_does_at_full_size(data):
+    best = {
+        "mandrill": 20.75,
+        "peppers": 22.75,
+        "flowers": 24.82,
+        "sailboat": 25.39,
+        "pens": 24.74,
+        "yacht": 24.35,
+    }
+    for name, figure in best.items():
+        image = read_image(data / f"classic/{name}.png")
+        colors = 6 if name in ("mandrill", "peppers") else 16
+        assert metrics.psnr(image, quantize(image, colors, space="rgb").image) > figure, name
+
+
 def test_the_palette_runs_along_the_map(photo):
     greys = quantize(ramp((0, 0, 0), (255, 255, 255)), 32).palette[:, 0].int().diff()
     assert (greys > 0).all() or (greys < 0).all()

@@ -1,5 +1,6 @@
 """Work on many files, spread over the cores."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,11 @@ def in_workers(function: Callable[[Item], Result], items: Sequence[Item], parall
         return map(function, items)
     tasks = _Tasks(function, items, Image.MAX_IMAGE_PIXELS)
     generator = torch.Generator("cpu")  # or the loader would draw from the global one
-    return iter(DataLoader(tasks, None, num_workers=workers, collate_fn=_as_is, generator=generator))
+    return iter(
+        DataLoader(
+            tasks, None, num_workers=workers, collate_fn=_as_is, worker_init_fn=_start, generator=generator
+        )
+    )
 
 
 def typical_size(paths: Sequence[Path]) -> float:
@@ -47,6 +52,10 @@ class _Tasks(Dataset[Any]):
 
         Image.MAX_IMAGE_PIXELS = self.pixel_limit
         return self.function(self.items[index])
+
+
+def _start(worker: int) -> None:
+    gc.freeze()  # or collecting garbage would copy every page that a fork shares
 
 
 def _as_is(result: Result) -> Result:

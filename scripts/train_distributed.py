@@ -39,6 +39,7 @@ def main() -> None:
         )
         if rank == 0:
             save(som, args.output)
+        distributed.barrier()
     finally:
         distributed.destroy_process_group()
 

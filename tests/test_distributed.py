@@ -1,6 +1,7 @@
 """Two Gloo ranks on loopback. One pair of processes runs every case, and the tests read what they saw."""
 
 import datetime
+import gc
 import os
 import subprocess
 import sys
@@ -47,7 +48,14 @@ def member(rank, folder):
     torch.set_num_threads(1)
     wait = datetime.timedelta(seconds=60)
     distributed.init_process_group("gloo", f"file://{folder}/store", wait, world_size=2, rank=rank)
-    group, seen = distributed.group.WORLD, {}
+    torch.save(run_cases(rank, distributed.group.WORLD), f"{folder}/{rank}.pt")
+    gc.collect()  # tracebacks hold the group, and Gloo can abort if its threads outlive the interpreter
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+def run_cases(rank, group):
+    seen = {}
     for name in CASES:
         make, x, weight, cut = table(name)
         own = slice(cut, None) if rank else slice(cut)
@@ -72,8 +80,7 @@ def member(rank, folder):
             with patch.object(distributed, "all_reduce", wraps=distributed.all_reduce) as spy:
                 SOM((4, 4), subsample=subsample).fit(torch.randn(rows, 3), group=group)
             seen[f"traffic {subsample} {rows}"] = sum(call.args[0].numel() for call in spy.call_args_list)
-    torch.save(seen, f"{folder}/{rank}.pt")
-    distributed.destroy_process_group()
+    return seen
 
 
 @pytest.fixture(scope="module")

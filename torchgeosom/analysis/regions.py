@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import checks
 from ..maps import Map
+from ..ops.forest import root
 from ..samples import ArrayLike
 from .drawing import given_or_new
 
@@ -98,17 +99,11 @@ class _Terrain:
         self.counts: list[int] = []
         parent: dict[int, int] = {}
 
-        def basin(unit: int) -> int:
-            while parent[unit] != unit:
-                parent[unit] = parent[parent[unit]]
-                unit = parent[unit]
-            return unit
-
         alive = 0
         for level, units in groupby(order, self.height.__getitem__):
             for unit in units:
                 parent[unit] = unit
-                met = {basin(other) for other in [unit, *self.neighbors[unit]] if other in parent}
+                met = {root(parent, other) for other in [unit, *self.neighbors[unit]] if other in parent}
                 deepest, *others = sorted(met, key=lambda one: (not eligible[one], self.height[one], one))
                 for other in others:
                     parent[other] = deepest

@@ -1,6 +1,7 @@
 """Watching a map's clusters by CDbw, and stopping on it."""
 
 import math
+from typing import get_args
 
 from .. import checks
 from ..analysis import score_regions
@@ -27,7 +28,7 @@ class TrackCDbw(Callback):
     def __init__(self, clusters: int | None = None, variant: Variant = "wu-chow") -> None:
         self.clusters = None if clusters is None else checks.count("clusters", clusters)
         self.variant = variant
-        checks.choice("variant", variant, "wu-chow", "halkidi")
+        checks.choice("variant", variant, *get_args(Variant))
         self.history: dict[int, tuple[float, int]] = {}
 
     def on_fit_start(self, progress: Progress) -> None:

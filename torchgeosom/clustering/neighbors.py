@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..geometry.cmeans import draw_seeds, k_means
 from ..ops import cell_sums, nearest
+from ..ops.forest import root
 from ..randomness import Random
 
 _LINKS = 10
@@ -80,16 +81,10 @@ class NeighborGraph:
 
         tops, parent, size = height.tolist(), list(range(len(height))), [1] * len(height)
 
-        def peak(row: int) -> int:
-            while parent[row] != row:
-                parent[row] = parent[parent[row]]
-                row = parent[row]
-            return row
-
         found = []
         ends = (order // links.shape[1]).tolist(), links.flatten()[order].tolist()
         for a, b, level in zip(*ends, levels.tolist(), strict=True):
-            if (a := peak(a)) != (b := peak(b)):
+            if (a := root(parent, a)) != (b := root(parent, b)):
                 low, high = (a, b) if tops[a] < tops[b] else (b, a)
                 if 2 * min(size[a], size[b]) >= reach:
                     found.append((tops[low] - level) * math.sqrt(reach))

@@ -1,7 +1,7 @@
 """CDbw: how dense clusters are inside, against how dense and narrow the gaps between them are."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ def cdbw(
         >>> bool(cdbw(x, [0, 0, 0, 1, 1, 1]) > cdbw(x, [0, 1, 0, 1, 0, 1]))
         True
     """
-    checks.choice("variant", variant, "wu-chow", "halkidi")
+    checks.choice("variant", variant, *get_args(Variant))
     like = torch.empty(0, dtype=torch.float64, device=x.device if isinstance(x, Tensor) else "cpu")
     clusters = _Clusters(Samples(x, like), labels)
     if representative_labels is None:

@@ -1,9 +1,11 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+from simulated_cuda import SimulatedCuda
 from sklearn.datasets import make_moons
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
@@ -11,12 +13,24 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="where test_device.py and the kernels run, such as cuda")
+    parser.addoption("--device", default="cpu", help="cpu, cuda, or simulated for the stand-in for a card")
 
 
 @pytest.fixture(scope="session")
-def device(request):
-    return torch.device(request.config.getoption("--device"))
+def simulated(request):
+    return request.config.getoption("--device") == "simulated"
+
+
+@pytest.fixture(scope="session")
+def device(request, simulated):
+    return torch.device("cuda" if simulated else request.config.getoption("--device"))
+
+
+@pytest.fixture
+def on_device(device, simulated):
+    """Makes that device the default, so that a test's data and models are made there."""
+    with SimulatedCuda() if simulated else nullcontext(), nullcontext() if device.type == "cpu" else device:
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -5,24 +5,25 @@ import os
 import pytest
 import torch
 
-from torchgeosom.ops import minplus, minplus_triton, search, search_triton
+from torchgeosom.ops import gaussians, gaussians_triton, minplus, minplus_triton, search, search_triton
 
 DEVICE = torch.device("cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda")
 
 
-def by_kernel(x, codebook, k):
-    x, codebook = x.to(DEVICE), codebook.to(DEVICE)
-    return search_triton.search(x, codebook, search.Frame.around(codebook), k).cpu()
+def by_kernel(x, codebook, k, gaps=False):
+    return search_triton.search(search.Search(codebook.to(DEVICE), k, gaps), x.to(DEVICE)).cpu()
 
 
 @pytest.mark.parametrize(
     ("rows", "features", "units", "k"),
     [(1, 1, 1, 1), (257, 3, 37, 1), (300, 2, 9, 9), (70, 16, 13, 2), (65, 17, 65, 1), (130, 70, 131, 3)],
 )
-def test_the_search_equals_the_torch_form_among_ties(rows, features, units, k):
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_search_equals_the_torch_form_among_ties(rows, features, units, k, gaps):
     x, codebook = (torch.randint(-2, 3, (count, features)).float() for count in (rows, units))
     x[0] = codebook[-1] = codebook[0]
-    assert torch.equal(by_kernel(x, codebook, k), search.nearest(x, codebook, k))
+    x[:, 1:][gaps & (torch.rand(rows, features - 1) < 0.3)] = torch.nan
+    assert torch.equal(by_kernel(x, codebook, k, gaps), search.Search(codebook, k, gaps)(x))
 
 
 @pytest.mark.parametrize("features", [3, 20])
@@ -50,6 +51,21 @@ def test_min_plus_equals_the_torch_form(height, depth, width, sparse):
     assert torch.equal(minplus_triton.lower(out.T, a.T, b[:, ::2], *columns).cpu(), expected)
 
 
+@pytest.mark.parametrize(("rows", "features", "count"), [(1, 1, 1), (65, 3, 17), (30, 12, 5)])
+@pytest.mark.parametrize("spread", [1, 1e4])
+def test_the_mixture_equals_the_torch_form(rows, features, count, spread):
+    rank, means = min(2, features), spread * torch.randn(count, features)
+    axes = torch.linalg.qr(torch.randn(count, features, rank)).Q.mT
+    parts = torch.rand(count), means, axes, torch.rand(count, rank), torch.rand(count) + 0.01
+    x = torch.cat([means[torch.randint(count, (rows,))] + torch.randn(rows, features), means[:1] + 1e30])
+    expected = gaussians.Gaussians(*(part.double() for part in parts)).log_mixture(x.double()).float()
+    found = gaussians_triton.log_mixture(
+        gaussians.Gaussians(*(one.to(DEVICE) for one in parts)), x.to(DEVICE)
+    )
+    torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-4)
+    assert found[-1] == -torch.inf
+
+
 def test_offsets_past_2_to_the_31(tmp_path):
     """On a CPU the numbers are a sparse file, of which just the ends are touched."""
     size = 2**31 + 64
@@ -65,6 +81,8 @@ def test_offsets_past_2_to_the_31(tmp_path):
         assert torch.equal(minplus_triton.lower(out.clone(), a, b, columns), (a[..., None] + b).amin(1))
 
 
-@pytest.mark.parametrize("twin", [search.KERNEL, minplus.KERNEL], ids=["search", "min-plus"])
+@pytest.mark.parametrize(
+    "twin", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda twin: twin.name
+)
 def test_the_check_on_first_use_passes(twin):
     assert twin.checked(DEVICE)

@@ -2,17 +2,18 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 
-from torchgeosom.ops import cells, minplus, search
+from torchgeosom.ops import gaussians, minplus, search
 
 CPU = torch.device("cpu")
 
 
-def test_the_kernels_equal_their_torch_forms(device):
+def test_the_kernels_equal_their_torch_forms(device, simulated):
     pytest.importorskip("triton")
     command = [
         sys.executable,
@@ -23,7 +24,7 @@ def test_the_kernels_equal_their_torch_forms(device):
         "no:cacheprovider",
         Path(__file__).with_name("kernel_checks.py"),
     ]
-    environment = os.environ | {"TRITON_INTERPRET": str(int(device.type == "cpu"))}
+    environment = os.environ | {"TRITON_INTERPRET": str(int(device.type == "cpu" or simulated))}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
 
@@ -44,38 +45,31 @@ def compiled(kernel, pointers, constants, capability):
 @pytest.mark.parametrize("capability", [80, 90])
 def test_the_kernels_compile(capability):
     pytest.importorskip("triton")
-    from torchgeosom.ops import minplus_triton, search_triton
+    from torchgeosom.ops import gaussians_triton, minplus_triton, search_triton
 
-    pointers = dict.fromkeys(
-        ["x", "units", "centred", "norms", "centre", "inverse", "out", "a", "b"], "*fp32"
-    )
-    pointers |= {"found": "*i64", "places": "*i64"}
-    for features in 3, 34:
-        code = compiled(search_triton.search_kernel, pointers, search_triton.tile_shape(features), capability)
+    def build(kernel, floats, **constants):
+        pointers = dict.fromkeys(floats.split(), "*fp32") | {"found": "*i64", "places": "*i64"}
+        code = compiled(kernel, pointers, constants, capability)
         assert code["cubin"]
-        assert ("mma" in code["ptx"]) == (features > 16)
-        assert not [line for line in code["ttir"].splitlines() if "arith.muli" in line and "xi32" in line]
-    for sparse in False, True:
-        assert compiled(
-            minplus_triton.min_plus_kernel, pointers, {"SPARSE": sparse, **minplus_triton.TILE}, capability
-        )["cubin"]
+        narrow = [line for line in code["ttir"].splitlines() if "arith.muli" in line and "xi32" in line]
+        assert not narrow  # an offset could pass 2^31
+        return code["ptx"]
+
+    for features, flag in product([3, 34], [False, True]):
+        floats, shape = "x units centred norms centre inverse", search_triton.tile_shape(features)
+        assert ("mma" in build(search_triton.search_kernel, floats, GAPS=flag, **shape)) == (features > 16)
+        build(minplus_triton.min_plus_kernel, "out a b", SPARSE=flag, **minplus_triton.TILE)
+    for features in 3, 12:
+        floats, tile = "x means whitening bias out", gaussians_triton.TILE
+        build(gaussians_triton.log_mixture_kernel, floats, FEATURES=features, **tile)
 
 
-@pytest.mark.parametrize("twin", [search.KERNEL, minplus.KERNEL], ids=["search", "min-plus"])
+@pytest.mark.parametrize(
+    "twin", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda twin: twin.name
+)
 def test_a_kernel_that_is_wrong_or_missing_is_off_after_one_warning(twin, recwarn):
-    assert not twin.agrees(lambda first, *_: torch.zeros_like(first), CPU)
+    assert not twin.agrees(lambda *given: torch.zeros(()), CPU)
     wrong = replace(twin, module="cells", name="cell_sums", agrees=lambda *_: False, _tried={})
     for broken in wrong, replace(twin, module="absent", _tried={}):
         assert broken.checked(CPU) is broken.checked(CPU) is None
     assert [str(one.message).split(": ")[1][:12] for one in recwarn] == ["it disagrees", "ModuleNotFou"]
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_fixed_point_sums_do_not_depend_on_the_order(dtype):
-    cell, order = torch.randint(6, (5000,)), torch.randperm(5000)
-    values = (
-        torch.randn(5000, 3, dtype=dtype) * torch.tensor([1e-20, 1, 1e20, 0, 1, 1], dtype=dtype)[cell, None]
-    )
-    sums = cells.ordered_sums(values, cell, 7)
-    assert torch.equal(sums, cells.ordered_sums(values[order], cell[order], 7))
-    torch.testing.assert_close(sums, cells.cell_sums(values.double(), cell, 7), rtol=1e-11, atol=0)

@@ -76,9 +76,9 @@ def test_every_view_of_a_lattice_agrees(rows, columns, topology, periodic, kerne
     )
     assert_close(lattice.distances(units), distances)
     assert torch.equal(lattice.links(units.device), ((distances - 1).abs() < 1e-3).triu().nonzero())
-    h, code = lattice.neighborhood(units, sigma), lattice.codes(units.device)
+    h, (left, right) = lattice.neighborhood(units, sigma), lattice.codes(units.device)
     assert_close(lattice.smooth(values, sigma), h @ values, rtol=1e-4, atol=1e-5)
-    assert_close(lattice.profile(sigma, values).take(code[:, None] - code), h)
+    assert_close(lattice.profile(sigma, values).take(left[:, None] - right), h)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "bubble", "triangular"])

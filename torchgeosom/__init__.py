@@ -6,7 +6,7 @@ from .clustering import GeodesicClustering, cluster
 from .geometry import GeodesicGraph, SmoothParzen
 from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, MedianSOM, TakeQuantized
+from .maps import SOM, GeodesicSOM, GrowingSOM, MedianSOM, TakeQuantized
 from .saving import load, save
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "GeodesicClustering",
     "GeodesicGraph",
     "GeodesicSOM",
+    "GrowingSOM",
     "Lattice",
     "MedianSOM",
     "ProgressBar",

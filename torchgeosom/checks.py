@@ -18,6 +18,11 @@ def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -
     return float(value)
 
 
+def seed(value: object) -> int | None:
+    """Return `value`, if it is None or a whole number that is not negative."""
+    return None if value is None else count("seed", value, minimum=0)
+
+
 def flag(name: str, value: object) -> bool:
     """Return `value`, if it is True or False."""
     if value not in (True, False):

@@ -1,10 +1,12 @@
 """A model's file: its `state_dict`, whose header says how to build the module again."""
 
+import inspect
 import json
+import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -17,9 +19,7 @@ class Model(Fitted, ABC):
     """A fitted module that saves its class and its settings with its state."""
 
     header: Tensor  # the bytes of a JSON text, written on saving
-    structural: ClassVar[
-        tuple[str, ...]
-    ] = ()  # the settings without which a saved state means something else
+    structural: ClassVar[tuple[str, ...]] = ()  # the settings without which a state means something else
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__(header=torch.empty(0, dtype=torch.uint8), **buffers)
@@ -28,12 +28,17 @@ class Model(Fitted, ABC):
     @abstractmethod
     def fitted(self) -> bool: ...
 
-    @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain values."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value is not None)
+
+    @classmethod
+    def _unfitted(cls, state: dict[str, Any]) -> Self:
+        """A module that this state can be loaded into."""
+        return cls(**read_header(state["header"])["settings"])
 
     def _describe(self) -> str:
         return json.dumps({"class": type(self).__name__, "settings": self.settings()})
@@ -44,7 +49,7 @@ class Model(Fitted, ABC):
         super()._save_to_state_dict(*args)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if len(header := state_dict.get(prefix + "header", ())):
+        if self.structural and len(header := state_dict.get(prefix + "header", ())):
             saved, own = read_header(header)["settings"], json.loads(self._describe())["settings"]
             for name in self.structural:
                 if saved.get(name) != own[name]:
@@ -55,11 +60,13 @@ class Model(Fitted, ABC):
 
 
 def save(model: Model, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write a fitted map, quantizer or clustering as its `state_dict`, whole or not at all."""
+    """Write a fitted model as its `state_dict`, whole or not at all."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be one of torchgeosom's, got {type(model).__name__}")
     if not model.fitted:
         raise RuntimeError(f"this {type(model).__name__} is not fitted, so there is nothing to save")
-    with atomic(path, overwrite) as draft:
-        torch.save(model.state_dict(), draft)
+    with atomic(path, overwrite) as draft, draft.open("wb") as file:
+        torch.save(model.state_dict(), file)
 
 
 def load(path: Pathname) -> Any:
@@ -70,19 +77,29 @@ def load(path: Pathname) -> Any:
     """
     with Path(path).open("rb") as file:
         try:
+            if member := zipfile.ZipFile(file).testzip():  # torch writes checksums, but does not read them
+                raise zipfile.BadZipFile(f"{member} does not match its checksum")
+            file.seek(0)
             state = torch.load(file, map_location="cpu", weights_only=True)
-            header = read_header(state["header"])
-        except Exception as error:  # torch has many ways to say so
+            read_header(state["header"])
+        except Exception as error:  # there are many ways to say so
             raise ValueError(f"{path} is damaged, or is not a saved torchgeosom model") from error
     try:
         check_format(state["format"])
-        kind = {kind.__name__: kind for kind in _descendants(Model)}[header["class"]]
         with torch.device("cpu"):
-            model = kind(**header["settings"])
+            model = unfitted(state)
         model.load_state_dict(state)
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"cannot load {path}: {type(error).__name__}: {error}") from error
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise ValueError(f"cannot load {path}: {cause}") from error
     return model
+
+
+def unfitted(state: dict[str, Any], prefix: str = "") -> Any:
+    """A new module of the class and the settings that the header under `prefix` names."""
+    own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    kinds = {kind.__name__: kind for kind in _descendants(Model)}
+    return kinds[read_header(own["header"])["class"]]._unfitted(own)
 
 
 def read_header(header: Tensor) -> dict[str, Any]:

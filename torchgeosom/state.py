@@ -1,14 +1,14 @@
 """The base of every model: an `nn.Module` whose state is buffers that take their size from the data."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from .ops.runtime import P, R, as_written, working_dtype
 
-FORMAT = 1  # the version of what `state_dict` holds; a change to any buffer needs a migration on loading
+FORMAT = 2  # the version of what `state_dict` holds; a change to any buffer needs a migration on loading
 
 
 class Fitted(nn.Module):
@@ -19,6 +19,7 @@ class Fitted(nn.Module):
     """
 
     format: Tensor
+    added_in_format_2: ClassVar[tuple[str, ...]] = ()  # buffers that an older state gets as zeros, or empty
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__()
@@ -49,7 +50,11 @@ class Fitted(nn.Module):
         return super()._apply(at_least_single, recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        check_format(state_dict.get(prefix + "format", FORMAT))
+        if check_format(state_dict.get(prefix + "format", FORMAT)) == 1:
+            for name in self.added_in_format_2:
+                own = self.get_buffer(name)
+                state_dict[prefix + name] = own.new_zeros((0,) * own.ndim)
+            state_dict[prefix + "format"] = torch.full_like(self.format, FORMAT)
         for name, own in list(self.named_buffers(recurse=False)):
             if isinstance(saved := state_dict.get(prefix + name), Tensor):
                 dtype = torch.promote_types(own.dtype, saved.dtype)
@@ -63,9 +68,10 @@ def fitting(method: Callable[P, R]) -> Callable[P, R]:
     return as_written(torch.inference_mode(False)(torch.no_grad()(method)))
 
 
-def check_format(version: Tensor | int) -> None:
+def check_format(version: Tensor | int) -> int:
     if int(version) > FORMAT:
         raise RuntimeError(f"this model was saved in format {int(version)}: upgrade torchgeosom to open it")
+    return int(version)
 
 
 def empty(*shape: int) -> Tensor:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..data.samples import ArrayLike, Samples
 from ..maps import GeodesicSOM
-from ..samples import ArrayLike, Samples
 from .drawing import given_or_new
 
 if TYPE_CHECKING:

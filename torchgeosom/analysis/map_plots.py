@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.samples import ArrayLike, as_numbers
 from ..maps import Map
-from ..samples import ArrayLike, as_numbers
 from .drawing import centres, class_colors, draw_cells, given_or_new
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.samples import ArrayLike
 from ..maps import Map
 from ..ops.forest import root
-from ..samples import ArrayLike
 from .drawing import given_or_new
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .. import metrics
+from ..data.samples import ArrayLike
 from ..lattice import Shape
 from ..maps import Callback, Map, MedianSOM
 from ..metrics.validity import Variant
-from ..samples import ArrayLike
 from .regions import regions
 
 BLENDS = tuple(step / 20 for step in range(21))

@@ -5,9 +5,9 @@ from typing import get_args
 
 from .. import checks
 from ..analysis import score_regions
+from ..data.randomness import Random
 from ..maps import Callback, Progress
 from ..metrics.validity import Variant
-from ..randomness import Random
 
 _ROWS = 20_000
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from torch import Tensor
 
 from .. import checks, metrics
+from ..data.randomness import Random
 from ..image.color import visible
 from ..maps import Callback, GeodesicSOM, Map, Progress
-from ..randomness import Random
 from . import pictures
 
 _PROBE_ROWS = 5000
@@ -55,7 +55,7 @@ class TensorBoardLogger(Callback):
         settings = {
             "map": type(som).__name__,
             **som.settings(),
-            **({"beta": float(som.graph.beta)} if isinstance(som, GeodesicSOM) else {}),
+            **({"beta": som.graph.settings()["beta"]} if isinstance(som, GeodesicSOM) else {}),
             "rows": len(progress.data),
             "device": som.device,
         }

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.randomness import Random
+from ..data.samples import ArrayLike, Samples
 from ..maps import Callback, GeodesicSOM
 from ..ops import cell_medians, cell_sums, nearest
 from ..ops.runtime import as_written
-from ..randomness import Random
-from ..samples import ArrayLike, Samples
-from ..saving import Model, read_header
+from ..saving import Model, unfitted
 from ..state import empty, fitting
 from .mixture import Mixture
 from .neighbors import NeighborGraph
@@ -92,7 +92,7 @@ class GeodesicClustering(Model):
         self.n_clusters = (
             None if n_clusters is None else checks.count("n_clusters", n_clusters, 1, MAX_CLUSTERS)
         )
-        self.seed = None if seed is None else checks.count("seed", seed, minimum=0)
+        self.seed = checks.seed(seed)
         self.noise, self.scale = (
             checks.flag("noise", noise),
             checks.choice("scale", scale, *get_args(Scaling)),
@@ -107,9 +107,6 @@ class GeodesicClustering(Model):
     @property
     def count(self) -> int:
         return len(self.names)
-
-    def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("n_clusters", "seed", "noise", "scale", "columns")}
 
     @fitting
     def fit(
@@ -187,8 +184,8 @@ class GeodesicClustering(Model):
         return Samples.of(x, self.view.centre, features=len(self.view.centre))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if (header := state_dict.get(prefix + "som.header")) is not None:  # whose size is found by fitting
-            self.som = GeodesicSOM(**read_header(header)["settings"]).to(self.device)
+        if prefix + "som.header" in state_dict:  # whose size is found by fitting
+            self.som = unfitted(state_dict, prefix + "som.").to(self.device)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
 from ..geometry.cmeans import draw_seeds, k_means
 from ..ops import cell_sums, nearest
 from ..ops.forest import root
-from ..randomness import Random
 
 _LINKS = 10
 _CELLS = 600

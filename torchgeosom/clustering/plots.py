@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import torch
 
 from ..analysis.drawing import class_colors, given_or_new
+from ..data.randomness import Random
+from ..data.samples import ArrayLike
 from ..ops.spectra import principal_axes
-from ..randomness import Random
-from ..samples import ArrayLike
 from .model import GeodesicClustering
 
 if TYPE_CHECKING:

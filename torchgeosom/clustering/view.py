@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
 from ..ops.spectra import principal_axes
-from ..randomness import Random
 from ..state import Fitted, empty
 
 Scaling = Literal["auto", "standard", "none"]

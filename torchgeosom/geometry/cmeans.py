@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
 from ..ops import cell_sums, nearest
 from ..ops.runtime import chunks
-from ..randomness import Random
 
 _SETTLED = 1e-6  # the mean squared step at which centres have converged, for data of unit spread
 

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.team import ALONE, Team
 from ..lattice import Lattice
 from ..ops.cells import add_to_cells
 from ..ops.runtime import NARROW, chunks
 from ..ops.search import Search, smallest
 from ..ops.shared_medians import shared_medians
-from ..team import ALONE, Team
+from ..ops.waiting import perhaps
 
 MetricName = Literal["euclidean", "cosine", "manhattan"]
 Query = Callable[[Tensor], Tensor]
@@ -111,7 +112,7 @@ class Euclidean:
         return lambda gaps: gaps
 
     def has_gaps(self, x: Tensor) -> bool:
-        return self.missing and bool(x.sum().isnan())
+        return self.missing and perhaps(x.sum().isnan())
 
     def _whole_table(self, x: Tensor, units: Tensor) -> Tensor:
         # By matrix products, whose terms cancel: float64 leaves float32's digits whole.
@@ -139,7 +140,7 @@ class Cosine(Euclidean):
     def search(self, units: Tensor, k: int) -> Query:
         # A unit of zeros is given a direction of its own, at right angles to all rows.
         blank = (units == 0).all(1, keepdim=True)
-        if not blank.any():
+        if not perhaps(blank):
             return super().search(units, k)
         search = Search(torch.cat([self.project(units), blank], 1), k)
         return lambda x: search(torch.nn.functional.pad(self.project(x), (0, 1)))
@@ -175,13 +176,13 @@ class Manhattan(Euclidean):
         parts = [(x, x.new_ones(len(x)).double() if w is None else w, winners) for x, w, winners in cells]
         nothing = units[:0], units[:0, 0].double(), units[:0, 0].long()
         x, weight, winners = (team.join(torch.cat(part)) for part in zip(nothing, *parts, strict=True))
-        profile, code = lattice.profile(sigma, weight), lattice.codes(x.device)
+        profile, (left, right) = lattice.profile(sigma, weight), lattice.codes(x.device)
         medians, mass = shared_medians(
             x,
             weight,
             winners,
             len(units),
-            lambda unit, cell: profile.take(code[unit] - code[cell]),
+            lambda unit, cell: profile.take(left[unit] - right[cell]),
             partial(lattice.smooth, sigma=sigma),
         )
         return medians.double(), mass

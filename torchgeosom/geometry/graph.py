@@ -1,23 +1,24 @@
 """Geodesics between any points, through a graph of shortest paths."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self, get_args
 
 import torch
 from torch import Tensor
 
 from .. import checks, ops
+from ..data.samples import ArrayLike, Samples, as_numbers, to_tensor
 from ..ops.runtime import as_written, chunks
-from ..samples import ArrayLike, Samples, as_numbers, to_tensor
-from ..state import Fitted, empty
+from ..saving import Model, read_header, unfitted
+from ..state import empty
 from . import edges as edge_sets
 from .routes import Router, Routes, from_logs
-from .segments import LogDensity, log_segment_length
+from .segments import Cost, LogDensity, Ruler, checked_beta
 
 MAX_VERTICES = 40_000  # the distance table alone is then 6 GiB
 
 
-class GeodesicGraph(Fitted):
+class GeodesicGraph(Model):
     """Shortest paths where a curve's length is the integral of `p^(-beta) ds` (Díaz Ramos 2010).
 
     A route runs straight from its start to one of the nearest vertices, along the graph, and straight to
@@ -27,10 +28,11 @@ class GeodesicGraph(Fitted):
     Args:
         log_density: Maps `(N, D)` points to `log p`, `(N,)`, normalised or not. A module, such as a
             `SmoothParzen`, brings its device, and is moved and saved with the graph.
-        beta: How steeply the cost rises where the density falls. 0 is Euclidean.
+        beta: How steeply the cost rises where the density falls: 1 by default. 0 is Euclidean.
+        cost: `"density"`; or `"rattray"`, for the total variation of `log p` (Rattray 2000).
         neighbors: How many nearest vertices each is linked to.
         entries: How many nearest vertices a point may enter by.
-        steps: The midpoints in a segment's integral.
+        steps: The pieces in which a segment is measured.
         connect: Add the shortest edges that make the graph connected.
 
     Attributes:
@@ -55,14 +57,17 @@ class GeodesicGraph(Fitted):
     distances: Tensor
     log_unit: Tensor
     beta: Tensor
+    cost: Tensor  # its place among the names
     entries: Tensor
     steps: Tensor
+    added_in_format_2 = "header", "cost"
 
     def __init__(
         self,
         log_density: LogDensity,
         *,
-        beta: float = 1.0,
+        beta: float | None = None,
+        cost: Cost = "density",
         neighbors: int = 8,
         entries: int = 5,
         steps: int = 8,
@@ -74,7 +79,8 @@ class GeodesicGraph(Fitted):
             lengths=empty(),
             distances=empty(),
             log_unit=empty(),
-            beta=empty().new_tensor(checks.number("beta", beta)),
+            beta=empty().new_tensor(checked_beta(beta, cost)),
+            cost=torch.tensor(get_args(Cost).index(cost)),
             entries=torch.tensor(checks.count("entries", entries)),
             steps=torch.tensor(checks.count("steps", steps)),
         )
@@ -82,7 +88,7 @@ class GeodesicGraph(Fitted):
             raise TypeError(f"log_density must be callable, got {type(log_density).__name__}")
         self.log_density = log_density
         self.neighbors = checks.count("neighbors", neighbors)
-        self.connect = connect
+        self.connect = checks.flag("connect", connect)
         self._router: Router | None = None
         for tensor in [*self.parameters(), *self.buffers()]:
             if tensor.device != self.device:  # join a density that is on a GPU already
@@ -112,11 +118,9 @@ class GeodesicGraph(Fitted):
         if self.connect:
             edges = edge_sets.connect(vertices, edges)
 
-        beta, steps = float(self.beta), int(self.steps)
-        log_lengths = vertices.new_empty(len(edges))
-        for rows in chunks(len(edges), steps * samples.features, self.device):
-            a, b = vertices[edges[rows].T]
-            log_lengths[rows] = log_segment_length(self.log_density, a, b, beta, steps)
+        ruler, log_lengths = self._ruler(), vertices.new_empty(len(edges))
+        for rows in chunks(len(edges), ruler.steps * samples.features, self.device):
+            log_lengths[rows] = ruler.log_lengths(*vertices[edges[rows].T])
         _refuse_nan(log_lengths)
         log_unit = log_lengths[log_lengths.isfinite()].nanmedian().nan_to_num()
         lengths = from_logs(log_lengths - log_unit)
@@ -170,9 +174,7 @@ class GeodesicGraph(Fitted):
         if self._router is None:
             self._require_fit(self.vertices)
             self._router = Router(
-                self.log_density,
-                beta=float(self.beta),
-                steps=int(self.steps),
+                self._ruler(),
                 entries=min(int(self.entries), len(self.vertices)),
                 vertices=self.vertices,
                 edges=self.edges,
@@ -182,8 +184,29 @@ class GeodesicGraph(Fitted):
             )
         return self._router
 
-    def extra_repr(self) -> str:
-        return f"vertices={len(self.vertices)}, edges={len(self.edges)}, beta={float(self.beta):g}"
+    @property
+    def fitted(self) -> bool:
+        return self.vertices.numel() > 0
+
+    def settings(self) -> dict[str, Any]:
+        ruler = self._ruler()
+        return {
+            "beta": ruler.beta if ruler.cost == "density" else None,
+            "cost": ruler.cost,
+            "neighbors": self.neighbors,
+            "entries": int(self.entries),
+            "steps": ruler.steps,
+            "connect": self.connect,
+        }
+
+    @classmethod
+    def _unfitted(cls, state: dict[str, Any]) -> Self:
+        if "log_density.header" not in state:
+            raise TypeError("its density is a function of yours: build the graph, and call load_state_dict")
+        return cls(unfitted(state, "log_density."), **read_header(state["header"])["settings"])
+
+    def _ruler(self) -> Ruler:
+        return Ruler(self.log_density, get_args(Cost)[int(self.cost)], float(self.beta), int(self.steps))
 
     def _routes(
         self, a: ArrayLike, b: ArrayLike, extra: tuple[int, ...] = ()
@@ -198,7 +221,7 @@ class GeodesicGraph(Fitted):
             torch.arange(len(end), device=self.device).view(end.leading_shape).expand(shape).flatten()
             for end in ends
         )
-        blocks = list(chunks(len(i), router.entries**2 + router.steps * features, self.device))
+        blocks = list(chunks(len(i), router.entries**2 + router.ruler.steps * features, self.device))
         routes = (
             (rows, router.routes(start.select(i[rows]), stop.select(j[rows])))
             for rows in blocks or [slice(0)]

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.randomness import Random
+from ..data.samples import ArrayLike, Samples
 from ..ops import nearest
+from ..ops.cells import running_sums
+from ..ops.gaussians import Gaussians
 from ..ops.runtime import as_written, chunks
-from ..randomness import Random
-from ..samples import ArrayLike, Samples
-from ..state import Fitted, empty
+from ..saving import Model
+from ..state import empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
-from .gaussians import Gaussians
 from .pooling import Members, fuzzy_members, hard_members, principal_axes
 
 _VARIANCE_FLOOR = 1e-6  # as a share of the data's squared scale
@@ -25,7 +27,7 @@ def default_samples(components: int) -> int:
     return max(8192, 16 * components)
 
 
-class SmoothParzen(Fitted):
+class SmoothParzen(Model):
     """A Gaussian mixture by Smooth Parzen windows (López-Rubio and Ortiz-de-Lazcano-Lobato 2008).
 
     Every sample's window of nearest samples has a mean and a covariance. Fuzzy c-means pools them into
@@ -64,6 +66,7 @@ class SmoothParzen(Fitted):
     directions: Tensor
     variances: Tensor
     noise: Tensor
+    added_in_format_2 = ("header",)
 
     def __init__(
         self,
@@ -86,10 +89,10 @@ class SmoothParzen(Fitted):
         self.gamma = checks.number("gamma", gamma)
         self.fuzziness = checks.number("fuzziness", fuzziness, low=1)
         self.blur = checks.number("blur", blur)
-        self.equal_weights = equal_weights
+        self.equal_weights = checks.flag("equal_weights", equal_weights)
         self.iterations = checks.count("iterations", iterations, minimum=0)
         self.samples = default_samples(components) if samples is None else checks.count("samples", samples)
-        self.seed = seed
+        self.seed = checks.seed(seed)
         self._gaussians: Gaussians | None = None
 
     @as_written
@@ -107,7 +110,8 @@ class SmoothParzen(Fitted):
         rank = min(features, _MAX_RANK)
         blocks = self._pool(x, weight, random)
         mass, means, trace, values, directions = principal_axes(blocks, min(self.components, len(x)), rank)
-        kept = (values.cumsum(1) < self.alpha * trace[:, None]).sum(1, keepdim=True).clamp_(max=rank - 1) + 1
+        short = running_sums(values) < self.alpha * trace[:, None]
+        kept = short.sum(1, keepdim=True).clamp_(max=rank - 1) + 1
         noise = self.gamma * values.gather(1, kept - 1)[:, 0]
         if self.blur and len(means) > 1:
             others = means[nearest(means, means, min(4, len(means)))[:, 1:]]
@@ -171,8 +175,9 @@ class SmoothParzen(Fitted):
             found[rows] = mahalanobis.topk(found.shape[1], largest=False).indices
         return found
 
-    def extra_repr(self) -> str:
-        return f"{self.components}, window={self.window}, alpha={self.alpha}, gamma={self.gamma}"
+    @property
+    def fitted(self) -> bool:
+        return self.means.numel() > 0
 
     def _pool(self, x: Tensor, weight: Tensor, random: Random) -> Iterator[Members]:
         if self.window == 1:

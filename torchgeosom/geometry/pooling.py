@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..ops.cells import add_to_cells
 from ..ops.runtime import chunks
 from .cmeans import affinity
 
@@ -45,7 +46,7 @@ def fuzzy_members(
         membership *= weight[:, None] / windows.shape[1]
         share = torch.zeros_like(membership)
         for member in windows.T:
-            share.index_add_(0, member, membership)
+            add_to_cells(share, membership, member)
         yield Members(x[None], share.T)
 
 

@@ -1,21 +1,21 @@
 """Routes between points that need not be vertices. These are `GeodesicGraph`'s queries, unchecked."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import ops
 from ..ops.adjacency import neighbor_lists
 from ..ops.minplus import sparse_min_plus
-from ..ops.paths import trace
+from ..ops.paths import Signposts, trace
 from ..ops.runtime import chunks
-from ..ops.search import smallest
+from ..ops.search import Search, smallest
+from ..ops.waiting import candidates
 from .flat import Query
-from .segments import LogDensity, log_pieces, point_along
+from .segments import Ruler, point_along
 
 
 class Anchors(NamedTuple):
@@ -77,22 +77,28 @@ def from_logs(log_length: Tensor) -> Tensor:
 class Router:
     """Finds routes through a solved graph. All lengths are in the graph's unit."""
 
-    log_density: LogDensity
-    beta: float
-    steps: int
+    ruler: Ruler
     entries: int
     vertices: Tensor
     edges: Tensor
     lengths: Tensor
     distances: Tensor
     log_unit: Tensor
+    signposts: Signposts | None = None
+    finder: Search | None = None
+
+    def signposted(self) -> "Router":
+        """This router with every next hop and its search made ready, for a rule that routes at each step."""
+        everywhere = torch.arange(len(self.vertices), device=self.vertices.device)
+        signposts = Signposts(*self._neighbor_lists, self.distances, everywhere)
+        return replace(self, signposts=signposts, finder=Search(self.vertices, self.entries))
 
     def anchor(self, points: Tensor, vertices: Tensor | None = None) -> Anchors:
         """Measure the ways from `points` `(N, D)` to their nearest `vertices`, found here if not given."""
         if vertices is None:
-            vertices = ops.nearest(points, self.vertices, self.entries)
+            vertices = self._entries(points)
         lengths = points.new_empty(vertices.shape)
-        for rows in chunks(len(points), self.entries * self.steps * points.shape[1], points.device):
+        for rows in chunks(len(points), self.entries * self.ruler.steps * points.shape[1], points.device):
             lengths[rows] = self._straight(points[rows, None], self.vertices[vertices[rows]])
         return Anchors(points, vertices, lengths, (points - self.vertices[vertices[:, -1]]).norm(dim=1))
 
@@ -107,9 +113,9 @@ class Router:
 
         start, end = torch.broadcast_tensors(a.points, b.points)
         direct = torch.full_like(length, torch.inf)
-        (tried,) = _straight_competes((end - start).norm(dim=1), a.reach, b.reach, length)
-        if len(tried):
-            direct[tried] = self._straight(start[tried], end[tried])
+        competes = _straight_competes((end - start).norm(dim=1), a.reach, b.reach, length)
+        if len(tried := candidates(competes)):
+            direct[tried] = self._straight(start[tried], end[tried]).where(competes[tried], torch.inf)
         return Routes(start, end, length.minimum(direct), first, last, direct <= length)
 
     def search(self, units: Tensor, k: int) -> Query:
@@ -118,7 +124,7 @@ class Router:
         owner = goals.onward.min(1).indices
 
         def search(points: Tensor) -> Tensor:
-            vertices = ops.nearest(points, self.vertices, self.entries)
+            vertices = self._entries(points)
             winners, *rivals = (owner.index_select(0, column) for column in vertices.T)
             # If every route runs through the graph, and all of a point's entries lead to one unit, that unit
             # wins whatever the segments cost. This spares most points their integrals.
@@ -154,7 +160,10 @@ class Router:
     def corners(self, routes: Routes) -> Tensor:
         """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
         last = routes.first.where(routes.straight, routes.last)
-        path = trace(*self._neighbor_lists, self.distances, routes.first, last)
+        follow = (
+            self.signposts.follow if self.signposts else partial(trace, *self._neighbor_lists, self.distances)
+        )
+        path = follow(routes.first, last)
         finished = routes.straight[:, None] | ((path == last[:, None]).cumsum(1) > 1)
         middle = torch.where(finished[..., None], routes.end[:, None], self.vertices[path])
         return torch.cat([routes.start[:, None], middle, routes.end[:, None]], 1)
@@ -162,7 +171,7 @@ class Router:
     def move(self, routes: Routes, fraction: Tensor) -> Tensor:
         """The points at `fraction` `(N,)` of the routes' geodesic lengths."""
         corners = self.corners(routes)
-        return point_along(corners, self._pieces(corners[:, :-1], corners[:, 1:]), fraction)
+        return point_along(corners, self._pieces(corners), fraction)
 
     def log_length(self, routes: Routes) -> Tensor:
         """The routes' true log-lengths. One near the exact range's ends is measured again on its path."""
@@ -171,15 +180,17 @@ class Router:
         (squeezed,) = (log_length.abs() > 0.6 * exact_range(log_length.dtype)).nonzero(as_tuple=True)
         log_length += self.log_unit
         if len(squeezed):
-            corners = self.corners(routes.select(squeezed))
-            log_length[squeezed] = self._pieces(corners[:, :-1], corners[:, 1:]).logsumexp((1, 2))
+            log_length[squeezed] = self._pieces(self.corners(routes.select(squeezed))).logsumexp((1, 2))
         return log_length
 
-    def _pieces(self, a: Tensor, b: Tensor) -> Tensor:
-        return log_pieces(self.log_density, a, b, self.beta, self.steps)
+    def _pieces(self, corners: Tensor) -> Tensor:
+        return self.ruler.log_pieces(corners[:, :-1], corners[:, 1:])
+
+    def _entries(self, points: Tensor) -> Tensor:
+        return (self.finder or Search(self.vertices, self.entries))(points)
 
     def _straight(self, a: Tensor, b: Tensor) -> Tensor:
-        return from_logs(self._pieces(a, b).logsumexp(-1) - self.log_unit)
+        return from_logs(self.ruler.log_lengths(a, b) - self.log_unit)
 
     def _goals(self, points: Tensor) -> _Goals:
         units = self.anchor(points)
@@ -192,7 +203,7 @@ class Router:
         table, units = sparse_min_plus(a.vertices, extra, goals.onward), goals.units
         if goals.shortcuts:
             gap = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
-            row, unit = _straight_competes(gap, a.reach[:, None], units.reach, table)
+            row, unit = _straight_competes(gap, a.reach[:, None], units.reach, table).nonzero().unbind(1)
             direct = self._straight(a.points[row], units.points[unit]) - least[row]
             table[row, unit] = table[row, unit].fmin(direct)
         return least, table
@@ -213,6 +224,6 @@ def _split(lengths: Tensor) -> tuple[Tensor, Tensor]:
     return least, (lengths - least[:, None]).nan_to_num_(nan=torch.inf, posinf=torch.inf)
 
 
-def _straight_competes(gap: Tensor, a_reach: Tensor, b_reach: Tensor, routed: Tensor) -> tuple[Tensor, ...]:
+def _straight_competes(gap: Tensor, a_reach: Tensor, b_reach: Tensor, routed: Tensor) -> Tensor:
     """The pairs that are as near to each other as to their entries, or that the graph does not join."""
-    return ((gap <= torch.minimum(a_reach, b_reach)) | routed.isinf()).nonzero(as_tuple=True)
+    return (gap <= torch.minimum(a_reach, b_reach)) | routed.isinf()

@@ -9,15 +9,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from ..maps import Callback, GeodesicSOM, Map, MedianSOM
-from ..maps.splitting import EPOCHS, PaletteSOM, SplittingRule
+from ..maps import Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM
+from ..maps.palette import PaletteSOM
 from ..ops import cell_sums, nearest
 from ..ops.runtime import chunks
 from ..ops.search import Search
+from ..rules.splitting import EPOCHS, SplittingRule
 from .histogram import Histogram, summarize
 from .spaces import Space
 
-Method = Literal["batch", "geodesic", "median"]
+Method = Literal["batch", "geodesic", "median", "growing"]
 Watchers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]  # given how to read a map's palette
 
 _LIGHTNESS = 1.3  # steps of lightness show as contours and carry the detail, so they count for more
@@ -130,7 +131,7 @@ class Chooser:
             elif self.method == "geodesic":
                 som = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
             else:
-                som = MedianSOM(free, seed=self.seed)
+                som = (MedianSOM if self.method == "median" else GrowingSOM)(free, seed=self.seed)
         return palette(som.float().fit(bins.points, bins.weight, watchers(palette) if watchers else ()))
 
     def _finish(self, units: Tensor, bins: _Bins) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..ops.cells import add_to_cells, running_sums
 from ..ops.runtime import chunks
 from .color import to_uint8
 
@@ -86,7 +87,7 @@ def summarize(colors: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor
     """
     if len(weight) > (draws := 12 * size):  # thin the lightest colours evenly
         step = weight.sum() / draws
-        weight = (weight.cumsum(0) / step).floor_().diff(prepend=weight.new_zeros(1)).mul_(step)
+        weight = (running_sums(weight) / step).floor_().diff(prepend=weight.new_zeros(1)).mul_(step)
     kept = weight.nonzero()[:, 0]
     planes = colors.T.gather(1, kept.expand(colors.shape[1], -1))
     spacing = _spaced_bits(len(planes), planes.device)
@@ -115,5 +116,5 @@ def tally(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None
     sums = values.new_zeros(count, dtype=torch.float64)
     for run in chunks(len(bins), 2, bins.device):
         terms = values[run].double()
-        sums.scatter_add_(0, bins[run].long(), terms if weight is None else terms * weight[run])
+        add_to_cells(sums, terms if weight is None else terms * weight[run], bins[run].long())
     return sums

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..data.samples import as_numbers, to_tensor
 from ..files import Pathname, atomic, check_free
-from ..samples import as_numbers, to_tensor
 from .color import to_uint8
 from .histogram import Histogram
 from .reading import read_image

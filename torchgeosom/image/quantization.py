@@ -50,10 +50,10 @@ def quantize(
         image: `(C, H, W)` or `(B, C, H, W)`, uint8 or float in [0, 1], which is rounded to 8 bits. C is 1 or
             3, or one more for alpha.
         colors: The palette's length, up to 4,096.
-        method: The map that chooses it: `"batch"`, `"geodesic"` or `"median"`.
+        method: The map that chooses it: `"batch"`, `"geodesic"`, `"median"` or `"growing"`.
         space: Where colours are compared: `"lab"`, `"luv"`, or `"rgb"`, which gives the highest PSNR.
         dither: The strength of error diffusion, from 0 to 1.
-        seed: For the geodesic and median maps. The batch map draws nothing.
+        seed: For the other methods. The batch map draws nothing.
         shared: Give a batch one palette, where by default each image gets its own.
         pinned: Colours that the palette starts with: `"#rrggbb"` or names, rows of integers up to 255, or
             rows of floats up to 1.

@@ -3,6 +3,7 @@
 from .base import Map
 from .codebook import Quantized, TakeQuantized
 from .geodesic import GeodesicSOM
+from .growing import GrowingSOM
 from .median import MedianSOM
 from .som import SOM
 from .training import Callback, Progress
@@ -11,6 +12,7 @@ __all__ = [
     "SOM",
     "Callback",
     "GeodesicSOM",
+    "GrowingSOM",
     "Map",
     "MedianSOM",
     "Progress",

@@ -2,22 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.randomness import Random, resolve_seed
+from ..data.samples import ArrayLike, Samples
+from ..data.shards import Shards
+from ..data.team import Group, Team
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice
-from ..randomness import Random, resolve_seed
-from ..samples import ArrayLike, Samples
-from ..shards import Shards
+from ..rules.rule import Rule, memory_of
 from ..state import fitting
-from ..team import Group, Team
 from .codebook import Codebook
 from .starts import checked_start, starting_units
-from .training import Callback, Progress, Rule, train
+from .training import Callback, Progress, train
+
+Learner = TypeVar("Learner", bound=Rule)
 
 
 class Map(Codebook, ABC):
@@ -25,11 +28,14 @@ class Map(Codebook, ABC):
 
     Attributes:
         epoch: How much of the schedule is done.
+        wins: `(K,)`: the steps that each unit has won, for an online rule that counts them; else empty.
     """
 
     epoch: Tensor
     run_seed: Tensor
-    structural = "shape", "topology", "periodic", "metric"
+    wins: Tensor
+    added_in_format_2 = ("wins",)
+    structural: ClassVar[tuple[str, ...]] = "shape", "topology", "periodic", "metric"
 
     def __init__(
         self, lattice: Lattice, metric: Euclidean, epochs: int, init: ArrayLike | None, seed: int | None
@@ -37,9 +43,10 @@ class Map(Codebook, ABC):
         super().__init__(lattice, metric)
         self.epochs = checks.count("epochs", epochs, minimum=0)
         self.init = None if init is None else checked_start(init)
-        self.seed = None if seed is None else checks.count("seed", seed, minimum=0)
+        self.seed = checks.seed(seed)
         self.register_buffer("epoch", torch.zeros((), dtype=torch.float64))
         self.register_buffer("run_seed", torch.tensor(0))
+        self.register_buffer("wins", torch.empty(0, dtype=torch.int64))
 
     @abstractmethod
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
@@ -64,13 +71,12 @@ class Map(Codebook, ABC):
             group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
             until: Pause once this many epochs of the schedule are done; `resume` goes on.
         """
-        last, data = (
-            self._last_epoch(until),
-            self._samples_for_fit(x, sample_weight, going_on=False, group=group),
-        )
+        last = self._last_epoch(until)
+        data = self._samples_for_fit(x, sample_weight, going_on=False, group=group)
         random = Random(seed := data.team.poll(resolve_seed(self.seed))[0], self.device)
         rule = self._prepare(data, random, None if self.init is None else self._start(data, random))
-        self._begin(rule.weight, seed)
+        self._begin(seed)
+        self._record(rule, data, 0)
         train(rule, Progress(self, data, {}, last=last), list(callbacks or ()))
         return self
 
@@ -89,16 +95,14 @@ class Map(Codebook, ABC):
         On the same data, the result is that of a run that never paused.
         """
         self._require_fit(self.weight)
-        last, data = (
-            self._last_epoch(until),
-            self._samples_for_fit(x, sample_weight, going_on=True, group=group),
-        )
+        last = self._last_epoch(until)
+        data = self._samples_for_fit(x, sample_weight, going_on=True, group=group)
         if (done := int(self.epoch)) > self.epochs:
             raise ValueError(
                 f"{done} epochs are done, of a schedule of {self.epochs}: `load` restores a map's own"
             )
         if done < last:
-            rule = self._prepare(data, Random(int(self.run_seed), self.device), self.weight.to(data.dtype))
+            rule = self._going_on(data, Random(int(self.run_seed), self.device))
             train(rule, Progress(self, data, {}, epoch=done, last=last), list(callbacks or ()))
         return self
 
@@ -144,17 +148,21 @@ class Map(Codebook, ABC):
         assert self.init is not None
         return starting_units(self.init, self.lattice, self.metric, data, random.fork("start"))
 
-    def _begin(self, weight: Tensor, seed: int) -> None:
+    def _going_on(self, data: Samples, random: Random) -> Rule:
+        """A run of the rule from where the map stands."""
+        return self._recalled(self._prepare(data, random, self.weight.to(data.dtype)))
+
+    def _recalled(self, rule: Learner) -> Learner:
+        for name, value in memory_of(rule).items():
+            if (kept := self.get_buffer(name)).shape == value.shape:  # not if it was fitted by another rule
+                value.copy_(kept)
+        return rule
+
+    def _begin(self, seed: int) -> None:
         """Forget any earlier run."""
-        self._store(
-            weight=weight.clone(),
-            labels=self.labels.new_empty(0),
-            epoch=torch.zeros_like(self.epoch),
-            run_seed=torch.full_like(self.run_seed, seed),
-        )
+        self._store(run_seed=torch.full_like(self.run_seed, seed), wins=self.wins.new_empty(0))
 
     def _record(self, rule: Rule, data: Samples, epoch: float) -> None:
         """Take the rule's state, which is that of this epoch."""
-        self._store(
-            weight=rule.weight.clone(), labels=self.labels.new_empty(0), epoch=self.epoch.new_full((), epoch)
-        )
+        state = {name: value.clone() for name, value in {"weight": rule.weight, **memory_of(rule)}.items()}
+        self._store(**state, labels=self.labels.new_empty(0), epoch=self.epoch.new_full((), epoch))

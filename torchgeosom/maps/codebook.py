@@ -1,18 +1,18 @@
 """A map's use once it is fitted: winners, distances, measures of its quality, and labels."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from .. import checks
+from ..data.samples import ArrayLike, Samples, as_labels
 from ..geometry.flat import Euclidean, Geometry, make_metric
 from ..lattice import Lattice
 from ..ops import cell_sums
-from ..ops.cells import first_least
+from ..ops.cells import add_to_cells, first_least
 from ..ops.runtime import as_written, chunks, no_autocast
-from ..samples import ArrayLike, Samples, as_labels
 from ..saving import Model
 from ..state import empty
 
@@ -43,7 +43,6 @@ class Codebook(Model):
 
     weight: Tensor
     labels: Tensor
-    flat: ClassVar[bool] = True  # whether the geometry is the metric
 
     def __init__(self, lattice: Lattice, metric: Euclidean) -> None:
         super().__init__(weight=empty(len(lattice), 0), labels=torch.empty(0, dtype=torch.int64))
@@ -129,7 +128,7 @@ class Codebook(Model):
         data, search = self._samples(x, sample_weight), self.geometry.search(self.weight, 1)
         total = torch.zeros(len(self.weight), dtype=torch.float64, device=self.device)
         for rows, weight in data.weighted():
-            total.index_add_(0, search(rows)[:, 0], total.new_ones(len(rows)) if weight is None else weight)
+            add_to_cells(total, total.new_ones(len(rows)) if weight is None else weight, search(rows)[:, 0])
         return total.long() if data.weight is None else total * data.weight_unit
 
     def quantization_error(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -199,7 +198,8 @@ class Codebook(Model):
 
     def _traceable(self, x: ArrayLike) -> bool:
         """Whether `torch.compile` is at work, and can keep its graph whole."""
-        return torch.compiler.is_compiling() and self.flat and self.fitted and isinstance(x, Tensor)
+        flat = type(self).geometry is Codebook.geometry
+        return torch.compiler.is_compiling() and flat and self.fitted and isinstance(x, Tensor)
 
     def _samples(self, x: ArrayLike, weight: ArrayLike | None = None) -> Samples:
         self._require_fit(self.weight)

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..geometry import GeodesicGraph, SmoothParzen
+from ..data.randomness import Random
+from ..data.samples import ArrayLike, Samples
+from ..geometry import SmoothParzen
 from ..geometry.flat import Euclidean, Geometry
+from ..geometry.segments import Cost
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
-from ..randomness import Random
-from ..samples import ArrayLike, Samples
+from ..rules.geodesic_batch import BatchRecipe
+from ..rules.geodesic_online import OnlineRecipe
+from ..rules.rule import Rule
+from ..rules.schedules import Span
+from ..saving import unfitted
 from .base import Map
-from .geodesic_batch import BatchRecipe
-from .geodesic_online import OnlineRecipe
-from .schedules import Span
-from .training import Rule
 
 
 class GeodesicSOM(Map):
@@ -31,12 +33,13 @@ class GeodesicSOM(Map):
         epochs: The most passes: 20 | 2.
         sigma: The neighbourhood's width, first and last. Batch: 0 on an open chain, else from a quarter
             of the longer side to 0.5. Online: 0.3 to 0.1, over the cooperative phase.
+        cost: `"density"`; or `"rattray"`, for which a path's length is the total variation of `log density`.
         beta: Travel costs `density^(-beta)`: 3 / D | 1.
         vertices: The graph's size: 4 for each unit, from 192 to 4,096 but no fewer than the units | 200.
         samples: The rows drawn for the density: 16 for each vertex, and 8,192 at least | 2, and 1,638.
         neighbors: The links that each vertex makes: 12 | 8.
         entries: The nearest vertices by which a point may enter the graph: 3 | 5.
-        steps: The midpoints in a segment's integral: 3 | 8.
+        steps: The pieces in which a segment is measured: 3 | 8.
         alpha: The density's share of variance kept: 1 | 0.1.
         gamma: The density's noise: 0 | 0.14.
         power: Batch alone. A unit minimises its cell's summed `distance^power`: 0.5 on an open chain,
@@ -45,6 +48,7 @@ class GeodesicSOM(Map):
         learning_rate: Online alone. First and last, over the cooperative phase: 0.6 to 0.25.
         present: Online alone. What an epoch presents: `"vertices"`, or `"samples"`.
         tolerance: Online alone. Stop at a cooperative step whose mean squared movement is this or less.
+        frequency_sensitive, narrowing: Online alone. Hold frequent winners back, as in `SOM`.
         topology: `"rect"` or `"hex"`.
         periodic: True for a ring or a torus; `(False, True)` or `(True, False)` for a cylinder.
         neighborhood: `"gaussian"`, `"cut_gaussian"`, `"bubble"` or `"triangular"`.
@@ -65,8 +69,6 @@ class GeodesicSOM(Map):
         (1, 1, 2)
     """
 
-    flat = False
-
     def __init__(
         self,
         shape: Shape,
@@ -74,6 +76,7 @@ class GeodesicSOM(Map):
         mode: Literal["batch", "online"] = "batch",
         epochs: int | None = None,
         sigma: Span | None = None,
+        cost: Cost = "density",
         beta: float | None = None,
         vertices: int | None = None,
         samples: int | None = None,
@@ -87,6 +90,8 @@ class GeodesicSOM(Map):
         learning_rate: Span | None = None,
         present: Literal["vertices", "samples"] | None = None,
         tolerance: float | None = None,
+        frequency_sensitive: bool = False,
+        narrowing: bool = False,
         topology: Topology = "rect",
         periodic: Periodic = False,
         neighborhood: Neighborhood = "gaussian",
@@ -106,6 +111,7 @@ class GeodesicSOM(Map):
             lattice,
             epochs=epochs,
             sigma=sigma,
+            cost=cost,
             beta=beta,
             vertices=vertices,
             samples=samples,
@@ -119,10 +125,12 @@ class GeodesicSOM(Map):
             learning_rate=learning_rate,
             present=present,
             tolerance=tolerance,
+            frequency_sensitive=frequency_sensitive or None,
+            narrowing=narrowing or None,
         )
         super().__init__(lattice, Euclidean(), self.recipe.epochs, init, seed)
         self.subsample = checks.flag("subsample", subsample)
-        self.graph = GeodesicGraph(SmoothParzen())
+        self.graph = self.recipe.geometry(features=1, seed=0)[1]
 
     @property
     def density(self) -> SmoothParzen:
@@ -140,6 +148,14 @@ class GeodesicSOM(Map):
     def partial_fit(self, batch: ArrayLike, sample_weight: ArrayLike | None = None) -> NoReturn:
         """Refused: the graph is laid through all of the data before any unit moves."""
         raise NotImplementedError("a geodesic map needs all its data at once: pass a DataLoader to fit")
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        with torch.device(self.device):  # the graph's own settings were found by fitting
+            if prefix + "graph.header" in state_dict:
+                self.graph = (
+                    unfitted(state_dict, prefix + "graph.").to(self.weight.dtype).train(self.training)
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         recipe = self.recipe if self.subsample else replace(self.recipe, samples=len(data))

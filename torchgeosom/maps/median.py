@@ -1,23 +1,21 @@
 """The median maps: MMSOM, VMSOM, and their blend, OVMMSOM."""
 
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, NoReturn
 
 import torch
 from torch import Tensor
 
 from .. import checks
-from ..geometry.flat import Euclidean, MetricName, Query, make_metric
+from ..data.randomness import Random
+from ..data.samples import ArrayLike, Samples
+from ..geometry.flat import MetricName, make_metric
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
-from ..ops.medians import read_medians
-from ..randomness import Random
-from ..samples import ArrayLike, Samples
+from ..rules.median import MedianRule, OnlineMedianRule
+from ..rules.online import epoch_length
+from ..rules.rule import Rule
+from ..rules.schedules import Span, widths
+from ..rules.thinning import batch_rule
 from .base import Map
-from .batch import BatchRule
-from .online import steps_needed
-from .schedules import Span, widths
-from .training import Epoch, Rule
 
 
 class MedianSOM(Map):
@@ -90,17 +88,8 @@ class MedianSOM(Map):
         start = super()._start(data, random)
         if not isinstance(self.init, str):
             return start
-        rule = BatchRule(
-            self.lattice,
-            self.metric,
-            data,
-            start,
-            self.sigma,
-            self.warmup,
-            self.subsample,
-            random.fork("warm"),
-            robust=True,
-        )
+        given = self.lattice, self.metric, data, start, self.sigma, self.warmup, random.fork("warm")
+        rule = batch_rule(data, self.subsample)(*given, robust=True)
         with torch.inference_mode():
             for epoch in range(self.warmup):
                 rule.step(epoch)
@@ -109,56 +98,8 @@ class MedianSOM(Map):
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         assert start is not None
         if not data.random_access:  # rows are fetched cell by cell, which a loader cannot do
-            data = Samples(data.whole(), start, missing=self.metric.missing)
-        shared = self.metric, data, start, self.blend, self.norm
+            data = Samples.for_fit(data.whole(), start, None, missing=self.metric.missing)
+        shared = self.metric, data, start, self.blend, self.norm if self.blend < 1 else None
         if self.mode == "batch":
             return MedianRule(*shared)
-        return OnlineMedianRule(*shared, steps_needed(self.lattice) if self.subsample else len(data), random)
-
-
-@dataclass
-class MedianRule:
-    """Assign the rows, then take both medians from the same cells. An empty cell keeps its unit."""
-
-    metric: Euclidean
-    data: Samples
-    weight: Tensor
-    blend: float
-    norm: int
-
-    def step(self, epoch: int) -> Epoch:
-        data, previous = self.data, self.weight
-        cells = data.map(self.metric.search(previous, 1), torch.int64, 1).flatten()
-        self.weight = self._blended(
-            lambda rows: self.metric.project(data.take(rows)), data.weight, cells, previous
-        )
-        return Epoch(torch.equal(previous, self.weight), {})
-
-    def _blended(self, read: Query, weight: Tensor | None, cells: Tensor, units: Tensor) -> Tensor:
-        norm = self.norm if self.blend < 1 else None
-        medians, member = read_medians(read, units, cells, len(units), weight, norm)
-        if norm:
-            medians = read(member.clamp(min=0)).lerp(medians, self.blend)
-        return self.metric.project(medians).where(~medians.isnan(), units)
-
-
-@dataclass
-class OnlineMedianRule(MedianRule):
-    """The paper's equations 13 and 15. Cells start each epoch empty."""
-
-    steps: int
-    random: Random
-
-    def step(self, epoch: int) -> Epoch:
-        random = self.random.fork(epoch)
-        x, weight = self.data.subset(self.steps, random)
-        order = random.permutation(len(x))
-        x, weight, units = self.metric.project(x[order]), weight[order], self.weight.clone()
-        winners = torch.full_like(order, -1)
-        for turn, row in enumerate(x):
-            winners[turn] = winner = self.metric.between(row, units).argmin()
-            members = (winners == winner).nonzero()[:, 0]
-            read = partial(torch.index_select, x[members], 0)
-            units[winner] = self._blended(read, weight[members], 0 * members, units[winner][None])[0]
-        self.weight = units
-        return Epoch(False, {})
+        return OnlineMedianRule(*shared, epoch_length(data, len(self.lattice), self.subsample), random)

@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.randomness import Random, resolve_seed
+from ..data.samples import ArrayLike, Samples
 from ..geometry.flat import MetricName, make_metric
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
-from ..randomness import Random, resolve_seed
-from ..samples import ArrayLike, Samples
+from ..rules.batch import BatchRule
+from ..rules.competition import Competition
+from ..rules.online import OnlineRule
+from ..rules.rule import Rule
+from ..rules.schedules import Span, geometric, widths
+from ..rules.thinning import batch_rule
 from ..state import fitting
 from .base import Map
-from .batch import BatchRule
-from .online import OnlineRule
-from .schedules import Span, geometric, widths
-from .training import Rule
 
 _STREAM_ROWS_PER_UNIT = 2  # an epoch of a stream
 
@@ -30,6 +32,8 @@ class SOM(Map):
         sigma: The neighbourhood's standard deviation in lattice steps, first and last. By default it falls
             from a quarter of the longer side to 1, or to an eighth of that side if that is less.
         learning_rate: Online alone. First and last: 0.5 to 0.01.
+        frequency_sensitive: Online alone. The winner minimises its distance times its count of wins.
+        narrowing: Online alone. A unit that wins more than its share has a narrower neighbourhood.
         topology: `"rect"` or `"hex"`.
         periodic: True for a ring or a torus; `(False, True)` or `(True, False)` for a cylinder.
         neighborhood: `"gaussian"`, `"cut_gaussian"`, `"bubble"` or `"triangular"`.
@@ -56,6 +60,8 @@ class SOM(Map):
         epochs: int = 10,
         sigma: Span | None = None,
         learning_rate: Span | None = None,
+        frequency_sensitive: bool = False,
+        narrowing: bool = False,
         topology: Topology = "rect",
         periodic: Periodic = False,
         neighborhood: Neighborhood = "gaussian",
@@ -69,8 +75,12 @@ class SOM(Map):
         super().__init__(lattice, make_metric(metric, missing), epochs, "pca" if init is None else init, seed)
         self.mode = checks.choice("mode", mode, "batch", "online")
         self.sigma = widths(sigma, lattice)
-        if mode == "batch" and learning_rate is not None:
-            raise ValueError("learning_rate has no meaning with mode='batch'")
+        self.frequency_sensitive = checks.flag("frequency_sensitive", frequency_sensitive)
+        self.narrowing = checks.flag("narrowing", narrowing)
+        online = {"learning_rate": learning_rate is not None, "narrowing": narrowing}
+        for name, given in (online | {"frequency_sensitive": frequency_sensitive}).items():
+            if given and mode == "batch":
+                raise ValueError(f"{name} has no meaning with mode='batch'")
         rate = (0.5, 0.01) if learning_rate is None else learning_rate
         self.learning_rate = checks.endpoints("learning_rate", rate, high=1) if mode == "online" else None
         self.subsample = checks.flag("subsample", subsample)
@@ -78,7 +88,7 @@ class SOM(Map):
         self.register_buffer("seen", torch.zeros((), dtype=torch.float64))
 
     def settings(self) -> dict[str, Any]:
-        names = "mode", "sigma", "learning_rate", "subsample"
+        names = "mode", "sigma", "learning_rate", "frequency_sensitive", "narrowing", "subsample"
         return super().settings() | {name: getattr(self, name) for name in names}
 
     @fitting
@@ -89,40 +99,42 @@ class SOM(Map):
         rows a unit or more, and by that share of an epoch for a smaller one. At its end it stays.
         The online rule weighs a row against the others of its batch alone.
         """
-        data = self._samples_for_fit(batch, sample_weight, going_on=self.fitted)
-        if not self.fitted:
-            seed = resolve_seed(self.seed)
-            self._begin(self._start(data, Random(seed, self.device)), seed)
-        before = float(self.epoch)
+        data, fresh = self._samples_for_fit(batch, sample_weight, going_on=self.fitted), not self.fitted
+        seed = resolve_seed(self.seed) if fresh else int(self.run_seed)
+        start = self._start(data, Random(seed, self.device)) if fresh else self.weight.to(data.dtype)
+        if fresh:
+            self._begin(seed)
+        before, seen = 0.0 if fresh else float(self.epoch), self.seen + data.total_weight
         after = before + min(1, len(data) / (_STREAM_ROWS_PER_UNIT * len(self.lattice)))
-        random = Random(int(self.run_seed), self.device).fork(repr(after))
-        seen = self.seen + _total_weight(data)
-        rule = self._prepare(data, random, self.weight.to(data.dtype))
+        random = Random(seed, self.device).fork(repr(after))
+        rule = self._recalled(self._rule(data, random, start, subsample=False))
         if isinstance(rule, OnlineRule):
-            rule.learn(before, after, random)
-        elif isinstance(rule, BatchRule):
+            rule.learn(before, after, random, data.rows_that_count)
+        else:
             # Early batches met a cruder map, so the past fades as the square of its share of the stream.
-            memory = self.mass.double() * (self.seen / seen) ** 2 / data.weight_unit
+            inertia = self.mass.double() * (self.seen / seen) ** 2 / data.weight_unit
             sigma = geometric(self.sigma, min(before, max(0, self.epochs - 1)), self.epochs)
-            rule.learn(data.weighted(), sigma, memory=memory)
+            rule.learn(data.weighted(), sigma, inertia)
         self._record(rule, data, after)
         self.seen = seen
         return self
 
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         assert start is not None
-        shared = self.lattice, self.metric, data, start, self.sigma, self.epochs, self.subsample, random
-        return BatchRule(*shared) if self.learning_rate is None else OnlineRule(*shared, self.learning_rate)
+        return self._rule(data, random, start, self.subsample)
+
+    def _rule(self, data: Samples, random: Random, start: Tensor, subsample: bool) -> BatchRule | OnlineRule:
+        given = self.lattice, self.metric, data, start, self.sigma, self.epochs, random
+        if self.learning_rate is None:
+            return batch_rule(data, subsample)(*given)
+        competition = Competition(self.lattice, start, self.frequency_sensitive, self.narrowing)
+        return OnlineRule(*given, subsample, self.learning_rate, competition)
 
     def _record(self, rule: Rule, data: Samples, epoch: float) -> None:
         super()._record(rule, data, epoch)
         if isinstance(rule, BatchRule) and rule.mass is not None:
-            self._store(mass=rule.mass * data.weight_unit, seen=self.seen.new_full((), _total_weight(data)))
+            self._store(mass=rule.mass * data.weight_unit, seen=self.seen.new_full((), data.total_weight))
 
-    def _begin(self, weight: Tensor, seed: int) -> None:
-        super()._begin(weight, seed)
-        self._store(mass=self.seen.new_zeros(len(weight), 1), seen=torch.zeros_like(self.seen))
-
-
-def _total_weight(data: Samples) -> float:
-    return len(data) if data.weight is None else float(data.weight.sum()) * data.weight_unit
+    def _begin(self, seed: int) -> None:
+        super()._begin(seed)
+        self._store(mass=self.seen.new_zeros(len(self.lattice), 1), seen=torch.zeros_like(self.seen))

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.randomness import Random
+from ..data.samples import Array, ArrayLike, Samples, as_numbers
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice
 from ..ops.spectra import principal_axes
-from ..randomness import Random
-from ..samples import Array, ArrayLike, Samples, as_numbers
 
 Start = str | Array
 

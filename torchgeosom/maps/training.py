@@ -1,39 +1,22 @@
-"""The training loop, and the two roles that plug into it: a rule that moves units, callbacks that watch."""
+"""The training loop, in which a rule moves the units and callbacks watch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from ..randomness import Random
-from ..samples import Samples
-from ..team import ALONE
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..data.team import ALONE
+from ..rules.rule import Rule
 
 if TYPE_CHECKING:
     from .base import Map
 
 _WATCHED_ROWS = 20_000
-
-
-class Epoch(NamedTuple):
-    """What one epoch of a rule gives."""
-
-    converged: bool
-    scalars: Mapping[str, float | Tensor]  # by-products, such as sigma: nothing is computed for their sake
-
-
-class Rule(Protocol):
-    """One run of an update rule. It holds whatever training needs and a fitted map does not."""
-
-    @property
-    def weight(self) -> Tensor:
-        """The units as they stand, `(K, D)`."""
-
-    def step(self, epoch: int) -> Epoch:
-        """Run the epoch with this index, counted from 0."""
 
 
 @dataclass
@@ -83,8 +66,9 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
                 started.append(callback)
         while not any(team.poll(progress.stop)) and progress.epoch < progress.last:
             with torch.inference_mode():  # which spares each small operation a third of its time
-                converged, progress.scalars = rule.step(progress.epoch)
-            progress.epoch, progress.stop = progress.epoch + 1, converged
+                settled, progress.scalars = rule.step(progress.epoch)
+            progress.stop = converged = bool(settled)
+            progress.epoch += 1
             with team.together():
                 if callbacks:  # or else nobody looks before the end
                     record()

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.samples import ArrayLike, Samples, as_labels
 from ..ops.adjacency import neighbor_lists
 from ..ops.cells import add_to_cells, cell_least, cell_sums, first_least
 from ..ops.runtime import as_written, chunks
-from ..samples import ArrayLike, Samples, as_labels
 
 Variant = Literal["wu-chow", "halkidi"]
 
@@ -176,9 +176,8 @@ def _halkidi(clusters: _Clusters, outline: _Outline) -> Tensor:
         squares, error = outline.squares(x)
         pair, member = pairs[cell], members[cell]
         sums = squares.gather(1, a[pair]) + squares.gather(1, b[pair])
-        between.index_add_(
-            0, pair.clamp(min=0).flatten(), ((sums < reach[pair] - error) & (pair >= 0)).flatten().double()
-        )
+        counted = (sums < reach[pair] - error) & (pair >= 0)
+        add_to_cells(between, counted.flatten().double(), pair.clamp(min=0).flatten())
         # Stewart's theorem gives the distance to a point between a representative and its centroid.
         central = (x - clusters.centroid[cell]).square().sum(1, keepdim=True)
         moved = (1 - shrink) * (

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .cells import cell_least, cell_sums, first_least
+from .cells import cell_least, cell_sums, first_least, running_sums
 from .centrality import Centrality
 from .runtime import as_written, budget, chunks, widen
 
@@ -55,31 +55,54 @@ def read_medians(
     count: int,
     weight: Tensor | None,
     norm: int | None,
+    member_of: tuple[int, int] = (0, 1),
 ) -> Medians:
-    """As `cell_medians`, for rows like those of `like`, which `read` fetches a few cells at a time."""
-    features, order = like.shape[1], _narrow(cells, count).argsort(stable=True)
-    order = order if weight is None else order[weight[order] > 0]
-    present, sizes = cells[order].unique_consecutive(return_counts=True)
-    medians = Medians(like.new_full((count, features), torch.nan), cells.new_full((count,), -1))
+    """As `cell_medians`, for rows like those of `like`, which `read` fetches a few cells at a time.
 
-    # Cells are taken in blocks that fit the cache, since a sort slows threefold outside it.
+    With `member_of`, a rank and the number of ranks, all rows are read but just that rank's cells are solved.
+    """
+    shares = torch.ones_like(cells).double() if weight is None else weight.double()
+    if weight is not None:  # rows of no weight go to a spare cell
+        cells, shares = cells.where(weight > 0, count), shares.where(weight > 0, 1)
+    medians = Medians(like.new_full((count + 1, like.shape[1]), torch.nan), cells.new_full((count + 1,), -1))
+    (rank, ranks), parts = member_of, _parts(cells, count, like.shape[1], norm)
+    for first in range(0, len(parts), ranks):
+        # Reading is a collective, so it is done for all the ranks before any goes to work.
+        fetched = [(read(part.rows), *part) for part in parts[first : first + ranks]]
+        for x, rows, these, sizes in fetched[rank : rank + 1]:
+            block = _Block(x, shares[rows], sizes)
+            medians.marginal[these] = block.medians.where(sizes[:, None] > 0, torch.nan)
+            if norm:
+                medians.member[these] = rows[block.members(norm)].where(sizes > 0, -1)
+    return Medians(medians.marginal[:count], medians.member[:count])
+
+
+def at_once(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
+    """Whether these medians are found in one block on a GPU, and so without waiting for it."""
+    return device.type != "cpu" and norm != 2 and 0 < rows * features <= budget(device) // 4
+
+
+class _Part(NamedTuple):
+    """Some cells, with their rows standing cell by cell."""
+
+    rows: Tensor
+    cells: Tensor
+    sizes: Tensor
+
+
+def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_Part]:
+    """Cells are taken in blocks that fit the cache, since a sort slows threefold outside it."""
+    order = _narrow(cells, count + 1).argsort(stable=True)
+    sizes = cell_sums(torch.ones_like(cells), cells, count + 1)
+    if at_once(len(cells), features, cells.device, norm):
+        return [_Part(order, torch.arange(count + 1, device=cells.device), sizes)]
+    present = sizes[:count].nonzero()[:, 0]
+    sizes = sizes[present]
     starts = pad(sizes.cumsum(0), (1, 0))
-    per_block = (starts[:-1] * features // (budget(like.device) // 4)).unique_consecutive(return_counts=True)[
-        1
-    ]
-    firsts = pad(per_block.cumsum(0), (1, 0))
-    for (first, start), (last, stop) in pairwise(zip(firsts.tolist(), starts[firsts].tolist(), strict=True)):
-        rows, these = order[start:stop], present[first:last]
-        shares = torch.ones_like(rows).double() if weight is None else weight[rows].double()
-        block = _Block(read(rows), shares, sizes[first:last])
-        medians.marginal[these] = block.medians
-        if norm == 1:
-            medians.member[these] = rows[first_least(block.excess(), block.cell, len(these), margin=1e-9)]
-        elif norm == 2:
-            offsets = block.x.double() - block.medians[block.cell]
-            costs = Centrality(offsets, block.weight, block.cell, sizes[first:last]).costs()
-            medians.member[these] = rows[first_least(costs, block.cell, len(these), share=1e-12)]
-    return medians
+    block = starts[:-1] * features // (budget(cells.device) // 4)
+    firsts = pad(block.unique_consecutive(return_counts=True)[1].cumsum(0), (1, 0))
+    ends = pairwise(zip(firsts.tolist(), starts[firsts].tolist(), strict=True))
+    return [_Part(order[start:stop], present[a:b], sizes[a:b]) for (a, start), (b, stop) in ends]
 
 
 class _Columns(NamedTuple):
@@ -93,21 +116,27 @@ class _Columns(NamedTuple):
 
 
 class _Block:
-    """Rows that stand cell by cell, with no cell empty."""
+    """Rows that stand cell by cell. What it gives for an empty cell means nothing."""
 
     def __init__(self, x: Tensor, weight: Tensor, sizes: Tensor) -> None:
         self.x, self.cell = x, torch.repeat_interleave(sizes, output_size=len(x))
-        self.weight = (
-            weight / cell_sums(weight, self.cell, len(sizes))[self.cell]
-        )  # so no cell drowns another
-        self.stop = sizes.cumsum(0)
+        self.weight = weight / cell_sums(weight, self.cell, len(sizes))[self.cell]  # so none drowns another
+        self.sizes, self.stop = sizes, sizes.cumsum(0)
         self.start = self.stop - sizes
         self._columns = [
             self._column_medians(columns) for columns in chunks(x.shape[1], 2 * len(x), x.device)
         ]
         self.medians = torch.cat([column.medians for column in self._columns]).T
 
-    def excess(self) -> Tensor:
+    def members(self, norm: int) -> Tensor:
+        """The row of each cell's vector median."""
+        if norm == 1:
+            return first_least(self._excess(), self.cell, len(self.sizes), margin=1e-9)
+        offsets = self.x.double() - self.medians[self.cell]
+        costs = Centrality(offsets, self.weight, self.cell, self.sizes).costs()
+        return first_least(costs, self.cell, len(self.sizes), share=1e-12)
+
+    def _excess(self) -> Tensor:
         """By how much each row's mean L1 distance to its cell exceeds the marginal median's.
 
         That distance is a sum over the columns. In a sorted one, it changes from value to value by their gap
@@ -121,20 +150,20 @@ class _Block:
         for values, rows, upto, middle, _ in self._columns:
             balance = (upto[:, self.start] + upto[:, self.stop]).gather(1, cell.expand_as(rows))
             gaps = values.double().diff(dim=1, prepend=values[:, :1]).abs_()
-            climbed = (
-                gaps.mul_(balance.sub_(upto[:, :-1], alpha=2).abs_()).div_(unit).clamp_(max=2).cumsum_(1)
-            )
+            slopes = balance.sub_(upto[:, :-1], alpha=2).abs_()
+            climbed = running_sums(gaps.mul_(slopes).div_(unit).clamp_(max=2))
             climbed -= climbed.gather(1, middle).gather(1, cell.expand_as(rows))
-            total.scatter_add_(0, rows.flatten(), climbed.abs_().flatten())
+            total += torch.empty_like(climbed).scatter_(1, rows, climbed.abs_()).sum(0)
         return total
 
     def _column_medians(self, columns: slice) -> _Columns:
         values, rows = self._sorted(self.x.T[columns].contiguous())
         weights = self.weight.expand_as(rows).gather(1, rows).masked_fill_(values.isnan(), 0)
-        upto = pad(weights.cumsum(1), (1, 0))
+        upto = pad(running_sums(weights), (1, 0))
         before, mass = upto[:, self.start], upto[:, self.stop] - upto[:, self.start]
+        last = (self.stop - 1).clamp_(min=0)
         low, high = (
-            torch.searchsorted(upto, before + mass * half).sub_(1).clamp_(self.start, self.stop - 1)
+            torch.searchsorted(upto, before + mass * half).sub_(1).clamp_(min=self.start).clamp_(max=last)
             for half in (0.5 - BALANCED, 0.5 + BALANCED)
         )
         return _Columns(values, rows, upto, low, values.gather(1, low).lerp(values.gather(1, high), 0.5))
@@ -148,9 +177,8 @@ class _Block:
         plane = torch.arange(count, device=planes.device)[:, None]
         groups = (_narrow(plane * cells, count * cells) + _narrow(self.cell, count * cells)).flatten()
         order = by_value.gather(0, groups.gather(0, by_value).argsort(stable=True))
-        return planes.flatten().gather(0, order).view_as(planes), order.view(count, length).sub_(
-            plane * length
-        )
+        values = planes.flatten().gather(0, order).view_as(planes)
+        return values, order.view(count, length).sub_(plane * length)
 
 
 def _narrow(keys: Tensor, limit: int) -> Tensor:

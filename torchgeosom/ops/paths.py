@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .adjacency import neighbor_lists
 from .runtime import chunks
+from .waiting import perhaps
 
 
 def shortest_paths(weights: Tensor, distances: Tensor, source: Tensor | int, target: Tensor | int) -> Tensor:
@@ -43,19 +44,32 @@ def shortest_paths(weights: Tensor, distances: Tensor, source: Tensor | int, tar
 
 def trace(neighbors: Tensor, lengths: Tensor, distances: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """`shortest_paths` for `(N,)` pairs, in a graph given as `(V, degree)` lists padded with `inf`."""
-    goals, row = target.unique(return_inverse=True)
-    hops = neighbors.new_empty(len(goals), len(neighbors))
-    for rows in chunks(len(goals), neighbors.numel(), goals.device):
-        hops[rows] = _next_hops(neighbors, lengths, distances[:, goals[rows]].T, goals[rows])
-    reachable = distances[source, target].isfinite()
-    steps = [source.where(reachable, target)]
-    while not torch.equal(steps[-1], target):
-        steps.append(hops[row, steps[-1]])
-    return torch.stack(steps, 1).where(reachable[:, None], -1)
+    return Signposts(neighbors, lengths, distances, target.unique()).follow(source, target)
 
 
-def _next_hops(neighbors: Tensor, lengths: Tensor, remaining: Tensor, goals: Tensor) -> Tensor:
-    """For each goal, and the `(G, V)` distances to it, find the vertex that follows each vertex."""
+class Signposts:
+    """The next hop from every vertex toward each of `goals`, which rise. The graph is given as to `trace`."""
+
+    def __init__(self, neighbors: Tensor, lengths: Tensor, distances: Tensor, goals: Tensor) -> None:
+        self._distances, self._goals, self._longest = distances, goals, 0
+        self._hops = neighbors.new_empty(len(goals), len(neighbors), dtype=torch.int32)
+        for rows in chunks(len(goals), neighbors.numel(), goals.device):
+            self._hops[rows], longest = _next_hops(
+                neighbors, lengths, distances[:, goals[rows]].T, goals[rows]
+            )
+            self._longest = max(self._longest, longest)
+
+    def follow(self, source: Tensor, target: Tensor) -> Tensor:
+        """The paths between `(N,)` pairs. On a GPU, each is padded to the longest to any goal."""
+        reachable = self._distances[source, target].isfinite()
+        steps, row = [source.where(reachable, target)], torch.searchsorted(self._goals, target.contiguous())
+        while len(steps) <= self._longest and perhaps(steps[-1] != target):
+            steps.append(self._hops[row, steps[-1]])
+        return torch.stack(steps, 1).where(reachable[:, None], -1)
+
+
+def _next_hops(neighbors: Tensor, lengths: Tensor, remaining: Tensor, goals: Tensor) -> tuple[Tensor, int]:
+    """From the `(G, V)` distances to the goals: the vertex that follows each vertex, and the most hops."""
     vertices = torch.arange(len(neighbors), device=goals.device)
     via = remaining[:, neighbors] + lengths
     hops = neighbors[vertices, via.min(2).indices]
@@ -65,13 +79,13 @@ def _next_hops(neighbors: Tensor, lengths: Tensor, remaining: Tensor, goals: Ten
     # Reattach such vertices to ones that do arrive, by edges that are as good to within rounding.
     tolerance = torch.finfo(via.dtype).eps
     while True:
-        end = hops
+        end, count = hops, (hops != vertices).long()
         for _ in range(len(vertices).bit_length()):
-            end = end.gather(1, end)
+            end, count = end.gather(1, end), count + count.gather(1, end)
         arrives = end == goals[:, None]
         lost = ~arrives & remaining.isfinite()
         if not lost.any():
-            return hops
+            return hops, int((count * arrives).max())
         length, slot = via.where(arrives[:, neighbors], torch.inf).min(2)
         if not (lost & length.isfinite()).any():
             raise ValueError("distances do not belong to these weights: they promise a path that is absent")

@@ -91,19 +91,16 @@ class Search:
     """
 
     def __init__(self, codebook: Tensor, k: int = 1, gaps: bool = False, frame: Frame | None = None) -> None:
-        self._codebook, self._k, self._gaps = codebook.detach(), k, gaps
-        self._frame = centre, scale = frame or Frame.around(self._codebook)
-        units = (self._codebook.to(centre.dtype) - centre).div_(scale)
-        offsets = units.square() if gaps else units.square().sum(1, keepdim=True)
-        self._right = torch.cat([units.div_(scale).mul_(2), offsets.neg_()], 1)
+        self.codebook, self.k, self.gaps = codebook.detach(), k, gaps
+        self.frame = frame or Frame.around(self.codebook)
 
     @as_written
     def __call__(self, x: Tensor) -> Tensor:
-        if not self._gaps and (kernel := KERNEL.kernel_for(x, self._codebook)):
-            return kernel(x.detach(), self._codebook, self._frame, self._k)
-        found = torch.empty(len(x), self._k, dtype=torch.int64, device=x.device)
-        for block in chunks(len(x), max(8, x.shape[1], self._k), x.device):
-            found[block] = self.find(Rows(x[block].detach(), self._frame, self._gaps))
+        if kernel := KERNEL.kernel_for(x, self.codebook):
+            return kernel(self, x.detach())
+        found = torch.empty(len(x), self.k, dtype=torch.int64, device=x.device)
+        for block in chunks(len(x), max(8, x.shape[1], self.k), x.device):
+            found[block] = self.find(Rows(x[block].detach(), self.frame, self.gaps))
         return found
 
     def find(self, rows: Rows) -> Tensor:
@@ -113,7 +110,7 @@ class Search:
         batch = max(torch.get_num_threads(), 2 * (budget(left.device) // (2 * size)))
         scratch = left.new_empty(min(batch, left.shape[0]) * size)
         scores, found = _joined([self._best(slabs, scratch) for slabs in left.split(batch)], 0)
-        found = found.mT.reshape(-1, self._k)[:count]
+        found = found.mT.reshape(-1, self.k)[:count]
         if left.dtype == torch.float32:  # a tight group far from the centre needs more digits
             (unresolved,) = torch.where(scores[:, -1].flatten()[:count] > rows.limit)
             if unresolved.numel():
@@ -121,9 +118,16 @@ class Search:
         return found
 
     @cached_property
+    def _right(self) -> Tensor:
+        centre, scale = self.frame
+        units = (self.codebook.to(centre.dtype) - centre).div_(scale)
+        offsets = units.square() if self.gaps else units.square().sum(1, keepdim=True)
+        return torch.cat([units.div_(scale).mul_(2), offsets.neg_()], 1)
+
+    @cached_property
     def _precise(self) -> "Search":
-        frame = Frame(*(part.double() for part in self._frame))
-        return Search(self._codebook, self._k, self._gaps, frame)
+        frame = Frame(*(part.double() for part in self.frame))
+        return Search(self.codebook, self.k, self.gaps, frame)
 
     def _best(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's k highest scores and their units, `(slabs, k, rows)`."""
@@ -131,12 +135,12 @@ class Search:
         for first in range(0, self._right.shape[0], _SLAB_UNITS):
             tile = self._right[first : first + _SLAB_UNITS].expand(batch, -1, -1)
             table = scratch[: batch * tile.shape[1] * rows].view(batch, -1, rows)
-            scores, units = highest(torch.bmm(tile, slabs.mT, out=table), min(self._k, tile.shape[1]))
+            scores, units = highest(torch.bmm(tile, slabs.mT, out=table), min(self.k, tile.shape[1]))
             finalists.append((scores, units + first if first else units))
         scores, units = _joined(finalists, 1)
         if len(finalists) == 1:
             return scores, units
-        scores, places = highest(scores, self._k)
+        scores, places = highest(scores, self.k)
         return scores, units.gather(1, places)
 
 
@@ -174,7 +178,7 @@ def smallest(table: Tensor, k: int) -> Tensor:
 def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
     for features in 3, 40:
         x, codebook = whole_numbers(370, features, device).split([300, 70])
-        if not torch.equal(kernel(x, codebook, Frame.around(codebook), 2), nearest(x, codebook, 2)):
+        if not torch.equal(kernel(search := Search(codebook, 2), x), search(x)):
             return False
     return True
 

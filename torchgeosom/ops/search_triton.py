@@ -5,23 +5,24 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .search import RESOLVED, Frame
+from .search import RESOLVED, Search
 
 REGISTER_FEATURES = 16
 _NONE = tl.constexpr(2**31 - 1)
 _RESOLVED = tl.constexpr(RESOLVED)
 
 
-def search(x: Tensor, codebook: Tensor, frame: Frame, k: int) -> Tensor:
-    """The `k` nearest units to each row, `(N, k)`, with ties going to the lowest."""
-    (count, features), (centre, scale) = x.shape, (part.float() for part in frame)
+def search(search: Search, x: Tensor) -> Tensor:
+    """`Search.__call__`: the `k` nearest units to each row, `(N, k)`, with ties going to the lowest."""
+    (count, features), codebook, k = x.shape, search.codebook, search.k
+    centre, scale = (part.float() for part in search.frame)
     centred = (codebook - centre) / scale
     found = torch.empty(count, k, dtype=torch.int64, device=x.device)
     shape = tile_shape(features)
     with torch.cuda.device_of(x):
         search_kernel[(triton.cdiv(count, shape["ROWS"]),)](
             x.contiguous(), (codebook / scale).contiguous(), centred.contiguous(), centred.square().sum(1),
-            centre.contiguous(), 1 / scale, found, count, len(codebook), k, **shape,
+            centre.contiguous(), 1 / scale, found, count, len(codebook), k, GAPS=search.gaps, **shape,
         )  # fmt: skip
     return found
 
@@ -36,7 +37,7 @@ def tile_shape(features: int) -> dict[str, int]:
 def search_kernel(
     x: tl.tensor, units: tl.tensor, centred: tl.tensor, norms: tl.tensor, centre: tl.tensor,
     inverse: tl.tensor, found: tl.tensor, count: tl.tensor, size: tl.tensor, k: tl.tensor,
-    FEATURES: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr, DEPTH: tl.constexpr,
+    FEATURES: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr, DEPTH: tl.constexpr, GAPS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each pass over the units finds the nearest that comes after the last pass's.
 
@@ -61,9 +62,16 @@ def search_kernel(
                     left = tl.load(own[:, None] + column[None, :], inside[None, :], 0.0)
                     left = (left - tl.load(centre + column, inside, 0.0)[None, :]) * shrink
                     right = tl.load(centred + at[None, :] * FEATURES + column[:, None], inside[:, None], 0.0)
+                    if GAPS:  # a unit's squares count where the row has a value
+                        present = left == left
+                        halves = tl.where(present, -0.5, 0.0)
+                        products = tl.dot(halves, right * right, products, input_precision="tf32x3")
+                        left = tl.where(present, left, 0.0)
                     products = tl.dot(left, right, products, input_precision="tf32x3")
                     length += tl.sum(left * left, 1)
-                scores = tl.load(norms + at)[None, :] - 2 * products
+                scores = -2 * products
+                if not GAPS:
+                    scores += tl.load(norms + at)[None, :]
                 best, place = _keep_best(best, place, scores, unit, size, last, winner)
             last, winner = _winner(best, place)
             tl.store(found + row * k + rank, winner, row < count)
@@ -78,6 +86,8 @@ def search_kernel(
                 scores = tl.zeros([ROWS, UNITS], tl.float32)
                 for feature in tl.range(0, FEATURES, loop_unroll_factor=1 if DEPTH else FEATURES):
                     gap = (tl.load(own + feature) * shrink)[:, None] - tl.load(theirs + feature)[None, :]
+                    if GAPS:
+                        gap = tl.where(gap == gap, gap, 0.0)
                     scores += gap * gap
                 best, place = _keep_best(best, place, scores, unit, size, last, winner)
             last, winner = _winner(best, place)

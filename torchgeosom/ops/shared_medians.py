@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .cells import plane_sums, running_sums
 from .medians import BALANCED
 from .runtime import chunks
 
@@ -46,8 +47,8 @@ def shared_medians(
             pad(one, (0, runs * length - len(x))).unflatten(1, (runs, length))
             for one in (weight[order] * ~values.isnan(), cells[order], values.nan_to_num())
         )
-        sums = weight.new_zeros(len(values), runs, count).scatter_add_(2, owners, weights)
-        upto = smooth(sums.flatten(0, 1).T.contiguous()).view(count, -1, runs).cumsum(2)
+        sums = plane_sums(weights, owners, count)
+        upto = running_sums(smooth(sums.flatten(0, 1).T.contiguous()).view(count, -1, runs))
         mass[:, columns] = total = upto[..., -1]
 
         column = torch.arange(len(values), device=x.device)
@@ -56,7 +57,7 @@ def shared_medians(
             run = torch.searchsorted(upto, half).clamp_(max=runs - 1)
             before = upto.gather(2, (run - 1).clamp_(min=0)) * (run > 0)
             at = column, run[..., 0]
-            within = (share(group, owners[at]) * weights[at]).cumsum(2)
+            within = running_sums(share(group, owners[at]) * weights[at])
             ends.append(values[*at, torch.searchsorted(within, half - before)[..., 0].clamp_(max=length - 1)])
         medians[:, columns] = ends[0].lerp(ends[1], 0.5)
     return medians, mass

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from .ops.runtime import budget, chunks
+from ..ops.runtime import budget, chunks
+from ..ops.waiting import HOST, send
 from .randomness import Random
 from .team import ALONE
 
@@ -30,11 +31,14 @@ class Samples:
 
     Attributes:
         weight: The weights in float64, divided by the largest, which is `weight_unit`.
+        odds: The same on the host, which chooses rows without waiting for a GPU.
     """
 
     random_access = True
     team, offset = ALONE, 0  # who holds the other rows, and how many of those come before these
-    weight: Tensor | None
+    weight: Tensor | None = None
+    odds: Tensor | None = None
+    weight_unit = 1.0
 
     def __init__(
         self,
@@ -57,7 +61,8 @@ class Samples:
         self._name, self._missing, self._checked = name, missing, False
         self.leading_shape, self.features = shape[:-1], shape[-1]
         self.dtype, self.device = like.dtype, like.device
-        self.weight, self.weight_unit = (None, 1.0) if weight is None else self._checked_weight(weight)
+        if weight is not None:
+            self._weigh(weight)
 
     @staticmethod
     def of(x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, **options: Any) -> "Samples":
@@ -85,6 +90,8 @@ class Samples:
                 first = chunk[:64].nanmedian(0).values if first is None else first
                 probe = chunk[:: 1 + len(chunk) // 1024] - first
                 spread = max(spread, float(probe.nan_to_num_().abs_().amax()))
+            if samples.random_access and len(chunk) == len(samples):  # so little is sent to a GPU just once
+                samples._rows = chunk
         if not len(samples):
             raise ValueError(f"{samples._name} must have at least one row, got none")
         flattened = 0 < spread < 1e-4 * size
@@ -99,11 +106,17 @@ class Samples:
         """Yield the rows in chunks, each with its place, and refuse any that is not finite."""
         start = 0
         for piece in self._pieces():
-            chunk = to_tensor(piece, self.dtype, self.device)
-            if not (self._checked or chunk.sum().isfinite()):  # a cheap sign, which an overflow gives too
-                self._refuse_bad_rows(piece, chunk, start)
-            yield slice(start, start + len(chunk)), chunk
-            start += len(chunk)
+            checked = piece if self._checked else self._finite(piece, start)
+            yield slice(start, start + len(piece)), to_tensor(checked, self.dtype, self.device)
+            start += len(piece)
+
+    @property
+    def total_weight(self) -> float:
+        return len(self) if self.odds is None else float(self.odds.sum()) * self.weight_unit
+
+    @property
+    def rows_that_count(self) -> int:
+        return len(self) if self.odds is None else int(self.odds.count_nonzero())
 
     def weighted(self) -> Iterator[tuple[Tensor, Tensor | None]]:
         """Yield the rows in chunks, each with its weights."""
@@ -122,17 +135,17 @@ class Samples:
         return self.map(lambda chunk: chunk, self.dtype, self.features).view(-1, self.features)
 
     def take(self, index: Tensor) -> Tensor:
-        """The rows at `index`."""
+        """The rows at `index`, which may be on any device."""
         rows = self._rows
         if isinstance(rows, Tensor):
-            return rows.index_select(0, index.to(rows.device)).to(self.device, self.dtype)
+            return to_tensor(rows.index_select(0, send(index, rows.device)), self.dtype, self.device)
         return to_tensor(rows[index.cpu().numpy()], self.dtype, self.device)
 
     def pick(self, count: int, random: Random) -> Tensor:
-        """The indices of `count` rows at random, in proportion to their weights and in rising order."""
-        if self.weight is None:
-            return (random.strata(count) * len(self)).long().clamp_(max=len(self) - 1)
-        return random.choice(self.weight, count)
+        """On the host, the indices of `count` rows at random, in proportion to their weights and rising."""
+        if self.odds is None:
+            return (random.on_host().strata(count) * len(self)).long().clamp_(max=len(self) - 1)
+        return random.on_host().choice(self.odds, count)
 
     def draw(self, count: int, random: Random) -> Tensor:
         """The rows that `pick` picks."""
@@ -140,13 +153,13 @@ class Samples:
 
     def subset(self, count: int, random: Random) -> tuple[Tensor, Tensor]:
         """At most `count` rows, with positive weights of sum 1, that stand for the whole."""
-        if self.weight is None and len(self) <= count:
-            x = self.whole()
-        elif self.weight is not None and self.weight.count_nonzero() <= count:
-            index = self.weight.nonzero()[:, 0]
-            return self.take(index), (self.weight[index] / self.weight.sum()).to(self.dtype)
-        else:
+        if self.rows_that_count > count:
             x = self.draw(count, random)
+        elif self.odds is None:
+            x = self.whole()
+        else:
+            index = self.odds.nonzero()[:, 0]
+            return self.take(index), to_tensor(self.odds[index] / self.odds.sum(), self.dtype, self.device)
         return x, x.new_full((len(x),), 1 / len(x))
 
     def means(self) -> Tensor:
@@ -164,7 +177,11 @@ class Samples:
     def _pieces(self) -> Iterator[Array]:
         return (self._rows[rows] for rows in chunks(len(self), max(4, self.features), self.device))
 
-    def _refuse_bad_rows(self, piece: Array, chunk: Tensor, start: int) -> None:
+    def _finite(self, piece: Array, start: int) -> Tensor:
+        """The piece in the working dtype. It is checked where it lies, so the host waits for no GPU."""
+        chunk = to_tensor(piece, self.dtype, piece.device if isinstance(piece, Tensor) else HOST)
+        if chunk.sum().isfinite():  # a cheap sign, which an overflow can spoil
+            return chunk
         for row, column in (chunk.isinf() if self._missing else ~chunk.isfinite()).nonzero()[:1].tolist():
             value = piece[row, column].item()
             where = f"row {start + row}, column {column}"
@@ -172,9 +189,10 @@ class Samples:
             raise ValueError(f"{self._name} must be finite in {self.dtype}, got {value} in {where}{hint}")
         for row in chunk.isnan().all(1).nonzero()[:1, 0].tolist():
             raise ValueError(f"{self._name} must have a value in every row, got none in row {start + row}")
+        return chunk
 
-    def _checked_weight(self, weight: ArrayLike) -> tuple[Tensor, float]:
-        weight = to_tensor(as_numbers("sample_weight", weight), torch.float64, self.device)
+    def _weigh(self, weight: ArrayLike) -> None:
+        weight = to_tensor(as_numbers("sample_weight", weight), torch.float64, HOST)
         if weight.shape != self.leading_shape:
             raise ValueError(f"sample_weight must have shape {self.leading_shape}, got {tuple(weight.shape)}")
         low, high = map(float, weight.aminmax())
@@ -182,7 +200,8 @@ class Samples:
             raise ValueError(
                 f"sample_weight must be finite, non-negative and not all zero, got {low} to {high}"
             )
-        return weight.flatten() / high, high
+        self.odds, self.weight_unit = weight.flatten() / high, high
+        self.weight = send(self.odds, self.device)
 
 
 class Batches(Samples):
@@ -218,10 +237,10 @@ class Batches(Samples):
 
     def take(self, index: Tensor) -> Tensor:
         out = torch.empty(len(index), self.features, dtype=self.dtype, device=self.device)
-        known = len(self)
+        known, index = len(self), index.cpu()
         for rows, chunk in self:
-            here = (rows.start <= index) & (index < rows.stop)
-            out[here] = chunk[index[here] - rows.start]
+            (here,) = ((rows.start <= index) & (index < rows.stop)).nonzero(as_tuple=True)
+            out[send(here, self.device)] = chunk[send(index[here] - rows.start, self.device)]
         if len(self) < known:
             raise ValueError(
                 f"the DataLoader gave {known} rows, then {len(self)}; for a stream, use partial_fit"
@@ -286,6 +305,4 @@ def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
         array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)
-    if device.type == "cuda" and array.is_cpu:  # from pinned memory, the next chunk is read meanwhile
-        return array.contiguous().pin_memory().to(device, dtype, non_blocking=True)
-    return array.to(device, dtype).contiguous()
+    return send(array, device).to(dtype).contiguous()

@@ -1,12 +1,15 @@
 """Randomness that leaves the global generator alone."""
 
+import copy
 import secrets
 import zlib
 
 import torch
 from torch import Tensor
 
-from . import checks
+from .. import checks
+from ..ops.cells import running_sums
+from ..ops.waiting import HOST, send
 
 
 def resolve_seed(seed: int | None) -> int:
@@ -26,13 +29,21 @@ class Random:
         """Another source, set by the seed and `key` alone, so that a resumed run draws what it would have."""
         return Random(zlib.crc32(f"{self._seed} {key}".encode()), self.device)
 
+    def on_host(self) -> "Random":
+        """This same source, with its draws left on the CPU."""
+        twin = copy.copy(self)
+        twin.device = HOST
+        return twin
+
     def seed(self) -> int:
         """A seed for another source."""
         return int(torch.randint(2**62, (), generator=self._generator, device="cpu"))
 
     def uniform(self, *shape: int) -> Tensor:
         """float64 in [0, 1)."""
-        return torch.rand(shape, generator=self._generator, dtype=torch.float64, device="cpu").to(self.device)
+        return send(
+            torch.rand(shape, generator=self._generator, dtype=torch.float64, device=HOST), self.device
+        )
 
     def strata(self, *shape: int) -> Tensor:
         """As `uniform`, with one value from each equal part of [0, 1) in a row, so that draws vary less."""
@@ -43,13 +54,13 @@ class Random:
         return -(-self.uniform(count)).log1p().clamp(max=-1e-12)
 
     def normal(self, *shape: int, dtype: torch.dtype) -> Tensor:
-        return torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu").to(self.device)
+        return send(torch.randn(shape, generator=self._generator, dtype=dtype, device=HOST), self.device)
 
     def permutation(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self._generator, device="cpu").to(self.device)
+        return send(torch.randperm(count, generator=self._generator, device=HOST), self.device)
 
     def choice(self, weight: Tensor, count: int) -> Tensor:
         """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, in rising order."""
-        total = weight.double().cumsum(-1)
+        total = running_sums(weight.double())
         at = self.strata(*weight.shape[:-1], count)
         return torch.searchsorted(total, at * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)

@@ -1,19 +1,23 @@
 """The online geodesic rule, as Díaz Ramos (2010) published it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
+from ..data.samples import Samples
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.routes import Router
 from ..lattice import Lattice
-from ..randomness import Random
-from ..samples import Samples
+from ..ops.replay import Replay
+from ..ops.waiting import candidates, perhaps
+from .competition import Competition
 from .recipe import Recipe
+from .rule import Epoch, Rule
 from .schedules import linear
-from .training import Epoch, Rule
 
 _COMPETITIVE_RATE = (1.0, 0.25)
 
@@ -26,7 +30,6 @@ class OnlineRecipe(Recipe):
 
     epochs: int = 2
     sigma: tuple[float, float] = (0.3, 0.1)
-    beta: float = 1.0
     vertices: int = 200
     neighbors: int = 8
     entries: int = 5
@@ -36,6 +39,8 @@ class OnlineRecipe(Recipe):
     learning_rate: tuple[float, float] = (0.6, 0.25)
     present: str = "vertices"
     tolerance: float | None = None
+    frequency_sensitive: bool = False
+    narrowing: bool = False
 
     @staticmethod
     def _sized_defaults(lattice: Lattice, given: dict[str, Any]) -> dict[str, Any]:
@@ -45,9 +50,7 @@ class OnlineRecipe(Recipe):
         density = SmoothParzen(
             self.vertices, alpha=self.alpha, gamma=self.gamma, samples=self.samples, seed=seed
         )
-        return density, GeodesicGraph(
-            density, beta=self.beta, entries=self.entries, steps=self.steps, connect=False
-        )
+        return density, self._graph(density, usual_beta=1.0, connect=False)
 
     def start(
         self,
@@ -69,10 +72,10 @@ class OnlineRecipe(Recipe):
         else:
             # A unit that is drawn late to a remote vertex is stranded there, so those tend to come first.
             points = vertices[(density(vertices) + random.exponential(len(vertices)).log()).argsort()]
-        return OnlineRule(self, graph.router, lattice, weight, points)
+        return GeodesicOnlineRule(self, graph.router.signposted(), lattice, weight, points)
 
 
-class OnlineRule:
+class GeodesicOnlineRule:
     """Present points in a cycle, and move the units along their geodesics toward each.
 
     The first epoch is competitive: the winner alone moves. The rest are cooperative, and over them the
@@ -82,34 +85,45 @@ class OnlineRule:
     def __init__(
         self, recipe: OnlineRecipe, router: Router, lattice: Lattice, weight: Tensor, points: Tensor
     ) -> None:
-        self._recipe, self._router, self._lattice = recipe, router, lattice
+        self._recipe, self._router = recipe, router
         self._units, self._inputs = router.anchor(weight), router.anchor(points)
+        self._competition = Competition(lattice, weight, recipe.frequency_sensitive, recipe.narrowing)
+        self._most_moving = lattice.most_pulled(max(recipe.sigma), weight)
+        self._going = torch.ones(1, dtype=torch.bool, device=weight.device)
+        self._steps = torch.zeros(1, dtype=torch.int64, device=weight.device)
+        self.memory = {"wins": self._competition.wins}
 
     @property
     def weight(self) -> Tensor:
         return self._units.points
 
     def step(self, epoch: int) -> Epoch:
-        recipe = self._recipe
-        count, converged = len(self._inputs.points), False
-        for turn in range(count):
+        recipe, count, device = self._recipe, len(self._inputs.points), self.weight.device
+        tolerance = recipe.tolerance if epoch else None
+        present = Replay(partial(self._present, tolerance), device)
+        self._steps.fill_(epoch * count)
+        for turn, place in enumerate(torch.arange(count, device=device)[:, None]):
             if epoch == 0:
                 sigma, rate = 0.0, linear(_COMPETITIVE_RATE, turn, count)
             else:
                 when = (epoch - 1) * count + turn, (recipe.epochs - 1) * count
                 sigma, rate = linear(recipe.sigma, *when), linear(recipe.learning_rate, *when)
-            movement = self._present(turn, sigma, rate)
-            if converged := bool(epoch and recipe.tolerance is not None and movement <= recipe.tolerance):
+            present(place, sigma, rate)
+            if not perhaps(self._going):
                 break
-        scalars = {"sigma": sigma, "learning_rate": rate, "steps": epoch * count + turn + 1}
-        return Epoch(converged, scalars)
+        scalars: dict[str, float | Tensor] = {"sigma": sigma, "learning_rate": rate}
+        return Epoch(tolerance is not None and ~self._going, scalars | {"steps": self._steps.sum()})
 
-    def _present(self, turn: int, sigma: float, rate: float) -> Tensor:
-        """Learn from one point. Returns the mean squared movement of the units."""
-        routes = self._router.routes(self._units, self._inputs.select(slice(turn, turn + 1)))
-        pull = self._lattice.neighborhood(routes.length.argmin(), sigma)
-        moving = pull.nonzero()[:, 0]
+    def _present(
+        self, tolerance: float | None, place: Tensor, sigma: float | Tensor, rate: float | Tensor
+    ) -> None:
+        """Learn from the point at `place` `(1,)`. Once the units have come to rest, this changes nothing."""
+        routes, going = self._router.routes(self._units, self._inputs.select(place)), self._going.long()
+        pull = self._competition.at(sigma, rate, going)(routes.length)[:, 0] * going
+        moving = candidates(pull > 0, at_most=self._most_moving)
         routes = routes.select(moving)
-        moved = self._router.move(routes, rate * pull[moving].to(routes.length.dtype))
+        moved = self._router.move(routes, pull[moving])
         self._units.put(moving, self._router.anchor(moved))  # the other units keep their entries
-        return torch.sum((moved - routes.start).square()) / len(self._lattice)
+        self._steps += going
+        if tolerance is not None:
+            self._going &= (moved - routes.start).square().sum() > tolerance * len(pull)

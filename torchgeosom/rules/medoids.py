@@ -8,11 +8,12 @@ import math
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
 from ..lattice import Lattice
 from ..ops import cell_sums
 from ..ops.cells import add_to_cells
 from ..ops.runtime import chunks
-from ..randomness import Random
+from ..ops.waiting import candidates
 
 _RESTARTS = 8
 _TRIAL_EPOCHS = 10
@@ -32,16 +33,21 @@ def relocate(loss: Tensor, units: Tensor, lattice: Lattice, sigma: float) -> Ten
 def _separate(cost: Tensor, best: Tensor) -> Tensor:
     """Of the units that chose one vertex the lowest keeps it, and the rest take the best that is free.
 
-    Units that shared a vertex would otherwise win nothing, and never part again.
+    Units that shared a vertex would otherwise win nothing, and never part again. The rounds are limited, as a
+    GPU takes them all. That is several times what a last, narrow epoch needs.
     """
-    unit = torch.arange(len(best), device=best.device)
-    owner = unit.new_full(cost.shape[1:], len(best))
-    while True:
-        owner.scatter_reduce_(0, best[unit], unit, "amin")
-        unit = unit[owner[best[unit]] != unit]
-        if not len(unit) or (owner < len(best)).all():
-            return best
-        best[unit] = cost[unit].masked_fill_(owner < len(best), torch.inf).min(1).indices
+    count = len(best)
+    unit = torch.arange(count, device=best.device)
+    owner = unit.new_full(cost.shape[1:], count).scatter_reduce_(0, best, unit, "amin")
+    for _ in range(8 + 2 * math.isqrt(count)):
+        taken = owner < count
+        ousted = (owner[best] != unit) & ~taken.all()
+        if not len(these := candidates(ousted)):
+            break
+        choice = cost[these].masked_fill_(taken, torch.inf).min(1).indices
+        best[these] = choice.where(ousted[these], best[these])
+        owner.scatter_reduce_(0, best, unit.where(ousted, count), "amin")
+    return best
 
 
 def best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
@@ -85,10 +91,10 @@ def _greedy_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Ten
     seeds = [random.choice(mass, _RESTARTS)]
     paid = loss.T[seeds[0]]
     for _ in range(min(count, len(loss)) - 1):
-        candidates = random.choice(paid, trials)
-        outcomes = loss.T[candidates].minimum(paid[:, None])
+        drawn = random.choice(paid, trials)
+        outcomes = loss.T[drawn].minimum(paid[:, None])
         best = outcomes.sum(2).argmin(1)
-        seeds.append(candidates[restart, best])
+        seeds.append(drawn[restart, best])
         paid = outcomes[restart, best]
     return torch.stack(seeds, 1)[:, torch.arange(count, device=loss.device) % len(seeds)]
 

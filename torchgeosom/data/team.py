@@ -18,6 +18,7 @@ class Team:
     def __init__(self, group: Group | None = None) -> None:
         self.group = group
         self.rank = 0 if group is None else distributed.get_rank(group)
+        self.size = 1 if group is None else distributed.get_world_size(group)
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over the members, in place."""
@@ -38,7 +39,7 @@ class Team:
         """Every member's value, which is small."""
         if self.group is None:
             return [value]
-        values = [value] * distributed.get_world_size(self.group)
+        values = [value] * self.size
         with torch.inference_mode(False):
             distributed.all_gather_object(values, value, self.group)
         return values

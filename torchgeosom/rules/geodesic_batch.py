@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
+from ..data.samples import Samples
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.parzen import default_samples
 from ..lattice import Lattice
-from ..randomness import Random
-from ..samples import Samples
 from .medoids import arrange, best_seeds, exchange, relocate
 from .recipe import Recipe
+from .rule import Epoch, Rule
 from .schedules import geometric
-from .training import Epoch, Rule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,6 @@ class BatchRecipe(Recipe):
     mode = "batch"
 
     epochs: int = 20
-    beta: float | None = None
     neighbors: int = 12
     entries: int = 3
     steps: int = 3
@@ -56,10 +55,7 @@ class BatchRecipe(Recipe):
             seed=seed,
         )
         # Density falls as spacing^-D, so this makes the cost the cube of the spacing in any dimension.
-        beta = 3 / features if self.beta is None else self.beta
-        return density, GeodesicGraph(
-            density, beta=beta, neighbors=self.neighbors, entries=self.entries, steps=self.steps
-        )
+        return density, self._graph(density, usual_beta=3 / features, connect=True)
 
     def start(
         self,
@@ -71,10 +67,10 @@ class BatchRecipe(Recipe):
         random: Random,
     ) -> Rule:
         graph.fit(density.fit(*data.subset(self.samples, random)).means)
-        return BatchRule(self, graph, density.weights, lattice, weight, random)
+        return GeodesicBatchRule(self, graph, density.weights, lattice, weight, random)
 
 
-class BatchRule:
+class GeodesicBatchRule:
     """Move each unit to the vertex v that minimises `sum_u h(unit, winner(u)) mass(u) D(u, v)^power`."""
 
     def __init__(
@@ -104,4 +100,4 @@ class BatchRule:
         sigma = geometric((first, last), epoch, self._recipe.epochs)
         previous, self._units = self._units, relocate(self._loss, self._units, self._lattice, sigma)
         self.weight = self._vertices[self._units]
-        return Epoch(first == last and torch.equal(previous, self._units), {"sigma": sigma})
+        return Epoch(first == last and (previous == self._units).all(), {"sigma": sigma})

@@ -1,4 +1,4 @@
-"""Where a map's units live: their positions, distances, adjacency and smoothing."""
+"""Chains and sheets of units: their positions, distances, adjacency and smoothing."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from . import checks
-from .ops.runtime import chunks
+from .. import checks
+from ..ops.runtime import chunks
 
 Shape = int | Sequence[int]
 Topology = Literal["rect", "hex"]
@@ -80,8 +80,8 @@ class Lattice:
 
     def between(self, a: Tensor, b: Tensor) -> Tensor:
         """The distances between units `a` and `b`, which broadcast, in float32."""
-        grid = _grid(self, a.device)
-        return grid.lengths.take(grid.code[a] - grid.code[b]).float()
+        left, right = self.codes(a.device)
+        return self._lengths(a.device).take(left[a] - right[b]).float()
 
     def distances(self, units: Tensor) -> Tensor:
         """The distance from each of `units` `(*,)` to every unit, `(*, K)`."""
@@ -106,13 +106,17 @@ class Lattice:
         pairs = (a * len(self) + b)[(a < b) & self.touching(a, b)].unique()
         return torch.stack([pairs // len(self), pairs % len(self)], 1)
 
-    def codes(self, device: torch.device) -> Tensor:
-        """A number for each unit, such that `h(a, b)` is `profile(sigma).take(codes[a] - codes[b])`."""
-        return _grid(self, device).code
+    def codes(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Two numbers for each unit, such that `h(a, b)` is `profile(sigma).take(left[a] - right[b])`."""
+        return (_grid(self, device).code,) * 2
 
-    def profile(self, sigma: float, like: Tensor) -> Tensor:
+    def profile(self, sigma: float | Tensor, like: Tensor) -> Tensor:
         """`h` for every offset between two units, with the dtype and device of `like`."""
-        return self._fall(_grid(self, like.device).lengths, sigma, like.dtype)
+        return self._fall(self._lengths(like.device), sigma, like.dtype)
+
+    def most_pulled(self, sigma: float, like: Tensor) -> int:
+        """A bound on the units whose `h` from any one is not zero."""
+        return min(len(self), int(self.profile(sigma, like).count_nonzero()))
 
     def neighborhood(self, units: Tensor, sigma: float) -> Tensor:
         """`h` from each of `units` `(*,)` to every unit, `(*, K)`."""
@@ -145,6 +149,9 @@ class Lattice:
                 self._add_shifted(smoothed, _convolve(self._fall(gaps, sigma, values.dtype), sheet), shift)
         return smoothed.flatten(0, 1) if sites is None else smoothed.flatten(0, 1)[sites]
 
+    def _lengths(self, device: torch.device) -> Tensor:
+        return _grid(self, device).lengths
+
     def _add_shifted(self, total: Tensor, rows: Tensor, shift: int) -> None:
         """Add each of `rows` to those of `total` that are `shift` above and below it."""
         if self.wraps[0] or not shift:
@@ -160,16 +167,15 @@ class Lattice:
         squares = {"cut_gaussian": 4, "bubble": axes + 2, "triangular": (axes + 2) * (axes + 3) / (axes + 1)}
         return sigma * math.sqrt(squares[self.kernel]) * (1 + 1e-6)  # a unit right at the edge is inside
 
-    def _fall(self, distance: Tensor, sigma: float, dtype: torch.dtype) -> Tensor:
-        if sigma == 0:
-            return (distance == 0).to(dtype)
+    def _fall(self, distance: Tensor, sigma: float | Tensor, dtype: torch.dtype) -> Tensor:
+        widths = distance / (sigma + 1e-15)  # so that a sigma of 0 needs no branch
         if self.kernel == "bubble":
-            return (distance <= self._reach(sigma)).to(dtype)
+            return (widths <= self._reach(1)).to(dtype)
         if self.kernel == "triangular":
-            return (1 - distance / self._reach(sigma)).clamp_(min=0).to(dtype)
+            return (1 - widths / self._reach(1)).clamp_(min=0).to(dtype)
         # The tail is flushed to zero before a product of two tails turns denormal, which is slow.
         end = (25 if dtype == torch.float64 else 6) if self.kernel == "gaussian" else self._reach(1)
-        power = distance.div(sigma).square_().mul_(-0.5)
+        power = widths.square_().mul_(-0.5)
         return torch.threshold_(power, -0.5 * end**2, -math.inf).exp_().to(dtype)
 
 

@@ -1,11 +1,14 @@
 """The log-densities of many Gaussians at many points, as matrix products."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ..ops.runtime import as_written, chunks, product_dtype
+from .runtime import as_written, chunks, product_dtype
+from .twins import Twin, whole_numbers
 
 _QUADRATIC_FEATURES = 12  # up to this dimension, a full quadratic form is cheaper than projecting
 _SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
@@ -26,7 +29,7 @@ class Gaussians:
         self, weights: Tensor, means: Tensor, directions: Tensor, variances: Tensor, noise: Tensor
     ) -> None:
         count, rank, features = directions.shape
-        self.dtype = means.dtype
+        self.dtype, self._given = means.dtype, (means, directions, variances, noise)
         self._centre = means.median(0).values
         self._scale = noise.median().sqrt()
         means = (means.double() - self._centre) / self._scale
@@ -36,7 +39,7 @@ class Gaussians:
         # bias - isotropic |z|^2 + |axes z|^2.
         log_det = (variances / noise).log1p().sum(1) + features * (2 * math.pi * noise[:, 0]).log()
         bias = (weights.log() - log_det / 2 - features * self._scale.log()) / math.log(2)
-        isotropic = 1 / (2 * math.log(2) * noise)
+        self._bias, isotropic = bias, 1 / (2 * math.log(2) * noise)
         axes = directions * (isotropic * variances / (variances + noise)).sqrt()[..., None]
         cancelling = isotropic * means.square().sum(1, keepdim=True)
         self._least_dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
@@ -57,6 +60,8 @@ class Gaussians:
     @as_written
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
+        if self._axes is None and not x.requires_grad and (kernel := KERNEL.kernel_for(x, self._centre)):
+            return kernel(self, x)
         out = x.new_empty(len(x), dtype=self.dtype)
         dtype = product_dtype(self._least_dtype, x.device)
         terms, axes = self._terms.to(dtype), None if self._axes is None else self._axes.to(dtype)
@@ -68,6 +73,16 @@ class Gaussians:
             out[rows] = total.log2() + top[:, 0]
         return out.mul_(math.log(2)).nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN: |x|^2 overflowed
 
+    @cached_property
+    def whitened(self) -> tuple[Tensor, ...]:
+        """Means, matrices W and biases in float32: a base-2 exponent is `bias - |W (x - mean)|^2`."""
+        means, directions, variances, noise = (part.double() for part in self._given)
+        shrink = 1 - (1 + variances / noise[:, None]).rsqrt()
+        identity = torch.eye(means.shape[1], dtype=means.dtype, device=means.device)
+        whitening = identity - directions.mT @ (directions * shrink[..., None])
+        whitening *= (2 * math.log(2) * noise[:, None, None]).rsqrt()
+        return tuple(part.float().contiguous() for part in (means, whitening, self._bias))
+
     def _exponents(self, x: Tensor, terms: Tensor, axes: Tensor | None) -> Tensor:
         # One row a feature: torch vectorizes along the points, but not along three features.
         x = (x.T.contiguous().to(terms.dtype) - self._centre[:, None]) / self._scale
@@ -76,3 +91,13 @@ class Gaussians:
             return torch.cat([(x[:, None] * x).flatten(0, 1), affine]).T @ terms
         exponents = torch.cat([x.square().sum(0, keepdim=True), affine]).T @ terms
         return exponents + (affine.T @ axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)
+
+
+def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
+    x, means = whole_numbers(107, 3, device).split([70, 37])
+    direction = (means + 1) / (means + 1).norm(dim=1, keepdim=True)
+    gaussians = Gaussians(means[:, 0] + 1, means, direction[:, None], means[:, 1:2], means[:, 2] + 1)
+    return torch.allclose(kernel(gaussians, x), gaussians.log_mixture(x), atol=1e-3)
+
+
+KERNEL = Twin("gaussians_triton", "log_mixture", _agrees)

@@ -4,21 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 from torch import Tensor
 
 from .. import checks
+from ..data.randomness import Random
+from ..data.samples import Samples
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.graph import MAX_VERTICES
+from ..geometry.segments import Cost, checked_beta
 from ..lattice import Lattice
-from ..randomness import Random
-from ..samples import Samples
-from .training import Rule
+from .rule import Rule
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "epochs": partial(checks.count, minimum=0),
     "sigma": checks.endpoints,
+    "cost": lambda name, value: checks.choice(name, value, *get_args(Cost)),
     "beta": checks.number,
     "vertices": partial(checks.count, maximum=MAX_VERTICES),
     "samples": checks.count,
@@ -32,6 +34,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "learning_rate": partial(checks.endpoints, high=1),
     "present": lambda name, value: checks.choice(name, value, "vertices", "samples"),
     "tolerance": checks.number,
+    "frequency_sensitive": checks.flag,
+    "narrowing": checks.flag,
 }
 
 
@@ -50,6 +54,8 @@ class Recipe(ABC):
     steps: int
     alpha: float
     gamma: float
+    cost: Cost = "density"
+    beta: float | None = None
 
     @classmethod
     def create(cls, lattice: Lattice, **settings: Any) -> Self:
@@ -58,6 +64,7 @@ class Recipe(ABC):
         given = {name: _CHECKS[name](name, value) for name, value in settings.items() if value is not None}
         if foreign := sorted(given.keys() - {field.name for field in fields(cls)}):
             raise ValueError(f"{foreign[0]} has no meaning with mode={cls.mode!r}")
+        checked_beta(given.get("beta"), given.get("cost", "density"))
         return cls(**cls._sized_defaults(lattice, given) | given)
 
     @staticmethod
@@ -80,3 +87,8 @@ class Recipe(ABC):
         random: Random,
     ) -> Rule:
         """Fit both to `data`, and start a run: from `weight`, if there is one."""
+
+    def _graph(self, density: SmoothParzen, usual_beta: float, connect: bool) -> GeodesicGraph:
+        beta = usual_beta if self.beta is None and self.cost == "density" else self.beta
+        sizes = {"neighbors": self.neighbors, "entries": self.entries, "steps": self.steps}
+        return GeodesicGraph(density, beta=beta, cost=self.cost, connect=connect, **sizes)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..ops.waiting import send
 from .samples import ArrayLike, Samples, as_numbers, to_tensor
 from .team import Team
 
@@ -50,10 +51,9 @@ class Shards(Samples):
         self.dtype = torch.float64 if any(fact[2] for fact in filled) else like.dtype
         if own:
             own.dtype = self.dtype
-        self.weight, self.weight_unit = None, 1.0
         if filled[0][3]:
             mine = like.new_empty(0, dtype=torch.float64) if weight is None else weight
-            self.weight, self.weight_unit = self._checked_weight(team.join(mine))
+            self._weigh(team.join(mine))
 
     def __len__(self) -> int:
         return self.leading_shape[0]
@@ -71,6 +71,6 @@ class Shards(Samples):
     def take(self, index: Tensor) -> Tensor:
         rows = torch.zeros(len(index), self.features, dtype=self.dtype, device=self.device)
         if self._own:
-            mine = (self.offset <= index) & (index < self.offset + len(self._own))
-            rows[mine] = self._own.take(index[mine] - self.offset)
+            mine = ((self.offset <= index) & (index < self.offset + len(self._own))).nonzero()[:, 0]
+            rows[send(mine, self.device)] = self._own.take(index[mine] - self.offset)
         return self.team.sum(rows)

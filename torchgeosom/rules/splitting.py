@@ -6,14 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..geometry.flat import Euclidean
 from ..lattice import Lattice
+from ..ops.cells import plane_sums
 from ..ops.runtime import chunks
 from ..ops.search import highest
-from ..randomness import Random
-from ..samples import Samples
-from .base import Map
-from .training import Epoch, Rule
+from .rule import Epoch
 
 EPOCHS = 4
 _GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
@@ -91,8 +88,7 @@ class SplittingRule:
 
     def _sums(self, terms: Tensor, winners: Tensor) -> Tensor:
         """`(B, F, N)` summed by cell, `(B, K, F)`."""
-        sums = terms.new_zeros(*terms.shape[:2], self.units.shape[1])
-        return sums.scatter_add_(2, winners.expand_as(terms), terms).mT
+        return plane_sums(terms, winners, self.units.shape[1]).mT
 
     def _move(self, stride: float, sigma: float = 0, robust: bool = False) -> None:
         winners, terms = self._winners(), self._terms
@@ -160,20 +156,3 @@ def _principal(spread: Tensor) -> Tensor:
     longest = spread.diagonal(dim1=-2, dim2=-1).argmax(-1)
     axis = spread.gather(2, longest[..., None, None].expand(-1, -1, 1, spread.shape[3]))[:, :, 0]
     return axis / torch.linalg.vector_norm(axis, dim=2, keepdim=True).clamp_(min=1e-30)
-
-
-class PaletteSOM(Map):
-    """`SplittingRule` for one data set, as a map that callbacks can watch."""
-
-    def __init__(self, count: int, pinned: Tensor, robust: bool) -> None:
-        super().__init__(Lattice(count), Euclidean(), EPOCHS, None, 0)
-        self._settings = pinned, robust
-
-    def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
-        points = data.whole()
-        weight = (
-            points.new_ones(len(points))
-            if data.weight is None
-            else (data.weight * data.weight_unit).to(points)
-        )
-        return SplittingRule(points[None], weight[None], len(self.lattice), *self._settings)

@@ -1,0 +1,265 @@
+"""A stand-in for a CUDA device, which computes on the CPU and keeps a card's rules.
+
+Inside `SimulatedCuda()`, a tensor that is sent to "cuda" says that it is there, so the library takes its GPU
+branches. Mixing it with a host tensor fails, as does handing it to NumPy. Whatever would make the host wait,
+and whatever a card sums in no fixed order, is noted. A CUDA graph records operations and replays them on the
+same memory, with the numbers of the recording baked in. Triton kernels give way to plain formulas.
+
+It shows nothing about speed, or about which operations CUDA implements for which dtypes.
+"""
+
+import traceback
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from unittest.mock import Mock, patch
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from torchgeosom.ops.twins import Twin
+
+CARD, HOST = torch.device("cuda", 0), torch.device("cpu")
+
+# Operations whose result, or its size, the host must read.
+_WAITING = {
+    *(
+        "_local_scalar_dense",
+        "equal",
+        "is_nonzero",
+        "item",
+        "allclose",
+        "nonzero",
+        "nonzero_numpy",
+        "argwhere",
+    ),
+    *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
+    *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
+}
+_ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
+_INDEXING = {"__getitem__", "__setitem__"}
+_FROM_PYTHON = {"tensor", "as_tensor", "new_tensor"}
+
+
+def _tensors(values):
+    return [one for one in tree_leaves(values) if isinstance(one, Tensor)]
+
+
+def _on_card(tensor):
+    return getattr(tensor.untyped_storage(), "on_card", False)
+
+
+def _placed(result, card=True):
+    for tensor in _tensors(result):
+        tensor.untyped_storage().on_card = card
+    return result
+
+
+def _is_card(device):
+    return isinstance(device, str | torch.device) and torch.device(device).type == "cuda"
+
+
+class SimulatedCuda(TorchFunctionMode):
+    """See the module.
+
+    Attributes:
+        waits: Where the host waited for the card, each as "operation at file:line".
+        unordered: Likewise, where floats were summed in no fixed order.
+        replays: How often a graph was replayed.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.waits, self.unordered, self.replays = [], [], 0
+        self.recording = None
+
+    def __enter__(self):
+        self._patches = stack = ExitStack()
+        stack.enter_context(
+            patch.multiple(
+                torch.cuda,
+                device_count=lambda: 1,
+                CUDAGraph=lambda: _Graph(self),
+                Stream=Mock(),
+                current_stream=Mock(),
+                stream=lambda _: nullcontext(),
+                device=lambda _: nullcontext(),
+            )
+        )
+        stack.enter_context(patch.object(Twin, "checked", lambda twin, _: self._kernel(twin.name)))
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self._patches.close()
+        return super().__exit__(*error)
+
+    def note(self, events, what):
+        frames = [
+            one for one in traceback.extract_stack() if "torchgeosom" in Path(one.filename).parts[-3:-1]
+        ]
+        event = f"{what} at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else what
+        if events is self.waits and self.recording is not None:
+            raise RuntimeError(f"a graph cannot hold a wait: {event}")
+        events.append(event)
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = dict(kwargs or {}), function.__name__
+        given = _tensors([args, kwargs])
+        card = any(map(_on_card, given))
+        if name == "__get__":
+            facts = {"device": CARD, "is_cuda": True, "is_cpu": False}
+            return facts[fact] if card and (fact := function.__self__.__name__) in facts else function(*args)
+        if name in ("to", "cpu", "cuda"):
+            return self._moved(args[0], *self._destination(name, args, kwargs))
+        if name == "pin_memory":
+            return args[0].clone()
+        if name in ("device", "_parse_to", "_has_compatible_shallow_copy_type"):
+            return function(*args, **kwargs)
+        if card and name in ("numpy", "__array__"):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+        if (device := kwargs.get("device")) is not None:
+            if name == "as_tensor" and isinstance(args[0], Tensor):
+                return self._moved(args[0], device, kwargs.get("dtype"), False)
+            card = _is_card(device)
+            kwargs["device"] = HOST if card else device
+        if not card:
+            return function(*args, **kwargs)
+        self._check(name, args, given)
+        with _Operations(self):
+            result = function(*args, **kwargs)
+        return result if name == "copy_" else _placed(result)
+
+    def _check(self, name, args, given):
+        strays = [one for one in given if one.ndim and not _on_card(one)]
+        if name in _INDEXING:
+            index = tree_leaves(args[1], is_leaf=lambda one: isinstance(one, list))
+            if not _on_card(args[0]) and any(map(_on_card, _tensors(index))):
+                raise RuntimeError("indices should be either on cpu or on the same device")
+            picks = [one for one in index if isinstance(one, Tensor | list)]
+            masks = [one for one in _tensors(index) if one.dtype == torch.bool]
+            number = name == "__setitem__" and picks and not isinstance(args[2], Tensor)
+            if strays or masks or number or any(isinstance(one, list) for one in picks):
+                self.note(self.waits, name)
+        elif name in ("tolist", *_FROM_PYTHON) or (name == "copy_" and not all(map(_on_card, given))):
+            self.note(self.waits, name)
+        elif strays and name not in ("expand_as", "view_as", "type_as"):
+            raise RuntimeError(f"{name} expected all tensors to be on the same device")
+
+    @staticmethod
+    def _destination(name, args, kwargs):
+        if name != "to":
+            return HOST if name == "cpu" else CARD, None, False
+        copy = kwargs.pop("copy", False)
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args[1:], **kwargs)
+        device = CARD if len(args) > 1 and isinstance(args[1], Tensor) and _on_card(args[1]) else device
+        return device, dtype, non_blocking, copy
+
+    def _moved(self, tensor, device, dtype, non_blocking, copy=False):
+        here = _on_card(tensor)
+        there = here if device is None else _is_card(device)
+        if here != there and not (there and non_blocking):
+            self.note(self.waits, "a copy to the card" if there else "a copy to the host")
+        with _Operations(self) if there else nullcontext():
+            moved = tensor.to(None if there else device, dtype, copy=copy or here != there)
+        return moved if moved.is_meta else _placed(moved, there)
+
+    def _kernel(self, name):
+        def launch(*args):
+            with torch._C.DisableTorchFunction(), _Operations(self):
+                return _placed(_KERNELS[name](*args))
+
+        return launch
+
+
+class _Operations(TorchDispatchMode):
+    """Sees what one call on the card comes down to."""
+
+    def __init__(self, card):
+        super().__init__()
+        self.card = card
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        card, kwargs, name = self.card, kwargs or {}, function.overloadpacket.__name__
+        with self, torch._C.DisableTorchFunction():
+            if (parts := function.decompose(*args, **kwargs)) is not NotImplemented:
+                return parts
+        if name in _WAITING or (name == "repeat_interleave" and kwargs.get("output_size") is None):
+            card.note(card.waits, name)
+        one_run = name in ("cumsum", "cumsum_") and args[0].numel() == args[0].shape[args[1]]
+        if (name in _ATOMIC or one_run) and args[0].is_floating_point():
+            card.note(card.unordered, name)
+        with torch._C.DisableTorchFunction():
+            return (
+                function(*args, **kwargs)
+                if card.recording is None
+                else card.recording.add(function, args, kwargs)
+            )
+
+
+class _Graph:
+    """As on a card, recording changes no tensor, and a replay writes where the recorded operations did."""
+
+    def __init__(self, card):
+        self.card, self.operations, self.saved = card, [], []
+
+    def capture_begin(self, **options):
+        self.card.recording = self
+
+    def add(self, function, args, kwargs):
+        named = dict(zip((one.name for one in function._schema.arguments), args, strict=False)) | kwargs
+        written = [named.get(one.name) for one in function._schema.arguments if one.is_write]
+        self.saved += [(tensor, tensor.clone()) for tensor in _tensors(written)]
+        result = function(*args, **kwargs)
+        if not function.is_view:
+            self.operations.append((function, args, kwargs, [] if written else _tensors(result)))
+        return result
+
+    def capture_end(self):
+        self.card.recording = None
+        with _bare():
+            for tensor, before in reversed(self.saved):
+                tensor.copy_(before)
+
+    def pool(self):
+        return 0, 1
+
+    def replay(self):
+        self.card.replays += 1
+        with _bare():
+            for function, args, kwargs, outputs in self.operations:
+                for output, fresh in zip(outputs, _tensors(function(*args, **kwargs)), strict=False):
+                    output.copy_(fresh)
+
+
+@contextmanager
+def _bare():
+    with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.inference_mode():
+        yield
+
+
+def _search(search, x):
+    rows, units, k = (
+        x.double() - search.frame.centre,
+        search.codebook.double() - search.frame.centre,
+        search.k,
+    )
+    squares = (~rows.isnan()).double() @ units.square().T - 2 * rows.nan_to_num() @ units.T
+    return squares.min(1, keepdim=True).indices if k == 1 else squares.argsort(dim=1, stable=True)[:, :k]
+
+
+def _lower(out, a, b, columns):
+    for step in range(a.shape[1]):
+        torch.minimum(out, a[:, step, None] + b[step if columns is None else columns[:, step]], out=out)
+    return out
+
+
+def _log_mixture(gaussians, x):
+    means, whitening, bias = gaussians.whitened
+    white = torch.einsum("mij,nmj->nmi", whitening, x[:, None] - means)
+    return (bias - white.square().sum(2)).mul(0.6931471805599453).logsumexp(1)
+
+
+_KERNELS = {"search": _search, "lower": _lower, "log_mixture": _log_mixture}

@@ -1,0 +1,1 @@
+"""How units move: one file a rule, and what rules share. No rule imports a map."""

@@ -1,5 +1,6 @@
 import os
-from contextlib import nullcontext
+import traceback
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from hypothesis import settings
 from simulated_cuda import SimulatedCuda
 from sklearn.datasets import make_moons
+from torch.overrides import TorchFunctionMode
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -26,10 +28,33 @@ def device(request, simulated):
     return torch.device("cuda" if simulated else request.config.getoption("--device"))
 
 
+class AsOnTheHost(TorchFunctionMode):
+    """Gives a test on a card the random numbers that it has on the CPU, and lets it hand tensors to NumPy.
+
+    The library gets no such help.
+    """
+
+    def __init__(self, device):
+        super().__init__()
+        self.device = device
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, draws = kwargs or {}, function in (torch.rand, torch.randn, torch.randint, torch.randperm)
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        helped = draws or function.__name__ in ("numpy", "__array__")
+        if not helped or "device" in kwargs or any(name.startswith("torchgeosom") for name in callers):
+            return function(*args, **kwargs)
+        if draws:
+            return function(*args, **kwargs, device="cpu").to(self.device)
+        return function(args[0].cpu(), *args[1:], **kwargs)
+
+
 @pytest.fixture
 def on_device(device, simulated):
     """Makes that device the default, so that a test's data and models are made there."""
-    with SimulatedCuda() if simulated else nullcontext(), nullcontext() if device.type == "cpu" else device:
+    with ExitStack() as modes:
+        for mode in [SimulatedCuda()] * simulated + [device, AsOnTheHost(device)] * (device.type != "cpu"):
+            modes.enter_context(mode)
         yield
 
 
@@ -47,9 +72,14 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def moons():
+def host_moons():
     x, labels = make_moons(2000, noise=0.05, random_state=0)
     return torch.tensor(x, dtype=torch.float32), torch.tensor(labels)
+
+
+@pytest.fixture
+def moons(host_moons):
+    return tuple(one.to(torch.get_default_device()) for one in host_moons)
 
 
 @pytest.fixture(scope="session")

@@ -67,12 +67,11 @@ class SimulatedCuda(TorchFunctionMode):
     Attributes:
         waits: Where the host waited for the card, each as "operation at file:line".
         unordered: Likewise, where floats were summed in no fixed order.
-        replays: How often a graph was replayed.
     """
 
     def __init__(self):
         super().__init__()
-        self.waits, self.unordered, self.replays = [], [], 0
+        self.waits, self.unordered = [], []
         self.recording = None
 
     def __enter__(self):
@@ -95,6 +94,13 @@ class SimulatedCuda(TorchFunctionMode):
         self._patches.close()
         return super().__exit__(*error)
 
+    @contextmanager
+    def no_waiting(self):
+        self.waits.clear()
+        yield
+        if self.waits:
+            raise RuntimeError(f"the host waited for the card: {sorted(set(self.waits))}")
+
     def note(self, events, what):
         frames = [
             one for one in traceback.extract_stack() if "torchgeosom" in Path(one.filename).parts[-3:-1]
@@ -113,11 +119,13 @@ class SimulatedCuda(TorchFunctionMode):
             return facts[fact] if card and (fact := function.__self__.__name__) in facts else function(*args)
         if name in ("to", "cpu", "cuda"):
             return self._moved(args[0], *self._destination(name, args, kwargs))
+        if name == "__deepcopy__":
+            return _placed(args[0].clone(), _on_card(args[0]))
         if name == "pin_memory":
             return args[0].clone()
         if name in ("device", "_parse_to", "_has_compatible_shallow_copy_type"):
             return function(*args, **kwargs)
-        if card and name in ("numpy", "__array__"):
+        if card and name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
 
         if (device := kwargs.get("device")) is not None:
@@ -127,6 +135,8 @@ class SimulatedCuda(TorchFunctionMode):
             kwargs["device"] = HOST if card else device
         if not card:
             return function(*args, **kwargs)
+        if kwargs.get("generator") is not None:
+            raise RuntimeError("expected a 'cuda' device type for generator but found 'cpu'")
         self._check(name, args, given)
         with _Operations(self):
             result = function(*args, **kwargs)
@@ -227,7 +237,6 @@ class _Graph:
         return 0, 1
 
     def replay(self):
-        self.card.replays += 1
         with _bare():
             for function, args, kwargs, outputs in self.operations:
                 for output, fresh in zip(outputs, _tensors(function(*args, **kwargs)), strict=False):

@@ -10,6 +10,8 @@ from sklearn.metrics import adjusted_rand_score as agreement
 from torchgeosom import GeodesicClustering, GeodesicSOM, analysis, cluster, load, save
 from torchgeosom.clustering import plot_clusters
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 
 def spirals(random):
     turn, y = 2 + 8 * random.random(1500) ** 0.5, np.arange(1500) % 2
@@ -126,7 +128,7 @@ def test_the_model_labels_new_rows_and_is_saved_whole(name, tmp_path):
     save(model, tmp_path / "model.pt")
     fresh.load_state_dict(model.state_dict())
     for other in (
-        load(tmp_path / "model.pt"),
+        load(tmp_path / "model.pt").to(model.device),
         fresh,
         copy.deepcopy(model).half(),
         GeodesicClustering(noise=True).fit(x[::2]),

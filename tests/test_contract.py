@@ -13,7 +13,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, MedianSOM, SmoothParzen, load, save
+from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, GrowingSOM, MedianSOM, SmoothParzen, load, save
+
+pytestmark = pytest.mark.usefixtures("on_device")
 
 
 def bell(x):
@@ -29,6 +31,12 @@ MAPS = {
     "batch": partial(GeodesicSOM, 5, vertices=40),
     "batch-hex": partial(GeodesicSOM, (2, 3), topology="hex", vertices=40),
     "online": partial(GeodesicSOM, 5, mode="online", vertices=20, samples=200),
+    "som-fair": partial(
+        SOM, 5, mode="online", epochs=2, init="sample", frequency_sensitive=True, narrowing=True
+    ),
+    "online-fair": partial(GeodesicSOM, 4, mode="online", vertices=10, samples=200, frequency_sensitive=True),
+    "rattray": partial(GeodesicSOM, 5, vertices=40, cost="rattray"),
+    "growing": partial(GrowingSOM, 6),
 }
 SEEDED = MAPS | {"parzen": partial(SmoothParzen, 12), "parzen-hard": partial(SmoothParzen, 12, fuzziness=1)}
 MODELS = SEEDED | {"graph": partial(GeodesicGraph, bell)}
@@ -90,7 +98,7 @@ def test_copies_are_whole_and_independent(make, x):
     copies = copy.deepcopy(model), torch.load(file, weights_only=False)
     model.fit(-x)
     for clone in copies:
-        assert torch.equal(answer(clone, x), expected)
+        assert torch.equal(answer(clone.to(x.device), x), expected)
 
 
 @every_model
@@ -110,15 +118,6 @@ def test_work_stays_on_the_modules_device(make, x):
     with torch.device("meta"):
         got = answer(model.fit(x), x)
     assert torch.equal(got, answer(make().fit(x), x))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@every_model
-def test_cuda(make, x):
-    model = make().cuda().fit(x.numpy())
-    got = answer(model, x)
-    assert got.is_cuda
-    assert_close(got.cpu(), answer(model.cpu(), x), rtol=1e-2, atol=1e-2)
 
 
 def memory_map(x, folder):
@@ -277,6 +276,7 @@ def test_degenerate_data_gives_no_nan(make, case):
 @every_map
 @pytest.mark.parametrize(("scale", "offset"), [(2.0**-20, 0), (2.0**20, 0), (1, 1e4), (1, 1e11)])
 def test_winners_ignore_scale_and_offset(make, scale, offset, x):
+    x = x + torch.randint(64, x.shape) / 64  # whole numbers have ties, which rounding breaks either way
     moved = x.double() * scale + offset
     assert (make().fit_predict(moved) == make().fit_predict(x)).float().mean() > 0.97
 
@@ -296,7 +296,7 @@ def test_one_search_serves_predict_and_forward(make, x):
 
 @every_map
 def test_a_given_start_is_kept_and_ties_go_to_the_lowest_unit(make, x):
-    start = x[:1].repeat(len(make().lattice), 1)
+    start = x[:1].repeat(len(make().fit(x).lattice), 1)
     som = make(init=torch.nn.Parameter(start), epochs=0).fit(x)
     assert torch.equal(som.weight, start)
     assert som.weight.data_ptr() != start.data_ptr()
@@ -306,11 +306,12 @@ def test_a_given_start_is_kept_and_ties_go_to_the_lowest_unit(make, x):
 
 @every_map
 def test_a_paused_run_resumes_from_its_file(make, x, tmp_path):
-    whole = make(epochs=4, sigma=(1.5, 0.5), seed=None).fit(x, until=2)
+    unending = {"tolerance": 0} if make.func is GrowingSOM else {"sigma": (1.5, 0.5)}
+    whole = make(epochs=4, **unending, seed=None).fit(x, until=2)
     save(whole, tmp_path / "map.pt")
-    loaded = load(tmp_path / "map.pt")
+    loaded = load(tmp_path / "map.pt").to(x.device)
     assert loaded.settings() == whole.settings()
-    straight = make(epochs=4, sigma=(1.5, 0.5), seed=int(whole.run_seed)).fit(x)
+    straight = make(epochs=4, **unending, seed=int(whole.run_seed)).fit(x)
     assert torch.equal(loaded.resume(x).weight, straight.weight)
     assert torch.equal(loaded.resume(-x).weight, straight.weight)  # no epoch is left
 
@@ -318,7 +319,7 @@ def test_a_paused_run_resumes_from_its_file(make, x, tmp_path):
 @every_map
 def test_a_loader_gives_the_same_map(make, x):
     som, loader = make(), DataLoader(TensorDataset(x, x[:, 0]), batch_size=32)
-    if som.settings()["mode"] == "online" and isinstance(som, SOM):  # it shuffles a loader in another way
+    if make.func is GrowingSOM or (make.func is SOM and som.mode == "online"):  # they shuffle in another way
         assert som.fit(loader).quantization_error(x) < 1.2 * make().fit(x).quantization_error(x)
     else:
         assert_close(som.fit(loader).weight, make().fit(x).weight)

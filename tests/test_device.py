@@ -1,42 +1,213 @@
-"""Each feature on the device that `pytest --device` names, against float64 or the CPU."""
+"""What is promised on a GPU. It runs on the card that `pytest --device` names, or else on a simulated one."""
 
+from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
-from scipy.sparse.csgraph import floyd_warshall
+from simulated_cuda import SimulatedCuda
 from torch.testing import assert_close
+from torch.utils.data import DataLoader
 
-from torchgeosom import SOM, ColorLayout, GeodesicSOM, MedianSOM, cluster, metrics, ops, quantize, segment
+from torchgeosom import (
+    SOM,
+    ColorLayout,
+    GeodesicSOM,
+    GrowingSOM,
+    MedianSOM,
+    TensorBoardLogger,
+    cluster,
+    load,
+    metrics,
+    ops,
+    quantize,
+    save,
+    segment,
+)
+from torchgeosom.maps import base
+from torchgeosom.ops import cells, replay
 
-MAPS = {
-    "batch": partial(SOM, (12, 12)),
-    "textbook": partial(SOM, (12, 12), subsample=False, topology="hex"),
-    "online": partial(SOM, (4, 4), mode="online", epochs=1),
-    "manhattan": partial(SOM, (4, 4), metric="manhattan", missing=True),
-    "median": partial(MedianSOM, (4, 4), epochs=3),
-    "geodesic": partial(GeodesicSOM, (3, 3)),
+FAIR = {"frequency_sensitive": True, "narrowing": True}
+PUBLISHED = partial(GeodesicSOM, mode="online", vertices=20, epochs=2)
+MAPS = {  # each with its rows and features
+    "thinned": (partial(SOM, (4, 4), epochs=2), 9000, 3),
+    "shadows": (partial(SOM, (12, 12), epochs=1, sigma=2), 9000, 130),
+    "textbook": (partial(SOM, (4, 4), epochs=2, topology="hex", neighborhood="bubble"), 300, 20),
+    "cosine": (partial(SOM, (4, 4), epochs=2, metric="cosine"), 300, 3),
+    "gaps": (partial(SOM, (4, 4), epochs=2, missing=True), 300, 20),
+    "manhattan": (partial(SOM, (4, 4), epochs=2, metric="manhattan", missing=True), 300, 3),
+    "median": (partial(MedianSOM, (4, 4), epochs=2, warmup=1), 30, 3),
+    "geodesic": (partial(GeodesicSOM, (3, 3), epochs=2, vertices=30), 300, 3),
+    "online": (partial(SOM, (3, 3), mode="online", epochs=2), 70, 3),
+    "online-manhattan": (partial(SOM, 4, mode="online", epochs=1, metric="manhattan", missing=True), 70, 3),
+    "online-fair": (partial(SOM, (3, 3), mode="online", epochs=1, metric="cosine", **FAIR), 70, 3),
+    "online-median": (partial(MedianSOM, 3, mode="online", epochs=1, warmup=1), 20, 3),
+    "online-geodesic": (partial(PUBLISHED, 6, tolerance=1e-2, **FAIR), 300, 3),
+    "online-rattray": (partial(PUBLISHED, (2, 2), cost="rattray", epochs=1), 300, 2),
+    "online-growing": (partial(GrowingSOM, 6), 70, 3),
 }
+every_map = pytest.mark.parametrize("name", MAPS)
 
 
-@pytest.mark.parametrize("make", MAPS.values(), ids=MAPS)
-@pytest.mark.parametrize("features", [3, 20])
-def test_a_map_is_as_good_as_in_float64(make, features, device):
-    x = torch.randn(9000, features) + 4 * torch.randn(9, features).repeat(1000, 1)
-    som = make().to(device).fit(x.numpy())
-    assert som.predict(x).device.type == device.type
-    assert som.quantization_error(x) < 1.1 * make().double().fit(x).quantization_error(x)
+class Card:
+    """The real one, with the simulated one's questions."""
+
+    unordered = ()  # it shows this by results that differ
+
+    @contextmanager
+    def no_waiting(self):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
-def test_shortest_paths(device):
-    weights = (torch.rand(500, 500) + 0.1).masked_fill(torch.rand(500, 500) < 0.5, torch.inf)
-    expected = torch.from_numpy(floyd_warshall(weights.double().numpy())).float()
-    assert_close(ops.floyd_warshall(weights.to(device)).cpu(), expected)
+@pytest.fixture
+def card(device, simulated):
+    replay._studio.cache_clear()
+    if device.type == "cuda" and not simulated:
+        with torch.cuda.device(device):
+            yield Card()
+    else:
+        with SimulatedCuda() as stand_in:
+            yield stand_in
 
 
-def test_images_and_clusters(shaded_balls, moons, device):
-    image = shaded_balls()[0].to(device)
-    assert metrics.psnr(image, quantize(image, 64, dither=0.5).image) > 30
-    assert metrics.psnr(image, segment(image, 8).image) > 18
-    assert_close(ColorLayout()(image).cpu(), ColorLayout()(image.cpu() / 255), atol=1, rtol=0)
-    assert metrics.nmi(cluster(moons[0].to(device)), moons[1]) == pytest.approx(1)
+def case(name):
+    make, rows, features = MAPS[name]
+    x = torch.randn(rows, features) + 4 * torch.randn(5, features).repeat(rows // 5, 1)
+    if make().metric.missing:
+        x[::3, 1] = torch.nan
+    return make, x
+
+
+@every_map
+def test_a_map_is_the_cpus_and_its_seed_repeats(name, card):
+    make, x = case(name)
+    som, expected = make().cuda().fit(x.cuda()), make().fit(x)
+    assert som.predict(x).is_cuda
+    assert som.quantization_error(x) == pytest.approx(expected.quantization_error(x), rel=0.02)
+    assert torch.equal(som.wins.cpu(), expected.wins)
+    again = make().cuda().fit(x.numpy()).state_dict()
+    assert all(torch.equal(value, again[key]) for key, value in som.state_dict().items())
+    assert not card.unordered
+
+
+@every_map
+@pytest.mark.parametrize("weighted", [False, True])
+def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, card):
+    (make, x), train = case(name), base.train
+
+    def watched(rule, *others):
+        step = rule.step
+
+        def without_waiting(epoch):
+            with card.no_waiting():
+                return step(epoch)
+
+        rule.step = without_waiting
+        train(rule, *others)
+
+    make(epochs=1).cuda().fit(x)  # a kernel's check on first use does wait
+    replay._studio.cache_clear()
+    with (
+        patch.object(base, "train", watched),
+        patch.object(
+            replay.Replay, "_recorded", autospec=True, side_effect=replay.Replay._recorded
+        ) as recorded,
+    ):
+        make().cuda().fit(x, torch.rand(len(x)) if weighted else None)
+    assert recorded.called == name.startswith("online")
+
+
+def test_the_stand_in_notices_what_a_card_would():
+    with SimulatedCuda() as card:
+        x = torch.rand(5).cuda()
+        for waits in x.tolist, x.nonzero, lambda: x[x > 0], lambda: x[x.argmin()], lambda: x.new_tensor(1):
+            with pytest.raises(RuntimeError, match="waited"), card.no_waiting():
+                waits()
+        with pytest.raises(RuntimeError, match="same device"):
+            x + torch.rand(5)
+        x.index_add_(0, x.argsort(), x.cumsum(0))
+        assert card.unordered == ["cumsum", "index_add_"]
+
+        baked, total = iter([1, 2, 3]), 0 * x
+        step = replay.Replay(lambda more: total.add_(more + next(baked)), x.device)
+        for more in 10.0, 20.0, 30.0, 40.0:
+            step(more)
+        assert total[0] == 100 + 1 + 2 + 3 + 3
+
+
+def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
+    replay._studio.cache_clear()
+    with SimulatedCuda(), pytest.warns(UserWarning, match="CUDA graphs are off") as warned:  # noqa: PT031
+        total = torch.zeros(1).cuda()
+        for _ in range(2):
+            step = replay.Replay(lambda more: total.add_(float(more)), total.device)
+            for more in 1.0, 2.0, 3.0:
+                step(more)
+        assert (total.item(), len(warned)) == (12, 1)
+
+
+@pytest.mark.parametrize("subsample", [False, True])
+@pytest.mark.parametrize("loader", [False, True])
+def test_rows_past_a_chunk_stream_from_the_host_without_a_wait(subsample, loader, card):
+    x, som = torch.randn(9000, 3), SOM((4, 4), epochs=2, subsample=subsample and not loader).cuda()
+    with patch("torchgeosom.ops.runtime.budget", lambda device: 8000):
+        som.fit(rows := DataLoader(x, 1000) if loader else x.numpy())
+        with card.no_waiting():
+            winners = som.predict(rows)
+    assert_close(
+        som.weight.cpu(), SOM((4, 4), epochs=2, subsample=som.subsample).fit(x).weight, atol=0.01, rtol=0
+    )
+    assert torch.equal(winners, som.predict(x))
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_medians_with_empty_cells_and_rows_of_no_weight(norm, card):
+    given = torch.randint(5, (200, 3)).float(), torch.randint(20, (200,)) * 2 + 1, torch.randint(3, (200,))
+    found, expected = (
+        ops.cell_medians(x, cell, 45, weight, norm)
+        for x, cell, weight in ([one.cuda() for one in given], given)
+    )
+    assert_close([one.cpu() for one in found], list(expected), equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_sums_do_not_depend_on_the_order(dtype, card):
+    cell, order = torch.randint(6, (5000,)), torch.randperm(5000)
+    sizes = torch.tensor([1e-20, 1, 1e20, 0, 1, 1], dtype=dtype)
+    values = torch.rand(5000, 3, dtype=dtype) * sizes[cell, None]
+    sums, shuffled = (ops.cell_sums(values[rows].cuda(), cell[rows].cuda(), 7) for rows in (..., order))
+    assert torch.equal(sums, shuffled)
+    assert_close(
+        sums.cpu(),
+        ops.cell_sums(values.double(), cell, 7).to(dtype),
+        rtol=16 * torch.finfo(dtype).eps,
+        atol=0,
+    )
+    whole = torch.randint(2**40, (5000,)).double()
+    assert torch.equal(cells.running_sums(whole.cuda()).cpu(), whole.cumsum(0))
+    assert not card.unordered
+
+
+def test_images_and_clusters(shaded_balls, moons, card, tmp_path):
+    image = shaded_balls(size=48)[0]
+    for reduce in partial(quantize, colors=32, dither=0.5), partial(segment, segments=4, vertices=40):
+        result, expected = reduce(image.cuda()).image, metrics.psnr(image, reduce(image).image).item()
+        assert metrics.psnr(image.cuda(), result).item() > expected - 1
+    assert_close(ColorLayout()(image.cuda()).cpu(), ColorLayout()(image), atol=1, rtol=0)
+    x, truth = (one[:600].cuda() for one in moons)
+    labels = cluster(x)
+    assert metrics.nmi(labels, truth).item() == pytest.approx(1)
+    for variant in "wu-chow", "halkidi":
+        assert_close(metrics.cdbw(x, labels, variant).cpu(), metrics.cdbw(x.cpu(), labels.cpu(), variant))
+    assert not card.unordered
+
+
+def test_a_run_on_a_card_is_logged_and_its_file_opens_without_one(moons, card, tmp_path):
+    som = GeodesicSOM(2, vertices=60, epochs=1).cuda().fit(moons[0], callbacks=[TensorBoardLogger(tmp_path)])
+    save(som, tmp_path / "map.pt")
+    assert (load(tmp_path / "map.pt").predict(moons[0]) == som.predict(moons[0]).cpu()).float().mean() > 0.99

@@ -7,6 +7,8 @@ from torch.testing import assert_close
 
 from torchgeosom import Callback, GeodesicSOM
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 
 class History(Callback):
     def on_fit_start(self, progress):

@@ -6,6 +6,8 @@ from torch.testing import assert_close
 
 from torchgeosom import Lattice
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 
 @pytest.mark.parametrize(
     ("lattice", "inner", "corner"),

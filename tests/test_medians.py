@@ -9,6 +9,8 @@ from torch.testing import assert_close
 from torchgeosom import SOM, Checkpoint, MedianSOM, StopOnCDbw, TrackCDbw, load, ops
 from torchgeosom.analysis import choose_blend, score_regions
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 
 def brute(cell, norm):
     """A cell's marginal median, and the first of the members with the least summed distance."""
@@ -24,7 +26,7 @@ def check(x, cells, count, norm, repeats=None):
             assert member[cell] == -1
             continue
         expected, place = brute(x[rows].double().numpy(), norm)
-        assert_close(marginal[cell], torch.from_numpy(expected).to(marginal.dtype))
+        assert_close(marginal[cell], torch.tensor(expected).to(marginal.dtype))
         assert member[cell] == rows[place]
 
 
@@ -58,7 +60,7 @@ def test_an_epoch_is_the_papers(blend, mode):
     som = MedianSOM(3, blend, mode=mode, init=start, epochs=1).fit(x)
     for unit in 0, 1:
         marginal, place = brute(x[y == unit].numpy(), 1)
-        assert_close(som.weight[unit], blend * torch.from_numpy(marginal) + (1 - blend) * x[y == unit][place])
+        assert_close(som.weight[unit], blend * torch.tensor(marginal) + (1 - blend) * x[y == unit][place])
     assert torch.equal(som.weight[2], start[2])
 
 
@@ -133,6 +135,6 @@ def test_a_fill_value_pulls_no_harder_than_any_outlier(norm, fill):
 def test_the_papers_loop_can_pause_and_its_checkpoint_holds_the_best(tmp_path):
     x, stop = torch.randn(900, 4) + 3 * torch.randn(6, 4).repeat(150, 1), StopOnCDbw()
     best = MedianSOM((5, 5)).fit(x, callbacks=[stop, Checkpoint(tmp_path / "map.pt")]).weight
-    assert torch.equal(load(tmp_path / "map.pt").weight, best)
+    assert torch.equal(load(tmp_path / "map.pt").weight, best.cpu())
     paused = MedianSOM((5, 5)).fit(x, callbacks=[stop], until=stop.best_epoch + 1)
     assert torch.equal(paused.resume(x, callbacks=[stop]).weight, best)

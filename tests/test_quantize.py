@@ -18,12 +18,14 @@ from torchgeosom import ColorQuantizer, TensorBoardLogger, metrics, quantize, re
 from torchgeosom.image import histogram, read_palette, sample_photograph, write_palette
 from torchgeosom.transforms import Quantize
 
-METHODS = ["batch", "geodesic", "median"]
+pytestmark = pytest.mark.usefixtures("on_device")
+
+METHODS = ["batch", "geodesic", "median", "growing"]
 
 
-@pytest.fixture(scope="module")
-def photo():
-    return read_image(sample_photograph())[:, ::3, ::3]
+@pytest.fixture
+def photo(device, on_device):
+    return read_image(sample_photograph())[:, ::3, ::3].to(device)
 
 
 def ramp(first, last, height=32, width=256):
@@ -52,7 +54,7 @@ def test_every_pixel_takes_its_nearest_entry(photo, method, space, convert):
     indices, palette, image = quantize(photo, 24, method, space)
     assert torch.equal(image, palette[indices].permute(2, 0, 1))
     assert len(indices.unique()) == len(palette) == 24
-    table = torch.cdist(*(torch.from_numpy(convert(one)) for one in (rows(photo), palette.numpy())))
+    table = torch.cdist(*(torch.tensor(convert(one)) for one in (rows(photo), palette.numpy())))
     assert (table.gather(1, indices.view(-1, 1))[:, 0] - table.amin(1)).max() < 0.02
     assert metrics.psnr(photo, image) > 22
 
@@ -62,7 +64,7 @@ def test_beats_pillows_median_cut_refined_by_k_means(photo, colors):
     theirs = np.array(
         Image.fromarray(photo.permute(1, 2, 0).numpy()).quantize(colors, kmeans=1).convert("RGB")
     )
-    theirs = torch.from_numpy(theirs).permute(2, 0, 1)
+    theirs = torch.tensor(theirs).permute(2, 0, 1)
     assert metrics.psnr(photo, quantize(photo, colors, space="rgb").image) > metrics.psnr(photo, theirs)
     ours, theirs = (
         deltaE_ciede2000(rgb2lab(rows(photo)), rgb2lab(rows(one))).mean()
@@ -98,7 +100,7 @@ def test_so_it_does_at_full_size(data):
 def test_the_palette_runs_along_the_map(photo):
     greys = quantize(ramp((0, 0, 0), (255, 255, 255)), 32).palette[:, 0].int().diff()
     assert (greys > 0).all() or (greys < 0).all()
-    lab = torch.from_numpy(rgb2lab(quantize(photo, 64).palette.numpy()))
+    lab = torch.tensor(rgb2lab(quantize(photo, 64).palette.numpy()))
     assert lab.diff(dim=0).norm(dim=1).mean() < 0.4 * torch.pdist(lab).mean()
 
 
@@ -263,10 +265,14 @@ def test_a_run_is_logged(photo, method, tmp_path):
     assert metrics.psnr(result.image, quantize(photo, 8, method).image) > 40
 
 
-def test_the_transform():
+def test_the_transform_in_a_loaders_worker():
     pipeline = v2.Compose([v2.ToImage(), Quantize(5)])
-    images, _ = next(iter(DataLoader(FakeData(4, (3, 12, 12), transform=pipeline), 4, num_workers=1)))
+    with torch.device("cpu"):
+        images, _ = next(iter(DataLoader(FakeData(4, (3, 12, 12), transform=pipeline), 4, num_workers=1)))
     assert [count(image) for image in images] == [5] * 4
+
+
+def test_the_transform_knows_each_kind_of_input():
     mask, picture = tv_tensors.Mask(torch.randint(9, (8, 8))), FakeData(1, (3, 8, 8))[0][0]
     video, same, picture = Quantize(3)(tv_tensors.Video(torch.rand(4, 3, 8, 8)), mask, picture)
     assert same is mask
@@ -278,9 +284,9 @@ def test_the_transform():
 @pytest.mark.parametrize("channels", [3, 4])
 def test_palette_files(name, channels, tmp_path):
     write_palette(palette := torch.randint(256, (7, channels), dtype=torch.uint8), path := tmp_path / name)
-    assert torch.equal(read_palette(path)[:, :channels], palette)
+    assert torch.equal(read_palette(path)[:, :channels], palette.cpu())
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
-    assert torch.equal(read_palette(path)[:, :channels], palette)
+    assert torch.equal(read_palette(path)[:, :channels], palette.cpu())
 
 
 @pytest.mark.parametrize(

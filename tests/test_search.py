@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 from torchgeosom import ops
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 
 @given(
     st.integers(1, 19),

@@ -9,6 +9,8 @@ from torch.testing import assert_close
 from torchgeosom import Callback, metrics, read_image, segment
 from torchgeosom.image import histogram, rgb_to_luv
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 both_rules = pytest.mark.parametrize(
     "settings", [{}, {"mode": "online", "vertices": 30}], ids=["batch", "online"]
 )
@@ -20,7 +22,7 @@ def largest_share(labels):
 
 def k_means(image, count):
     luv = rgb_to_luv(image.flatten(1).T).numpy()
-    return torch.from_numpy(KMeans(count, n_init=10, random_state=0).fit_predict(luv)).view(image.shape[1:])
+    return torch.tensor(KMeans(count, n_init=10, random_state=0).fit_predict(luv)).view(image.shape[1:])
 
 
 def random_image(seed, *shape):

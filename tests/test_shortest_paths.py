@@ -8,10 +8,12 @@ from torch.testing import assert_close
 
 from torchgeosom import ops
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 
 def scipy_distances(weights):
     graph = csgraph.csgraph_from_dense(weights.double().numpy(), null_value=np.inf)
-    return torch.from_numpy(csgraph.floyd_warshall(graph)).to(weights.dtype)
+    return torch.tensor(csgraph.floyd_warshall(graph)).to(weights.dtype)
 
 
 def random_graph(size, degree, directed, zeros, seed=0):

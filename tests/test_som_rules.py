@@ -12,6 +12,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from torchgeosom import SOM, load, save
 
+pytestmark = pytest.mark.usefixtures("on_device")
+
 METRICS = ["euclidean", "cosine", "manhattan"]
 
 
@@ -39,7 +41,7 @@ def textbook(x, start, shape, sigmas, metric="euclidean", weight=1):
         else:
             units = h @ np.nan_to_num(x) / (h @ ~np.isnan(x))
         units = units / np.linalg.norm(units, axis=1, keepdims=True) if metric == "cosine" else units
-    return torch.from_numpy(units)
+    return torch.tensor(units)
 
 
 def blobs(rows, centres, features=4, spread=10):
@@ -72,7 +74,7 @@ def test_a_lone_manhattan_unit_is_numpys_median(count):
 def test_an_online_step_is_the_textbooks():
     x, units = torch.randn(40, 3), torch.randn(12, 3)
     som = SOM((3, 4), mode="online", sigma=0.8, learning_rate=0.3, init=units)
-    h = torch.from_numpy(gaussian(3, 4, 0.8)).float()
+    h = torch.tensor(gaussian(3, 4, 0.8)).float()
     for row in x:
         som.partial_fit(row[None])
         units = units + 0.3 * h[(row - units).norm(dim=1).argmin(), :, None] * (row - units)
@@ -125,7 +127,7 @@ def test_missing_values_are_left_out_of_the_rule():
     x[:, 1:][torch.rand(200, 4) < 0.3] = torch.nan
     som = SOM((2, 3), epochs=2, sigma=(1, 0.5), missing=True, init=start).fit(x)
     assert_close(som.weight, textbook(x, start, (2, 3), [1, 0.5]).float())
-    assert_close(som.distances(x), torch.from_numpy(nan_euclidean_distances(x, som.weight)))
+    assert_close(som.distances(x), torch.tensor(nan_euclidean_distances(x, som.weight)))
 
 
 @pytest.mark.parametrize("settings", [{}, {"mode": "online", "epochs": 3}, {"metric": "manhattan"}], ids=str)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..data.samples import ArrayLike, Samples
-from ..maps import GeodesicSOM
+from ..maps import GeodesicSOM, Map
 from .drawing import given_or_new
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def plot_graph(
-    som: GeodesicSOM,
+    som: Map,
     x: ArrayLike,
     *,
     features: tuple[int, int] = (0, 1),
@@ -23,7 +23,7 @@ def plot_graph(
     links: bool = True,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the data, the graph through it, and the units joined as on their lattice.
+    """Draw the data, a geodesic map's graph through it, and the units joined as on their lattice.
 
     Args:
         som: A fitted map.
@@ -51,8 +51,9 @@ def plot_graph(
     cloud = Samples(x, som.weight, features=som.weight.shape[1]).whole()
     across, up = project(cloud).T
     ax.scatter(across, up, c=shades, s=7, linewidths=0, zorder=1)
-    edges = project(som.graph.vertices[som.graph.edges])
-    ax.add_collection(LineCollection(edges, colors="black", linewidths=0.4, alpha=0.25, zorder=2))
+    if isinstance(som, GeodesicSOM):
+        edges = project(som.graph.vertices[som.graph.edges])
+        ax.add_collection(LineCollection(edges, colors="black", linewidths=0.4, alpha=0.25, zorder=2))
     ax.add_collection(LineCollection(project(som.weight[joined]), colors="black", linewidths=1.2, zorder=3))
     size = min(130, max(15, 2000 / len(units)))
     across, up = project(som.weight).T

@@ -7,7 +7,7 @@ from ..analysis import plot_graph, plot_hits, plot_u_matrix
 from ..analysis.drawing import new_figure, pixels
 from ..image.color import luv_to_rgb, to_uint8, visible
 from ..lattice import Lattice
-from ..maps import GeodesicSOM, Map
+from ..maps import Map
 
 _LONGEST_SIDE = 1024
 _PALETTE_WIDTH = 512
@@ -37,7 +37,7 @@ def u_matrix(som: Map, x: Tensor, weight: Tensor) -> Tensor:
     return pixels(figure)
 
 
-def cloud(som: GeodesicSOM, x: Tensor, is_luv: bool) -> Tensor:
+def cloud(som: Map, x: Tensor, is_luv: bool) -> Tensor:
     """The data with the graph and the units: colours from two sides, other data by its first two features."""
     figure = new_figure(11, 5) if is_luv else new_figure(7, 6)
     if is_luv:

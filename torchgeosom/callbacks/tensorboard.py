@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import checks, metrics
 from ..data.randomness import Random
 from ..image.color import visible
-from ..maps import Callback, GeodesicSOM, Map, Progress
+from ..maps import Callback, GeodesicSOM, GrowingSOM, Map, Progress
 from . import pictures
 
 _PROBE_ROWS = 5000
@@ -19,8 +19,8 @@ _PROBE_ROWS = 5000
 class TensorBoardLogger(Callback):
     """Write a run for TensorBoard: the settings, the schedule, the errors, the U-matrix and the codebook.
 
-    A geodesic map adds a plot of its data, graph and units. A run on an image adds the PSNR, the original
-    beside the result, and the palette. Step 0 is the start. Errors are measured on 5,000 fixed rows.
+    A geodesic or growing map adds a plot of its data, links and units. A run on an image adds the PSNR, the
+    original beside the result, and the palette. Step 0 is the start. Errors are measured on 5,000 fixed rows.
 
     Args:
         logdir: The run's folder. If it holds a run already, `logdir-2`, `logdir-3` and so on are used, so
@@ -94,7 +94,7 @@ class TensorBoardLogger(Callback):
         if draw:
             self._drawn = step
             writer.add_image("map/u_matrix", pictures.u_matrix(som, *self._probe), step)
-            if isinstance(som, GeodesicSOM) and progress.data.features > 1:
+            if isinstance(som, GeodesicSOM | GrowingSOM) and progress.data.features > 1:
                 cloud = pictures.cloud(som, self._probe[0], self._subject is not None)
                 writer.add_image("map/graph", cloud, step)
 

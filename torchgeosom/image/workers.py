@@ -25,11 +25,11 @@ def in_workers(function: Callable[[Item], Result], items: Sequence[Item], parall
         return map(function, items)
     tasks = _Tasks(function, items, Image.MAX_IMAGE_PIXELS)
     generator = torch.Generator("cpu")  # or the loader would draw from the global one
-    return iter(
-        DataLoader(
-            tasks, None, num_workers=workers, collate_fn=_as_is, worker_init_fn=_start, generator=generator
-        )
+    loader = DataLoader(
+        tasks, None, num_workers=workers, collate_fn=_as_is, worker_init_fn=_start, generator=generator
     )
+    with torch.device("cpu"):
+        return iter(loader)
 
 
 def typical_size(paths: Sequence[Path]) -> float:

@@ -31,7 +31,7 @@ def test_each_step_is_the_stated_one(frequency_sensitive, narrowing):
 
 @pytest.mark.parametrize(
     "make",
-    [partial(SOM, epochs=1), partial(GeodesicSOM, vertices=60, beta=0.3)],
+    [partial(SOM, epochs=1), partial(GeodesicSOM, vertices=60, beta=0.005)],
     ids=["euclidean", "geodesic"],
 )
 def test_units_that_start_far_away_get_their_share(make):

@@ -63,14 +63,7 @@ class Euclidean:
         return lambda x: searches(self.has_gaps(x))(self.project(x))
 
     def table(self, units: Tensor) -> Query:
-        def table(x: Tensor) -> Tensor:
-            if not self.has_gaps(x):
-                return self._whole_table(x, units)
-            return torch.cat(
-                [self.between(x[rows, None], units) for rows in chunks(len(x), units.numel(), x.device)]
-            )
-
-        return table
+        return lambda x: (self._gapped_table if self.has_gaps(x) else self._whole_table)(x, units)
 
     def between(self, a: Tensor, b: Tensor) -> Tensor:
         if not self.missing:
@@ -118,6 +111,19 @@ class Euclidean:
         # By matrix products, whose terms cancel: float64 leaves float32's digits whole.
         centre = units.double().median(0).values
         return torch.cdist(x.double() - centre, units.double() - centre).to(units.dtype)
+
+    def _gapped_table(self, x: Tensor, units: Tensor) -> Tensor:
+        absent, centre = x.isnan(), units.median(0).values.double()
+        rows, offsets, present = (x - centre).where(~absent, 0), units - centre, (~absent).double()
+        powers = self._gapped_powers(rows, offsets, present).clamp(min=1e-300)
+        return (powers / present.mean(1, keepdim=True)).pow(1 / self.order).to(units.dtype)
+
+    def _gapped_powers(self, x: Tensor, units: Tensor, present: Tensor) -> Tensor:
+        """The sums of `|x - unit|^order` over the features that are present, for rows with 0 in the rest."""
+        return (
+            x.square().sum(1, keepdim=True)
+            + torch.cat([present, x], 1) @ torch.cat([units**2, -2 * units], 1).T
+        )
 
 
 @dataclass(frozen=True)
@@ -194,6 +200,9 @@ class Manhattan(Euclidean):
 
     def _whole_table(self, x: Tensor, units: Tensor) -> Tensor:
         return torch.cdist(units, x, p=1).T
+
+    def _gapped_powers(self, x: Tensor, units: Tensor, present: Tensor) -> Tensor:
+        return torch.cdist(units, x, p=1).addmm(units.abs(), present.T - 1).T
 
 
 def make_metric(name: str, missing: bool) -> Euclidean:

@@ -5,7 +5,8 @@ from .color import luv_to_rgb, rgb_to_luv
 from .indexed import write_indexed
 from .layout import ColorLayout
 from .palettes import read_palette, write_palette
-from .quantization import ColorQuantizer, quantize
+from .quantization import quantize
+from .quantizer import ColorQuantizer
 from .reading import Frames, ImageError, read_frames, read_image, sample_photograph
 from .results import PaletteImage
 from .segmentation import segment

@@ -1,26 +1,29 @@
-"""Choosing palettes for histograms, and giving each colour its nearest entry."""
+"""Choosing palettes for histograms."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from .. import checks
 from ..maps import Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM
 from ..maps.palette import PaletteSOM
 from ..ops import cell_sums, nearest
-from ..ops.runtime import chunks
-from ..ops.search import Search
+from ..ops.waiting import send
 from ..rules.splitting import EPOCHS, SplittingRule
-from .histogram import Histogram, summarize
+from .bins import summarize
+from .histogram import Histogram
+from .palettes import Colors, as_rgba
 from .spaces import Space
 
 Method = Literal["batch", "geodesic", "median", "growing"]
 Watchers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]  # given how to read a map's palette
 
+MAX_COLORS = 4096
 _LIGHTNESS = 1.3  # steps of lightness show as contours and carry the detail, so they count for more
 _OPAQUE_GAP = 15.0
 
@@ -47,52 +50,67 @@ class Chooser:
     pinned: Tensor  # (P, 4) uint8
     seed: int | None
 
+    @staticmethod
+    def checked(colors: int, method: str, space: str, pinned: Colors, seed: int | None) -> "Chooser":
+        pins = as_rgba("pinned", pinned, most=checks.count("colors", colors, maximum=MAX_COLORS))
+        return Chooser(checks.choice("method", method, *get_args(Method)), Space(space), pins, seed)
+
     @torch.inference_mode()
     def choose(
         self, histograms: Sequence[Histogram], count: int, watchers: Watchers | None = None
     ) -> list[Tensor]:
-        """One palette for each histogram. Those of one kind are trained together."""
-        palettes = {place: self._exact(one, count) for place, one in enumerate(histograms)}
+        """One palette for each set of each histogram. Those of one kind are trained together."""
+        palettes: list[Tensor | None] = []
         groups: dict[tuple[int, ...], dict[int, _Bins]] = {}
-        for place, palette in palettes.items():
-            if palette is None:
-                bins = self._bins(histograms[place], count)
-                groups.setdefault(bins.fixed.shape, {})[place] = bins
+        for histogram in histograms:
+            exact = [self._exact(colors, count) for colors in histogram.colors.split(histogram.sizes)]
+            for place, bins in self._bins(histogram, count, [palette is None for palette in exact]).items():
+                groups.setdefault(bins.fixed.shape, {})[len(palettes) + place] = bins
+            palettes += exact
         for group in groups.values():
             if self.method == "batch" and watchers is None:
                 trained = self._train_together(list(group.values()), count)
             else:
                 trained = [self._train(bins, count, watchers) for bins in group.values()]
-            palettes.update(zip(group, trained, strict=True))
-        return [palette for palette in palettes.values() if palette is not None]
+            for place, palette in zip(group, trained, strict=True):
+                palettes[place] = palette
+        return [palette for palette in palettes if palette is not None]
 
-    def _pins(self, channels: int, device: torch.device) -> Tensor:
-        return self.pinned[:, :channels].to(device)
+    def _pins(self, like: Tensor) -> Tensor:
+        return send(self.pinned[:, : like.shape[1]], like.device)
 
-    def _exact(self, histogram: Histogram, count: int) -> Tensor | None:
-        colors = histogram.colors
+    def _exact(self, colors: Tensor, count: int) -> Tensor | None:
         if len(colors) > count and colors.shape[1] == 4 and (colors[:, 3] > 0).sum() < count:
             colors = (colors * (colors[:, 3:] > 0)).unique(dim=0)  # clear pixels may differ unseen
         if len(colors) > count:
             return None
-        pins = self._pins(colors.shape[1], colors.device)
+        pins = self._pins(colors)
         colors = colors[(colors[:, None] != pins).any(2).all(1)]
         if len(pins) + len(colors) > count:
             return None
         return torch.cat([pins, colors[self.space.points(colors).sum(1).argsort(stable=True)]])
 
-    def _bins(self, histogram: Histogram, count: int) -> _Bins:
-        colors, weight = histogram.sampled()
-        fixed = self._pins(colors.shape[1], colors.device)
-        if colors.shape[1] == 4 and (clear := colors[:, 3] == 0).any():
-            weight = weight * ~clear if not clear.all() else weight
-            fixed = fixed if (fixed[:, 3] == 0).any() else pad(fixed, (0, 0, 0, 1))
-            if len(fixed) + int(not fixed[:, 3].eq(255).any()) > count:
-                raise ValueError(f"{count} colours are too few for clear pixels, opaque ones and the pinned")
-        means, weight, opaque = summarize(colors, weight, 1024 + 12 * count)
+    def _bins(self, histogram: Histogram, count: int, wanted: list[bool]) -> dict[int, _Bins]:
+        """Those of the wanted sets, by their places."""
+        if not any(wanted):
+            return {}
+        colors, weight, sizes = histogram.sampled()
+        fixed = [self._pins(colors)] * len(sizes)
+        if colors.shape[1] == 4:  # clear pixels get an entry of their own, and train no other
+            weight = weight.clone()
+            for place, (alpha, own) in enumerate(
+                zip(colors[:, 3].split(sizes), weight.split(sizes), strict=True)
+            ):
+                if wanted[place] and (clear := alpha == 0).any():
+                    own *= ~clear | clear.all()
+                    fixed[place] = _with_a_clear_entry(fixed[place], count)
+        bins = summarize(colors, weight, sizes, 1024 + 12 * count)
         # Rounding hides the last bit, in which a power can differ with the number of threads.
-        points = self.space.points(means).mul_(256).round_().div_(256)
-        return _Bins(self._for_training(points, opaque), weight, opaque, fixed)
+        points = self._for_training(self.space.points(bins.means).mul_(256).round_().div_(256), bins.opaque)
+        sets = zip(
+            *(field.split(bins.sizes) for field in (points, bins.weight, bins.opaque)), fixed, strict=True
+        )
+        return {place: _Bins(*fields) for place, fields in enumerate(sets) if wanted[place]}
 
     def _for_training(self, points: Tensor, opaque: Tensor) -> Tensor:
         """Stretch lightness, and set opaque colours apart, since they will take opaque entries alone."""
@@ -112,10 +130,7 @@ class Chooser:
         rule = SplittingRule(points, weight, count, self._anchors(group[0]), self.space.perceptual)
         for epoch in range(EPOCHS):
             rule.step(epoch)
-        return [
-            self._finish(units[len(bins.fixed) :], bins)
-            for units, bins in zip(rule.units, group, strict=True)
-        ]
+        return self._finish(rule.units[:, len(group[0].fixed) :], group)
 
     def _train(self, bins: _Bins, count: int, watchers: Watchers | None) -> Tensor:
         free = count - len(bins.fixed)
@@ -123,7 +138,7 @@ class Chooser:
             return bins.fixed
 
         def palette(som: Map) -> Tensor:
-            return self._finish(som.weight[-free:], bins)
+            return self._finish(som.weight[None, -free:], [bins])[0]
 
         with torch.device(bins.points.device):
             if self.method == "batch":
@@ -134,38 +149,24 @@ class Chooser:
                 som = (MedianSOM if self.method == "median" else GrowingSOM)(free, seed=self.seed)
         return palette(som.float().fit(bins.points, bins.weight, watchers(palette) if watchers else ()))
 
-    def _finish(self, units: Tensor, bins: _Bins) -> Tensor:
-        points = units.clone()
+    def _finish(self, units: Tensor, group: list[_Bins]) -> list[Tensor]:
+        """The palettes of trained units, `(B, K, D)`."""
+        points = units.flatten(0, 1).clone()
         points[:, 0] /= self._stretch
-        colors = self.space.colors(points)
-        if colors.shape[1] == 4 and len(colors) and bins.opaque.any():
-            # An entry is made opaque if opaque pixels are most of its weight, and one is in any case.
-            cells = nearest(bins.points, units)[:, 0]
-            shares = torch.stack([1 - bins.opaque, bins.opaque], 1)
-            votes = cell_sums(shares * bins.weight[:, None], cells, len(units))
-            solid = votes[:, 1] > votes[:, 0]
-            solid[votes[:, 1].argmax()] = True
-            colors[:, 3].masked_fill_(solid, 255)
-        return torch.cat([bins.fixed, colors])
+        palettes = self.space.colors(points).view_as(units)
+        for colors, own, bins in zip(palettes, units, group, strict=True):
+            if colors.shape[1] == 4 and len(colors) and bins.opaque.any():
+                # An entry is made opaque if opaque pixels are most of its weight, and one is in any case.
+                shares = torch.stack([1 - bins.opaque, bins.opaque], 1) * bins.weight[:, None]
+                votes = cell_sums(shares, nearest(bins.points, own)[:, 0], len(own))
+                solid = votes[:, 1] > votes[:, 0]
+                solid[votes[:, 1].argmax()] = True
+                colors[:, 3].masked_fill_(solid, 255)
+        return list(torch.cat([group[0].fixed.expand(len(group), -1, -1), palettes], 1))
 
 
-@torch.inference_mode()
-def remap(colors: Tensor, palette: Tensor, space: Space) -> Tensor:
-    """The nearest entry of `palette` to each of `colors` `(U, C)`, both uint8.
-
-    A colour that the palette holds takes that entry. An opaque colour takes an opaque entry, and a clear
-    one a clear entry, if there is any.
-    """
-    entries = space.points(palette)
-    if colors.shape[1] == 3:
-        search = Search(entries)
-        found = torch.empty(len(colors), dtype=torch.int64, device=colors.device)
-        for rows in chunks(len(colors), 8, colors.device):
-            found[rows] = search(space.points(colors[rows]))[:, 0]
-        return found
-    found = nearest(space.points(colors), entries)[:, 0]
-    for alpha in 0, 255:
-        these, allowed = (colors[:, 3] == alpha).nonzero()[:, 0], (palette[:, 3] == alpha).nonzero()[:, 0]
-        if len(these) and len(allowed):
-            found[these] = allowed[remap(colors[these, :3], palette[allowed, :3], space)]
-    return found
+def _with_a_clear_entry(fixed: Tensor, count: int) -> Tensor:
+    fixed = fixed if (fixed[:, 3] == 0).any() else pad(fixed, (0, 0, 0, 1))
+    if len(fixed) + int(not fixed[:, 3].eq(255).any()) > count:
+        raise ValueError(f"{count} colours are too few for clear pixels, opaque ones and the pinned")
+    return fixed

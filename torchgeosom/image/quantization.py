@@ -1,29 +1,22 @@
 """Images in few colours."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self, get_args
+from collections.abc import Iterable
+from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import checks
-from ..maps import Callback, Map
-from ..ops.runtime import as_written, working_dtype
-from ..saving import Model
-from ..state import fitting
-from .choosing import Chooser, Method, remap
-from .color import check_image, over_both, to_float, to_uint8
+from ..maps import Callback
+from ..ops.runtime import as_written, chunks
+from .canvas import Canvas, as_colour, painted
+from .choosing import MAX_COLORS, Chooser, Method
+from .color import check_image, to_uint8
 from .dither import diffuse
-from .histogram import Histogram
 from .palettes import Colors, as_rgba
-from .results import Announcer, PaletteImage, paint
-from .spaces import Space, SpaceName
-
-MAX_COLORS = 4096
+from .results import PaletteImage
+from .spaces import SpaceName
 
 
 @as_written
@@ -68,7 +61,10 @@ def quantize(
         [[[0, 0, 128, 128, 255]]]
     """
     check_image(image)
-    dither, chooser = checks.number("dither", dither, high=1), _chooser(colors, method, space, pinned, seed)
+    dither, chooser = (
+        checks.number("dither", dither, high=1),
+        Chooser.checked(colors, method, space, pinned, seed),
+    )
     given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
     if given is not None and (len(chooser.pinned) or psnr is not None):
         raise ValueError("a given palette leaves no room for pinned or psnr")
@@ -80,169 +76,37 @@ def quantize(
     if given is not None and faintest == 0 and given[:, 3].all():
         fixed = pad(given, (0, 0, 0, 1))
     alpha = faintest < 255 or bool((fixed[:, 3] < 255).any())
-    canvases = [_Canvas(part, alpha, chooser.space) for part in ([batch] if shared else batch.split(1))]
 
+    psnr, callbacks = None if psnr is None else checks.number("psnr", psnr), list(callbacks or ())
+    one_by_one = given is None and (psnr is not None or bool(callbacks))
+    if shared or given is not None:
+        canvases = [Canvas(batch, alpha, chooser.space)]
+    elif one_by_one:
+        canvases = [Canvas(one, alpha, chooser.space) for one in batch.split(1)]
+    else:  # small images, and on a GPU large ones too, go through each step together
+        runs = chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)
+        canvases = [Canvas(batch[run], alpha, chooser.space, shared=False) for run in runs]
     if given is not None:
-        palettes = [fixed[:, : 3 + alpha]] * len(canvases)
-    elif psnr is not None:
-        palettes = [one.fewest(chooser, colors, checks.number("psnr", psnr)) for one in canvases]
-    elif callbacks := list(callbacks or ()):
-        palettes = [
-            chooser.choose([one.histogram], colors, partial(one.watchers, callbacks))[0] for one in canvases
-        ]
+        palettes = [fixed[:, : 3 + alpha]]
+    elif one_by_one:
+        palettes = [canvas.choose(chooser, colors, psnr, callbacks) for canvas in canvases]
     else:
-        palettes = chooser.choose([one.histogram for one in canvases], colors)
+        palettes = chooser.choose([canvas.histogram for canvas in canvases], colors)
 
-    length = colors if given is None and psnr is None else max(map(len, palettes))
-    entries = torch.stack([torch.cat([one, one[-1:].expand(length - len(one), -1)]) for one in palettes])
-    entries = entries.expand(len(batch), -1, -1)
-    found = [canvas.nearest(one) for canvas, one in zip(canvases, palettes, strict=True)]
+    queue = iter(palettes)
+    found = [canvas.nearest(list(islice(queue, len(canvas.histogram.sizes)))) for canvas in canvases]
     indices = found[0] if len(found) == 1 else torch.cat(found)
+    length = colors if given is None and psnr is None else max(map(len, palettes))
+    entries = torch.stack([_lengthened(one, length) for one in palettes]).expand(len(batch), -1, -1)
     if dither:
-        indices = diffuse(_rgba(batch, alpha), indices.long(), entries, dither)
-    result = _painted(indices, entries, batch)
+        indices = diffuse(as_colour(batch, alpha), indices.long(), entries, dither)
+    result = painted(indices, entries, batch)
     return result if image.ndim == 4 else PaletteImage(*(field[0] for field in result))
 
 
-class ColorQuantizer(Model):
-    """One palette for many images. `fit` chooses it, and a call applies it. The arguments are `quantize`'s.
-
-    Attributes:
-        palette: `(K, 3)` uint8, or `(K, 4)` if it has alpha.
-
-    Example:
-        >>> quantizer = ColorQuantizer(4).fit([torch.rand(3, 8, 8), torch.rand(3, 5, 9)])
-        >>> quantizer(torch.rand(2, 3, 6, 6)).indices.shape
-        torch.Size([2, 6, 6])
-    """
-
-    palette: Tensor
-    structural = ("space",)
-
-    def __init__(
-        self,
-        colors: int = 256,
-        method: Method = "batch",
-        space: SpaceName = "lab",
-        dither: float = 0.0,
-        seed: int | None = 0,
-        *,
-        pinned: Colors = (),
-        psnr: float | None = None,
-    ) -> None:
-        _chooser(colors, method, space, pinned, seed)
-        super().__init__(palette=torch.empty(0, 3, dtype=torch.uint8))
-        self.space = space
-        self.colors, self.method, self.seed, self.pinned = (
-            colors,
-            method,
-            seed,
-            as_rgba("pinned", pinned).tolist(),
-        )
-        self.dither = checks.number("dither", dither, high=1)
-        self.psnr = None if psnr is None else checks.number("psnr", psnr)
-
-    @property
-    def fitted(self) -> bool:
-        return len(self.palette) > 0
-
-    def settings(self) -> dict[str, Any]:
-        names = "colors", "method", "space", "dither", "seed", "pinned", "psnr"
-        return {name: getattr(self, name) for name in names}
-
-    @fitting
-    def fit(self, images: Tensor | Iterable[Any], callbacks: Iterable[Callback] | None = None) -> Self:
-        """Choose the palette for an image, a batch, or an iterable of either, such as a DataLoader.
-
-        Sizes may differ, and an item may be a tuple that starts with its images. Memory follows the number
-        of distinct colours.
-        """
-        seen: list[tuple[Tensor, Tensor]] = []
-        for item in [images] if isinstance(images, Tensor) else images:
-            check_image(batch := item[0] if isinstance(item, tuple | list) else item)
-            batch = batch.detach().to(self.device).reshape(-1, *batch.shape[-3:])
-            histogram = _Canvas(batch, batch.shape[1] % 2 == 0, Space(self.space)).histogram
-            seen.append(
-                (
-                    pad(histogram.colors.T, (0, 0, 0, 4 - histogram.colors.shape[1]), value=255),
-                    histogram.weight,
-                )
-            )
-            if sum(len(weight) for _, weight in seen[1:]) > max(2**20, len(seen[0][1])):
-                seen = [_merged(seen)]
-        if not seen:
-            raise ValueError("images must hold at least one image, got none")
-        planes, weight = _merged(seen)
-        chooser = _chooser(self.colors, self.method, self.space, self.pinned, self.seed)
-        alpha = bool((planes[3] < 255).any() or (chooser.pinned[:, 3] < 255).any())
-        canvas = _Canvas(planes[None, :, None], alpha, chooser.space, weight)
-        if self.psnr is not None:
-            self.palette = canvas.fewest(chooser, self.colors, self.psnr).clone()
-        else:
-            callbacks = list(callbacks or ())
-            self.palette = chooser.choose(
-                [canvas.histogram], self.colors, (lambda _: callbacks) if callbacks else None
-            )[0].clone()
-        return self
-
-    def forward(self, image: Tensor) -> PaletteImage:
-        self._require_fit(self.palette)
-        check_image(image)
-        return quantize(image.to(self.device), space=self.space, dither=self.dither, palette=self.palette)
-
-
-@dataclass
-class _Canvas:
-    """Images `(B, C, H, W)` that share a palette, and the histogram of their colours."""
-
-    images: Tensor
-    alpha: bool
-    space: Space
-    weight: Tensor | None = None
-
-    def __post_init__(self) -> None:
-        self.histogram = Histogram(_rgba(self.images, self.alpha).transpose(0, 1).flatten(1), self.weight)
-
-    def nearest(self, palette: Tensor) -> Tensor:
-        """`(B, H, W)`, in a narrow dtype."""
-        found = remap(self.histogram.colors, palette, self.space)
-        return self.histogram.spread(found.byte() if len(palette) <= 256 else found.short()).view_as(
-            self.images[:, 0]
-        )
-
-    def fewest(self, chooser: Chooser, most: int, psnr: float) -> Tensor:
-        """A palette that reaches `psnr` where one a colour shorter does not, or else the longest."""
-        colors, weight = self.histogram.colors, self.histogram.weight
-
-        def error(palette: Tensor) -> float:
-            gaps = over_both(to_float(colors.T)) - over_both(
-                to_float(palette[remap(colors, palette, self.space)].T)
-            )
-            return float(gaps.square().mean(0).double() @ weight / weight.sum())
-
-        short, enough = max(0, len(chooser.pinned) + 2 * self.alpha - 1), most
-        best = chooser.choose([self.histogram], most)[0]
-        while enough - short > 1 and (enough < most or error(best) <= 10 ** (-psnr / 10)):
-            middle = min(max(short + 1, round(math.sqrt(max(1, short) * enough))), enough - 1)
-            palette = chooser.choose([self.histogram], middle)[0]
-            if error(palette) <= 10 ** (-psnr / 10):
-                best, enough = palette, middle
-            else:
-                short = middle
-        return best
-
-    def watchers(self, callbacks: list[Callback], palette_of: Callable[[Map], Tensor]) -> Sequence[Callback]:
-        def repaint(som: Map) -> tuple[Tensor, Tensor]:
-            palette = palette_of(som)
-            result = _painted(self.nearest(palette)[:1], palette[None], self.images[:1])
-            return result.image[0], result.palette[0, -len(som.weight) :]
-
-        return [Announcer(self.images[0], repaint, callbacks), *callbacks]
-
-
-def _chooser(colors: int, method: str, space: str, pinned: Colors, seed: int | None) -> Chooser:
-    pins = as_rgba("pinned", pinned, most=checks.count("colors", colors, maximum=MAX_COLORS))
-    return Chooser(checks.choice("method", method, *get_args(Method)), Space(space), pins, seed)
+def _lengthened(palette: Tensor, length: int) -> Tensor:
+    spare = length - len(palette)
+    return torch.cat([palette, palette[-1:].expand(spare, -1)]) if spare else palette
 
 
 def _check_channels(colors: Tensor, channels: int, whole: bool) -> None:
@@ -251,34 +115,3 @@ def _check_channels(colors: Tensor, channels: int, whole: bool) -> None:
         raise ValueError("a grey image cannot show a palette's colours: expand it to three channels")
     if channels % 2 and whole and (colors[:, 3] < 255).all():
         raise ValueError("an image without alpha needs an opaque colour in its palette")
-
-
-def _rgba(images: Tensor, alpha: bool) -> Tensor:
-    """`(B, C, H, W)` as uint8 RGB, or RGBA."""
-    channels = images.shape[1]
-    rgb = to_uint8(images[:, : 1 if channels < 3 else 3]).expand(-1, 3, -1, -1)
-    if not alpha:
-        return rgb
-    return torch.cat([rgb, torch.full_like(rgb[:, :1], 255) if channels % 2 else to_uint8(images[:, -1:])], 1)
-
-
-def _merged(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    histogram = Histogram(
-        torch.cat([planes for planes, _ in parts], 1), torch.cat([weight for _, weight in parts])
-    )
-    return histogram.colors.T, histogram.weight
-
-
-def _painted(indices: Tensor, entries: Tensor, like: Tensor) -> PaletteImage:
-    """The result, with the channels and the dtype of `like`."""
-    channels = like.shape[1]
-    entries = pad(entries, (0, 4 - entries.shape[2]), value=255)[
-        ..., [[1], [1, 3], [0, 1, 2], [0, 1, 2, 3]][channels - 1]
-    ]
-    palette, indices = (
-        entries
-        if like.dtype == torch.uint8
-        else (entries.to(working_dtype(like.dtype)) / 255).to(like.dtype),
-        indices.long(),
-    )
-    return PaletteImage(indices, palette, paint(indices, palette))

@@ -55,7 +55,8 @@ def segment(
         return PaletteImage(*map(torch.stack, zip(*results, strict=True)))
 
     if settings.get("mode", "batch") == "batch":
-        settings = _BATCH_SETTINGS | {name: value for name, value in settings.items() if value is not None}
+        usual = _BATCH_SETTINGS if settings.get("cost", "density") == "density" else {}
+        settings = usual | {name: value for name, value in settings.items() if value is not None}
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
     canvas = _Canvas(image.detach())

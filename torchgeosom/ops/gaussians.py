@@ -10,7 +10,8 @@ from torch import Tensor
 from .runtime import as_written, chunks, product_dtype
 from .twins import Twin, whole_numbers
 
-_QUADRATIC_FEATURES = 12  # up to this dimension, a full quadratic form is cheaper than projecting
+_KERNEL_FEATURES = 12  # with more, a matrix product outruns the kernel's registers
+_PASS_COST = 40  # squaring and summing one projection costs about this many terms of a matrix product
 _SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
 
 
@@ -45,12 +46,16 @@ class Gaussians:
         self._least_dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
 
         self._axes: Tensor | None = None
-        if features <= _QUADRATIC_FEATURES:
+        if features * (features + 1) / 2 <= rank * (
+            features + _PASS_COST
+        ):  # a full quadratic form is cheaper
             identity = torch.eye(features, dtype=torch.float64, device=means.device)
             form = axes.mT @ axes - isotropic[..., None] * identity
             pull = (form @ means[..., None])[..., 0]
-            terms = [form.flatten(1), -2 * pull, (pull * means).sum(1, keepdim=True) + bias[:, None]]
-            self._width = count + features**2
+            self._pairs = torch.triu_indices(features, features, device=means.device)
+            products = (form * (2 - identity))[:, *self._pairs]
+            terms = [products, -2 * pull, (pull * means).sum(1, keepdim=True) + bias[:, None]]
+            self._width = count + features**2 // 2
         else:
             terms = [-isotropic, 2 * isotropic * means, bias[:, None] - cancelling]
             self._axes = torch.cat([axes, -axes @ means[..., None]], 2).flatten(0, 1).T
@@ -60,7 +65,8 @@ class Gaussians:
     @as_written
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
-        if self._axes is None and not x.requires_grad and (kernel := KERNEL.kernel_for(x, self._centre)):
+        few = x.shape[1] <= _KERNEL_FEATURES
+        if few and not x.requires_grad and (kernel := KERNEL.kernel_for(x, self._centre)):
             return kernel(self, x)
         out = x.new_empty(len(x), dtype=self.dtype)
         dtype = product_dtype(self._least_dtype, x.device)
@@ -88,7 +94,8 @@ class Gaussians:
         x = (x.T.contiguous().to(terms.dtype) - self._centre[:, None]) / self._scale
         affine = torch.cat([x, torch.ones_like(x[:1])])
         if axes is None:
-            return torch.cat([(x[:, None] * x).flatten(0, 1), affine]).T @ terms
+            first, second = (x.index_select(0, side) for side in self._pairs)
+            return torch.cat([first * second, affine]).T @ terms
         exponents = torch.cat([x.square().sum(0, keepdim=True), affine]).T @ terms
         return exponents + (affine.T @ axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)
 

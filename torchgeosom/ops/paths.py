@@ -44,7 +44,23 @@ def shortest_paths(weights: Tensor, distances: Tensor, source: Tensor | int, tar
 
 def trace(neighbors: Tensor, lengths: Tensor, distances: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """`shortest_paths` for `(N,)` pairs, in a graph given as `(V, degree)` lists padded with `inf`."""
-    return Signposts(neighbors, lengths, distances, target.unique()).follow(source, target)
+    reachable = distances[source, target].isfinite()
+    steps, lost = [source.where(reachable, target)], torch.zeros_like(reachable)
+    while (going := (steps[-1] != target) & ~lost).any():
+        onward = neighbors[steps[-1]]
+        slot = (distances[onward, target[:, None]] + lengths[steps[-1]]).argmin(1, keepdim=True)
+        steps.append(onward.gather(1, slot)[:, 0].where(going, target))
+        lost |= going & (steps[-1] == steps[len(steps) // 2 - 1])  # a tie has led it in a circle
+    paths = torch.stack(steps, 1)
+    if lost.any():
+        mended = Signposts(neighbors, lengths, distances, target[lost].unique()).follow(
+            source[lost], target[lost]
+        )
+        paths = torch.cat([paths, target[:, None].expand(-1, mended.shape[1])], 1)
+        paths[lost] = target[lost, None]
+        paths[lost, : mended.shape[1]] = mended
+        paths = paths[:, : 1 + int((paths != target[:, None]).sum(1).max())]
+    return paths.where(reachable[:, None], -1)
 
 
 class Signposts:

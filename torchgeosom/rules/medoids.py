@@ -89,10 +89,11 @@ def _greedy_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Ten
     trials = 4 + 2 * int(math.log(count))
     restart = torch.arange(_RESTARTS, device=loss.device)
     seeds = [random.choice(mass, _RESTARTS)]
-    paid = loss.T[seeds[0]]
+    columns = loss.T.contiguous() if count * trials * _RESTARTS > len(loss) else loss.T  # if that pays
+    paid = columns[seeds[0]]
     for _ in range(min(count, len(loss)) - 1):
         drawn = random.choice(paid, trials)
-        outcomes = loss.T[drawn].minimum(paid[:, None])
+        outcomes = columns[drawn].clamp_(max=paid[:, None])
         best = outcomes.sum(2).argmin(1)
         seeds.append(drawn[restart, best])
         paid = outcomes[restart, best]

@@ -99,9 +99,12 @@ def thesis_psnr(rgb: Tensor, units: int, seeds: int, **settings: Any) -> list[fl
     luv, scores = rgb_to_luv(rgb), []
     for seed in range(seeds):
         som = GeodesicSOM(units, mode="online", seed=seed, **settings).to(rgb.device).fit(luv)
-        palette = luv_to_rgb(som.weight)
-        scores.append(metrics.psnr(rgb, palette[ops.nearest(rgb, palette)[:, 0]]).item())
+        scores.append(palette_psnr(rgb, luv_to_rgb(som.weight)))
     return scores
+
+
+def palette_psnr(rgb: Tensor, palette: Tensor) -> float:
+    return metrics.psnr(rgb, palette[ops.nearest(rgb, palette)[:, 0]]).item()
 
 
 def pixels(args: argparse.Namespace, name: str, side: int | None) -> Tensor:

@@ -1,40 +1,8 @@
-"""Self-organizing maps for PyTorch, with geodesics that follow the data's density."""
+"""Self-organizing maps for PyTorch, with geodesics that follow the data's density.
 
-from . import analysis, metrics, ops
-from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
-from .clustering import GeodesicClustering, cluster
-from .geometry import GeodesicGraph, SmoothParzen
-from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
-from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, GrowingSOM, MedianSOM, TakeQuantized
-from .saving import load, save
+The public names are listed in `__init__.pyi`. Each loads on first use, so that `--help` needs no torch.
+"""
 
-__all__ = [
-    "SOM",
-    "Callback",
-    "Checkpoint",
-    "ColorLayout",
-    "ColorQuantizer",
-    "GeodesicClustering",
-    "GeodesicGraph",
-    "GeodesicSOM",
-    "GrowingSOM",
-    "Lattice",
-    "MedianSOM",
-    "ProgressBar",
-    "SmoothParzen",
-    "StopOnCDbw",
-    "TakeQuantized",
-    "TensorBoardLogger",
-    "TrackCDbw",
-    "analysis",
-    "cluster",
-    "load",
-    "metrics",
-    "ops",
-    "quantize",
-    "read_image",
-    "save",
-    "segment",
-    "write_image",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,13 +1,18 @@
-"""Writing a file whole or not at all."""
+"""Writing files whole or not at all."""
 
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 Pathname = str | os.PathLike[str]
+
+_pending: ContextVar[dict[Path, Path] | None] = ContextVar(
+    "pending", default=None
+)  # drafts, and their places
 
 
 def check_free(path: Pathname, overwrite: bool) -> None:
@@ -17,16 +22,30 @@ def check_free(path: Pathname, overwrite: bool) -> None:
 
 
 @contextmanager
+def all_or_none() -> Iterator[dict[Path, Path]]:
+    """Hold back the files that `atomic` writes inside this, until the last of them is whole."""
+    if (drafts := _pending.get()) is not None:
+        yield drafts
+        return
+    token = _pending.set(drafts := {})
+    try:
+        yield drafts
+        for draft, path in drafts.items():
+            if path.is_file():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    finally:
+        _pending.reset(token)
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
 def atomic(path: Pathname, overwrite: bool) -> Iterator[Path]:
     """Give a draft beside `path`, with the same suffix in lower case, which takes its place once whole."""
     check_free(path, overwrite)
     suffix, path = Path(path).suffix.lower(), Path(path).resolve()  # a link stays one
-    draft = path.with_name(f".{secrets.token_hex(8)}{suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with all_or_none() as drafts:
+        drafts[draft := path.with_name(f".{secrets.token_hex(8)}{suffix}")] = path
         yield draft
-        if path.is_file():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

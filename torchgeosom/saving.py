@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -98,8 +99,9 @@ def load(path: Pathname) -> Any:
 def unfitted(state: dict[str, Any], prefix: str = "") -> Any:
     """A new module of the class and the settings that the header under `prefix` names."""
     own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-    kinds = {kind.__name__: kind for kind in _descendants(Model)}
-    return kinds[read_header(own["header"])["class"]]._unfitted(own)
+    name = read_header(own["header"])["class"]
+    getattr(sys.modules[__package__], name, None)  # a public class is defined on first use
+    return {kind.__name__: kind for kind in _descendants(Model)}[name]._unfitted(own)
 
 
 def read_header(header: Tensor) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import checks
 from ..data.samples import ArrayLike
 from ..maps import Map
+from ..ops.adjacency import mean_lengths
 from ..ops.forest import root
 from .drawing import given_or_new
 
@@ -46,10 +47,14 @@ def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> R
         >>> regions(SOM(6, init=units, epochs=0).fit(units)).labels.tolist()
         [0, 0, 0, 1, 1, 1]
     """
+    units = torch.arange(len(som.lattice), device=som.device)
+    return regions_of(som, count, units if x is None else units[som.hits(x) > 0])
+
+
+def regions_of(som: Map, count: int | None, winners: Tensor) -> Regions:
+    """`regions`, for a caller that has the rows' winners already."""
     count = None if count is None else checks.count("count", count, maximum=len(som.lattice))
-    eligible = (
-        torch.ones(len(som.lattice), dtype=torch.bool, device=som.device) if x is None else som.hits(x) > 0
-    )
+    eligible = winners.new_zeros(len(som.lattice), dtype=torch.bool).index_fill_(0, winners, True)
     terrain = _Terrain(som, eligible.tolist())
     threshold = terrain.most_lasting(count)
     if threshold is not None:
@@ -88,9 +93,10 @@ class _Terrain:
     """
 
     def __init__(self, som: Map, eligible: list[bool]) -> None:
-        self.height: list[float] = som.u_matrix().flatten().tolist()
+        links, lengths = som.links()
+        self.height: list[float] = mean_lengths(links, lengths, len(eligible)).tolist()
         self.neighbors: list[dict[int, float]] = [{} for _ in self.height]
-        for (a, b), length in zip(*(part.tolist() for part in som.links()), strict=True):
+        for (a, b), length in zip(links.tolist(), lengths.tolist(), strict=True):
             self.neighbors[a][b] = self.neighbors[b][a] = length
 
         order = sorted(range(len(self.height)), key=self.height.__getitem__)

@@ -10,7 +10,7 @@ from ..data.samples import ArrayLike
 from ..lattice import Shape
 from ..maps import Callback, Map, MedianSOM
 from ..metrics.validity import Variant
-from .regions import regions
+from .regions import regions_of
 
 BLENDS = tuple(step / 20 for step in range(21))
 
@@ -38,8 +38,9 @@ def score_regions(
         variant: Of CDbw.
     """
     x = som._samples(x).whole()
-    unit_labels = regions(som, count, x).labels
-    labels = unit_labels[som.predict(x)]
+    winners = som.predict(x)
+    unit_labels = regions_of(som, count, winners).labels
+    labels = unit_labels[winners]
     x = som.metric.project(som.impute(x) if som.metric.missing else x)
     score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)
     return Clustering(labels, len(labels.unique()), float(score))

@@ -1,4 +1,9 @@
-"""The command line: one module a verb, with arguments in and files out."""
+"""The command line: one module a verb, with arguments in and files out.
+
+A verb's own module holds its options, and imports its work when it runs, so that `--help` needs no torch.
+"""
+
+import gc
 
 import typer
 
@@ -18,4 +23,10 @@ def overview() -> None:
 
 
 def main() -> None:
-    app(prog_name="torchgeosom")
+    gc.set_threshold(
+        500_000
+    )  # torch's import makes that many objects, and scanning them is a fifth of its time
+    try:
+        app(prog_name="torchgeosom")
+    finally:
+        gc.freeze()  # or they would all be scanned at exit

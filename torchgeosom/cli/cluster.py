@@ -5,11 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..clustering.view import Scaling
-from .cluster_folder import cluster_folder
-from .cluster_job import Job
-from .cluster_table import cluster_table
-from .common import Device, Force, Logdir, Seed, choose_device, plain_errors, quiet_pillow
+from ..choices import Scaling
+from .options import Device, Force, Logdir, Seed
 
 
 def _folder_option(text: str, default: str) -> Any:
@@ -74,29 +71,29 @@ def cluster(
     force: Force = False,
 ) -> None:
     """Group a folder's images, or a table's rows. Exits with 3 if some images were unreadable."""
+    from .cluster_folder import cluster_folder
+    from .cluster_job import Job
+    from .cluster_table import cluster_table
+    from .common import choose_device, plain_errors, quiet_pillow
+
+    of_map = {"shape": shape, "blend": blend}
+    of_columns = {"columns": columns, "ignore": ignore, "scale": scale, "missing": missing}
     with plain_errors(), quiet_pillow():
         if not source.exists():
             raise ValueError(f"there is no {source}")
         if model:
-            _refuse("with --model, which trains nothing", clusters=clusters, noise=noise, logdir=logdir)
-            _refuse("with --model, which trains nothing", method=method, shape=shape, blend=blend)
-            _refuse(
-                "with --model, which trains nothing",
-                columns=columns,
-                ignore=ignore,
-                scale=scale,
-                missing=missing,
-            )
+            of_training = {"clusters": clusters, "noise": noise, "logdir": logdir, "method": method}
+            _refuse("with --model, which trains nothing", **of_training, **of_map, **of_columns)
         job = Job(
             source, output, clusters, noise, model, pictures, choose_device(device), seed, logdir, force
         )
         if not source.is_dir():
-            _refuse("to a table", method=method == "ovmmsom", shape=shape, blend=blend)
+            _refuse("to a table", method=method == "ovmmsom", **of_map)
             cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header)
             return
-        _refuse("to a folder", columns=columns, ignore=ignore, scale=scale, missing=missing, decimal=decimal)
+        _refuse("to a folder", **of_columns, decimal=decimal, header=header is not None)
         if method == "geodesic":
-            _refuse("to the geodesic method", shape=shape, blend=blend)
+            _refuse("to the geodesic method", **of_map)
         else:
             _refuse("without --method geodesic", noise=noise)
         status = cluster_folder(job, method == "geodesic", shape, blend)

@@ -9,11 +9,12 @@ import torch
 import typer
 from torch import Tensor
 
-from ..analysis import choose_blend, regions
+from ..analysis import choose_blend
 from ..analysis.drawing import new_figure, pixels
+from ..analysis.regions import regions_of
 from ..callbacks import StopOnCDbw
 from ..clustering import GeodesicClustering
-from ..files import atomic, check_free
+from ..files import all_or_none, atomic, check_free
 from ..image import write_image
 from ..image.collection import RESULTS, Described, describe, find_images
 from ..image.sheets import contact_sheet, plot_collection
@@ -49,18 +50,18 @@ def cluster_folder(job: Job, geodesic: bool, shape: str | None, blend: str | Non
     if model is None:
         model = job.geodesic(x, scale="none") if geodesic else _ovmmsom(job, x, sides, share)
     if isinstance(model := model.to(job.device), Map):
-        labels, units = model.classify(x).cpu(), model.predict(x).cpu()
+        units = model.predict(x).cpu()
+        labels = model.labels.cpu()[units]
     else:  # its finest parts are its graph's vertices
-        labels, units = (
-            model.predict(x).cpu(),
-            nearest(model.transform(x), model.som.graph.vertices)[:, 0].cpu(),
-        )
+        units = nearest(model.transform(x), model.som.graph.vertices)[:, 0].cpu()
+        labels = model.predict(x).cpu()
 
-    written = [_write_table(output, folder, found.paths, labels, units)]
-    if not job.model:
-        save(model, output / "model.pt", overwrite=True)
-        written.append(output / "model.pt")
-    written += _draw(output, model, found, labels, units) if job.pictures else []
+    with all_or_none():
+        written = [_write_table(output, folder, found.paths, labels, units)]
+        if not job.model:
+            save(model, output / "model.pt", overwrite=True)
+            written.append(output / "model.pt")
+        written += _draw(output, model, found, labels, units) if job.pictures else []
     for path in set(earlier) - set(written):
         path.unlink()
 
@@ -121,7 +122,8 @@ def _ovmmsom(job: Job, x: Tensor, sides: tuple[int, int] | None, blend: float | 
         typer.echo(f"the best blend is {som.blend:g}")
     else:
         som = MedianSOM(sides, blend, **settings).to(x.device).fit(x, callbacks=callbacks)
-    labels = regions(som, count, x).labels[som.predict(x)]
+    winners = som.predict(x)
+    labels = regions_of(som, count, winners).labels[winners]
     return som.label_units(x, labels.bincount().argsort(descending=True, stable=True).argsort()[labels])
 
 

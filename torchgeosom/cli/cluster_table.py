@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 import typer
 
+from ..choices import Scaling
 from ..clustering import GeodesicClustering
 from ..clustering.gaps import fill_gaps
-from ..clustering.view import Scaling
-from ..files import atomic, check_free
+from ..files import all_or_none, atomic, check_free
 from ..image import write_image
 from ..saving import load, save
 from ..tables import read_table
@@ -46,12 +46,13 @@ def cluster_table(
     model = model.to(job.device) if model else job.geodesic(x, scale=scale, columns=names)
     labels = model.predict(x).cpu()
 
-    with atomic(target, job.force) as draft:
-        table.write(draft, table.free_name("cluster"), labels.numpy())
-    if not job.model:
-        save(model, saved, overwrite=job.force)
-    if job.pictures:
-        write_image(scatter(model, x), plot, overwrite=job.force)
+    with all_or_none():
+        with atomic(target, job.force) as draft:
+            table.write(draft, table.free_name("cluster"), labels.numpy())
+        if not job.model:
+            save(model, saved, overwrite=job.force)
+        if job.pictures:
+            write_image(scatter(model, x), plot, overwrite=job.force)
 
     carried = [name for place, name in enumerate(table.names) if place not in places]
     for line in [

@@ -1,10 +1,10 @@
-"""What the verbs share: their options, and how they fail."""
+"""What the verbs' work shares: its device, what it reports, and how it fails."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 import typer
@@ -13,11 +13,6 @@ from ..callbacks import Callback, ProgressBar, TensorBoardLogger
 
 MAX_PIXELS = 250_000_000
 SOME_FAILED = 3  # the exit status when the work is done but for some files; 1 is an error, and 2 bad usage
-
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="the best present")]
-Seed = Annotated[int, typer.Option(min=0, help="On the CPU, the same seed gives the same result.")]
-Logdir = Annotated[Path | None, typer.Option(help="Log the run to this folder, for TensorBoard.")]
-Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite files that exist.")]
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -1,23 +1,13 @@
 """`torchgeosom segment`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .. import image as images
-from .. import metrics
-from ..callbacks import TensorBoardLogger
-from ..image.color import visible
-from ..image.reading import sample_photograph
-from ..image.writing import check_target
-from .common import Device, Force, Logdir, Seed, choose_device, counted, plain_errors, quiet_pillow, watchers
-
-
-class Mode(StrEnum):
-    batch = "batch"
-    online = "online"
+from ..choices import Cost, Mode
+from ..files import all_or_none
+from .options import Device, Force, Logdir, Seed
 
 
 def segment(
@@ -30,7 +20,10 @@ def segment(
         typer.Option("--output", "-o", help="The painted image.", show_default="NAME-segments.png, here"),
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="Save the label map too: .png, .tif or .npy.")] = None,
-    mode: Annotated[Mode, typer.Option(help="The rule; online is the published one.")] = Mode.batch,
+    mode: Annotated[Mode, typer.Option(help="The rule; online is the published one.")] = "batch",
+    cost: Annotated[
+        Cost, typer.Option(help="What a path pays for: thin colours, or changes in density.")
+    ] = "density",
     beta: Annotated[
         float | None,
         typer.Option(help="How strongly paths keep to dense colours.", show_default="2/3; online, 1"),
@@ -41,8 +34,15 @@ def segment(
     force: Force = False,
 ) -> None:
     """Segment a photograph by colour, and paint each segment its mean."""
+    from .. import image as images
+    from .. import metrics
+    from ..callbacks import TensorBoardLogger
+    from ..image.color import visible
+    from ..image.writing import check_target
+    from .common import choose_device, counted, plain_errors, quiet_pillow, watchers
+
     with plain_errors():
-        source = image or sample_photograph()
+        source = image or images.sample_photograph()
         output = output or Path(f"{source.stem}-segments.png")
         check_target(output, overwrite=force)
         if labels:
@@ -53,10 +53,13 @@ def segment(
             original = images.read_image(source).to(choose_device(device))
 
         callbacks = watchers(logdir)
-        result = images.segment(original, segments, seed, callbacks=callbacks, mode=mode.value, beta=beta)
-        images.write_image(result.image, output, overwrite=force)
-        if labels:
-            images.write_labels(result.indices, labels, overwrite=force)
+        result = images.segment(
+            original, segments, seed, callbacks=callbacks, mode=mode, cost=cost, beta=beta
+        )
+        with all_or_none():
+            images.write_image(result.image, output, overwrite=force)
+            if labels:
+                images.write_labels(result.indices, labels, overwrite=force)
 
     found = int(result.indices.flatten().bincount().count_nonzero())
     psnr = metrics.psnr(visible(original), visible(result.image))

@@ -27,8 +27,9 @@ class Mixture(Fitted):
         terms, features = _terms(x), x.shape[1]
         shares = torch.nn.functional.one_hot(labels, count).to(terms)
         weight, prior, likelihood = weight.to(terms), (features + 2) / len(x), -torch.inf
+        weighted = terms * weight[:, None]
         for _ in range(_STEPS):
-            mass, sums, squares = (shares.T @ (terms * weight[:, None])).split([1, features, features**2], 1)
+            mass, sums, squares = (shares.T @ weighted).split([1, features, features**2], 1)
             means = sums / mass.clamp_(min=1e-300)
             scatter = squares.unflatten(1, (features, -1)) - sums[:, :, None] * means[:, None]
             pooled = scatter.sum(0)

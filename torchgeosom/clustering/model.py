@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..choices import Scaling
 from ..data.randomness import Random
 from ..data.samples import ArrayLike, Samples
 from ..maps import Callback, GeodesicSOM
@@ -17,7 +18,7 @@ from ..saving import Model, unfitted
 from ..state import empty, fitting
 from .mixture import Mixture
 from .neighbors import NeighborGraph
-from .view import Scaling, View
+from .view import View
 
 MAX_CLUSTERS = 500
 

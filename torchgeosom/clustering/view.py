@@ -1,15 +1,11 @@
 """The coordinates in which rows are clustered."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
 from ..data.randomness import Random
 from ..ops.spectra import principal_axes
 from ..state import Fitted, empty
-
-Scaling = Literal["auto", "standard", "none"]
 
 _MOST_AXES = 16  # a density of more is noise at the sizes that are sampled
 _UNLIKE = 100, 8  # the ratio of spreads that suggests different units, in few columns and in more

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from .. import checks, ops
+from ..choices import Cost
 from ..data.samples import ArrayLike, Samples, as_numbers, to_tensor
 from ..ops.runtime import as_written, chunks
 from ..saving import Model, read_header, unfitted
 from ..state import empty
 from . import edges as edge_sets
 from .routes import Router, Routes, from_logs
-from .segments import Cost, LogDensity, Ruler, checked_beta
+from .segments import LogDensity, Ruler, checked_beta
 
 MAX_VERTICES = 40_000  # the distance table alone is then 6 GiB
 

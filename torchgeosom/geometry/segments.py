@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from .. import checks
+from ..choices import Cost
 from ..ops.cells import running_sums
 
 LogDensity = Callable[[Tensor], Tensor]  # (N, D) -> (N,); it need not be normalised
-Cost = Literal["density", "rattray"]
 
 
 def checked_beta(beta: float | None, cost: str) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from .. import checks
+from ..choices import Method
 from ..maps import Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM
 from ..maps.palette import PaletteSOM
 from ..ops import cell_sums, nearest
@@ -20,7 +21,6 @@ from .histogram import Histogram
 from .palettes import Colors, as_rgba
 from .spaces import Space
 
-Method = Literal["batch", "geodesic", "median", "growing"]
 Watchers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]  # given how to read a map's palette
 
 MAX_COLORS = 4096

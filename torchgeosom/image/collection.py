@@ -68,7 +68,8 @@ def find_images(folder: Pathname) -> Listing:
         results = {name for name in names if re.fullmatch(RESULTS, name)} if "clusters.csv" in names else ()
         names = sorted(name for name in names if name[0] != "." and name not in results)
         found = [here / name for name in names if name[name.rfind(".") :].lower() in suffixes]
-        images, others = images + found, others + len(names) - len(found)
+        images += found
+        others += len(names) - len(found)
     return Listing(images, others, errors)
 
 

@@ -8,15 +8,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import checks
+from ..choices import Method, SpaceName
 from ..maps import Callback
 from ..ops.runtime import as_written, chunks
 from .canvas import Canvas, as_colour, painted
-from .choosing import MAX_COLORS, Chooser, Method
+from .choosing import MAX_COLORS, Chooser
 from .color import check_image, to_uint8
 from .dither import diffuse
 from .palettes import Colors, as_rgba
 from .results import PaletteImage
-from .spaces import SpaceName
 
 
 @as_written

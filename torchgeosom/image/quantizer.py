@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import checks
+from ..choices import Method, SpaceName
 from ..maps import Callback
 from ..saving import Model
 from ..state import fitting
 from .canvas import Canvas
-from .choosing import Chooser, Method
+from .choosing import Chooser
 from .color import check_image
 from .histogram import Histogram
 from .palettes import Colors
 from .quantization import quantize
 from .results import PaletteImage
-from .spaces import SpaceName
 
 
 class ColorQuantizer(Model):

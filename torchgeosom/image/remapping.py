@@ -20,7 +20,9 @@ def remap(histogram: Histogram, palettes: Sequence[Tensor], space: Space) -> Ten
     colors, sizes = histogram.colors, histogram.sizes
     if colors.shape[1] == 3:  # all sets are converted at once
         entries = space.points(torch.cat(list(palettes))).split([len(palette) for palette in palettes])
-        found = [Search(own)(rows) for rows, own in zip(space.points(colors).split(sizes), entries, strict=True)]
+        found = [
+            Search(own)(rows) for rows, own in zip(space.points(colors).split(sizes), entries, strict=True)
+        ]
     else:
         found = [_keeping_alpha(*pair, space) for pair in zip(colors.split(sizes), palettes, strict=True)]
     return (found[0] if len(found) == 1 else torch.cat(found))[:, 0]
@@ -32,7 +34,9 @@ def _keeping_alpha(colors: Tensor, palette: Tensor, space: Space) -> Tensor:
     for alpha in 0, 255:
         these, allowed = colors[:, 3] == alpha, (palette[:, 3] == alpha).nonzero()[:, 0]
         if len(allowed) and these.any():
-            found[these] = allowed[Search(space.points(palette[allowed, :3]))(space.points(colors[these, :3]))]
+            found[these] = allowed[
+                Search(space.points(palette[allowed, :3]))(space.points(colors[these, :3]))
+            ]
             left &= ~these
     found[left] = Search(space.points(palette))(space.points(colors[left]))
     return found

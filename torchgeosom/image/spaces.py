@@ -1,15 +1,13 @@
 """The spaces in which colours are compared."""
 
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from .. import checks
+from ..choices import SpaceName
 from .color import convert, to_float, to_uint8
-
-SpaceName = Literal["lab", "luv", "rgb"]
-SPACES: tuple[SpaceName, ...] = get_args(SpaceName)
 
 
 class Space:
@@ -20,7 +18,7 @@ class Space:
     """
 
     def __init__(self, name: str) -> None:
-        self.name = checks.choice("space", name, *SPACES)
+        self.name = checks.choice("space", name, *get_args(SpaceName))
         self.perceptual = name != "rgb"  # judged by the mean distance, where RGB is by its square
         self._reach = 50.0 if self.perceptual else 55.0  # from mid-grey to white
 

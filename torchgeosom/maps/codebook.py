@@ -11,6 +11,7 @@ from ..data.samples import ArrayLike, Samples, as_labels
 from ..geometry.flat import Euclidean, Geometry, make_metric
 from ..lattice import Lattice
 from ..ops import cell_sums
+from ..ops.adjacency import mean_lengths
 from ..ops.cells import add_to_cells, first_least
 from ..ops.runtime import as_written, chunks, no_autocast
 from ..saving import Model
@@ -153,10 +154,7 @@ class Codebook(Model):
     @as_written
     def u_matrix(self) -> Tensor:
         """Each unit's mean distance from its neighbours in the map's geometry, `(rows, columns)`."""
-        links, lengths = self.links()
-        terms = torch.stack([lengths, torch.ones_like(lengths)], 1).repeat(2, 1)
-        total, degree = cell_sums(terms, links.T.flatten(), len(self.weight)).unbind(1)
-        return (total / degree.clamp(min=1)).view(self.lattice.rows, self.lattice.columns)
+        return mean_lengths(*self.links(), len(self.weight)).view(self.lattice.rows, self.lattice.columns)
 
     @as_written
     def links(self) -> tuple[Tensor, Tensor]:
@@ -182,10 +180,8 @@ class Codebook(Model):
         pairs, pair = (self.predict(x).flatten() * len(classes) + y).unique(return_inverse=True)
         votes = cell_sums(torch.ones_like(y) if data.weight is None else data.weight, pair, len(pairs))
         unit, count = pairs // len(classes), len(self.weight)
-        chosen, won = (
-            pairs[first_least(-votes, unit, count)] % len(classes),
-            cell_sums(votes, unit, count) > 0,
-        )
+        chosen = pairs[first_least(-votes, unit, count)] % len(classes)
+        won = cell_sums(votes, unit, count) > 0
         nearest = self.geometry.search(self.weight[won], 1)(self.weight)[:, 0]
         self.labels = classes[chosen.where(won, chosen[won][nearest])]
         return self

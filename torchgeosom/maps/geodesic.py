@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..choices import Cost, Mode
 from ..data.randomness import Random
 from ..data.samples import ArrayLike, Samples
 from ..geometry import SmoothParzen
 from ..geometry.flat import Euclidean, Geometry
-from ..geometry.segments import Cost
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..rules.geodesic_batch import BatchRecipe
 from ..rules.geodesic_online import OnlineRecipe
@@ -73,7 +73,7 @@ class GeodesicSOM(Map):
         self,
         shape: Shape,
         *,
-        mode: Literal["batch", "online"] = "batch",
+        mode: Mode = "batch",
         epochs: int | None = None,
         sigma: Span | None = None,
         cost: Cost = "density",

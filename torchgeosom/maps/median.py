@@ -1,11 +1,12 @@
 """The median maps: MMSOM, VMSOM, and their blend, OVMMSOM."""
 
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from .. import checks
+from ..choices import Mode
 from ..data.randomness import Random
 from ..data.samples import ArrayLike, Samples
 from ..geometry.flat import MetricName, make_metric
@@ -49,7 +50,7 @@ class MedianSOM(Map):
         blend: float = 0.35,
         norm: int = 1,
         *,
-        mode: Literal["batch", "online"] = "batch",
+        mode: Mode = "batch",
         epochs: int | None = None,
         warmup: int = 10,
         sigma: Span | None = None,

@@ -1,11 +1,12 @@
 """Kohonen's map."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from .. import checks
+from ..choices import Mode
 from ..data.randomness import Random, resolve_seed
 from ..data.samples import ArrayLike, Samples
 from ..geometry.flat import MetricName, make_metric
@@ -56,7 +57,7 @@ class SOM(Map):
         self,
         shape: Shape,
         *,
-        mode: Literal["batch", "online"] = "batch",
+        mode: Mode = "batch",
         epochs: int = 10,
         sigma: Span | None = None,
         learning_rate: Span | None = None,

@@ -1,7 +1,9 @@
-"""Neighbour lists, padded to one length so that they make a tensor."""
+"""What a graph's edges say of each vertex."""
 
 import torch
 from torch import Tensor
+
+from .cells import cell_sums
 
 
 def neighbor_lists(source: Tensor, target: Tensor, padding: Tensor) -> Tensor:
@@ -14,3 +16,10 @@ def neighbor_lists(source: Tensor, target: Tensor, padding: Tensor) -> Tensor:
     lists = padding[:, None].repeat(1, max(1, int(degree.max())))
     lists[source, slot] = target
     return lists
+
+
+def mean_lengths(links: Tensor, lengths: Tensor, count: int) -> Tensor:
+    """For each of `count` vertices, the mean length of its undirected `links` `(E, 2)`; 0 if it has none."""
+    terms = torch.stack([lengths, torch.ones_like(lengths)], 1).repeat(2, 1)
+    total, degree = cell_sums(terms, links.T.flatten(), count).unbind(1)
+    return total / degree.clamp(min=1)

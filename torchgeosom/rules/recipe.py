@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Self, get_args
 from torch import Tensor
 
 from .. import checks
+from ..choices import Cost
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.graph import MAX_VERTICES
-from ..geometry.segments import Cost, checked_beta
+from ..geometry.segments import checked_beta
 from ..lattice import Lattice
 from .rule import Rule
 

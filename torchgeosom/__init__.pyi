@@ -1,0 +1,43 @@
+from . import analysis, callbacks, clustering, geometry, image, maps, metrics, ops
+from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
+from .clustering import GeodesicClustering, cluster
+from .geometry import GeodesicGraph, SmoothParzen
+from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
+from .lattice import Lattice
+from .maps import SOM, GeodesicSOM, GrowingSOM, MedianSOM, TakeQuantized
+from .saving import load, save
+
+__all__ = [
+    "SOM",
+    "Callback",
+    "Checkpoint",
+    "ColorLayout",
+    "ColorQuantizer",
+    "GeodesicClustering",
+    "GeodesicGraph",
+    "GeodesicSOM",
+    "GrowingSOM",
+    "Lattice",
+    "MedianSOM",
+    "ProgressBar",
+    "SmoothParzen",
+    "StopOnCDbw",
+    "TakeQuantized",
+    "TensorBoardLogger",
+    "TrackCDbw",
+    "analysis",
+    "callbacks",
+    "cluster",
+    "clustering",
+    "geometry",
+    "image",
+    "load",
+    "maps",
+    "metrics",
+    "ops",
+    "quantize",
+    "read_image",
+    "save",
+    "segment",
+    "write_image",
+]

@@ -7,24 +7,22 @@ DIR, or DIR/photos, holds photographs; without it the built-in sample is used. T
 """
 
 import argparse
-import platform
-from importlib.metadata import version
 from pathlib import Path
 
-import torch
-
-from benchmarks import clustering, flat_maps, geodesics, medians, palettes
+from benchmarks import clustering, features, flat_maps, geodesics, medians, palettes
+from benchmarks.timing import heading
 
 JOBS = {
     "som": flat_maps.defaults,
     "textbook": flat_maps.textbook,
     "small": flat_maps.small,
     "scaling": flat_maps.scaling,
-    "options": flat_maps.options,
+    "options": features.maps,
+    "commands": features.commands,
     "medians": medians.epochs,
     "folder": medians.folder,
     "quantize": palettes.in_process,
-    "quantize-options": palettes.options,
+    "quantize-options": features.images,
     "pngquant": palettes.command,
     "suite": clustering.suite,
     "batteries": clustering.batteries,
@@ -34,7 +32,6 @@ JOBS = {
     "segment": geodesics.segmentation,
     "train": geodesics.training,
 }
-PEERS = "torch", "fastersom", "genieclust", "imagequant", "minisom", "scipy", "scikit-learn"
 
 
 def main() -> None:
@@ -49,10 +46,7 @@ def main() -> None:
     if unknown := set(args.jobs) - set(JOBS):
         parser.error(f"there is no job {unknown.pop()!r}")
 
-    device = torch.cuda.get_device_name(args.device) if "cuda" in args.device else platform.machine()
-    versions = ", ".join(f"{name} {version(name)}" for name in PEERS)
-    print(f"{device}, {torch.get_num_threads()} threads; {versions}\n")
-    print("| case | seconds (first call) | peer | its seconds | ratio | note |\n" + "| --- " * 6 + "|")
+    print(heading(args.device))
     for name in args.jobs or JOBS:
         for row in JOBS[name](args):
             print(row, flush=True)

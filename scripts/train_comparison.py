@@ -63,8 +63,8 @@ def drawn(rgb: Tensor, seed: int, settings: Settings) -> Tensor:
 
 
 def kohonen(rgb: Tensor, units: int, seed: int, settings: Settings, **options: Any) -> Tensor:
-    som = SOM(units, mode="online", epochs=2, sigma=(units / 4, 0.1), init="sample", seed=seed, **options)
-    return luv_to_rgb(som.to(rgb.device).fit(rgb_to_luv(drawn(rgb, seed, settings))).weight)
+    som = SOM(units, mode="online", epochs=2, sigma=(1, 0.1), init="sample", seed=seed, **options)
+    return som.to(rgb.device).fit(drawn(rgb, seed, settings)).weight
 
 
 def growing(rgb: Tensor, units: int, seed: int, settings: Settings) -> Tensor:
@@ -83,7 +83,7 @@ def splitting(rgb: Tensor, units: int, seed: int, settings: Settings) -> Tensor:
     return quantize(rgb.T[:, None], units, space="rgb").palette
 
 
-FAIR = {"frequency_sensitive": True}
+FAIR: Settings = {"frequency_sensitive": True}
 TABLES: dict[str, tuple[list[str], dict[str, Callable[..., Tensor]]]] = {  # published columns, and ours
     "Euclidean maps": (
         list(QUOTED),

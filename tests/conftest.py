@@ -58,6 +58,12 @@ def on_device(device, simulated):
         yield
 
 
+@pytest.fixture
+def without_cards(monkeypatch):
+    """For commands whose results are compared with the CPU's."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 from torchgeosom import read_image, segment, write_image
 from torchgeosom.cli import app, common
 
+pytestmark = pytest.mark.usefixtures("without_cards")
+
 
 @pytest.fixture(autouse=True)
 def image(shaded_balls, tmp_path, monkeypatch):

@@ -10,6 +10,8 @@ from torchgeosom import SOM, ColorLayout, load, read_image, save
 from torchgeosom.cli import app
 from torchgeosom.image import collection
 
+pytestmark = pytest.mark.usefixtures("without_cards")
+
 COLORS = {"red": (200, 40, 30), "green": (40, 170, 60), "blue": (30, 50, 210)}
 
 

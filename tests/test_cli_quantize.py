@@ -12,6 +12,8 @@ from torchgeosom.cli import app, common
 from torchgeosom.image import read_frames, read_palette, write_indexed
 from torchgeosom.image.color import visible
 
+pytestmark = pytest.mark.usefixtures("without_cards")
+
 
 @pytest.fixture(autouse=True)
 def image(shaded_balls, tmp_path, monkeypatch):

@@ -81,6 +81,12 @@ def test_saved_state_loads_into_a_fresh_module(make, x):
     assert torch.equal(answer(fresh, x), answer(model, x))
 
 
+@every_seeded
+def test_a_file_holds_the_settings_too(make, x, tmp_path):
+    save(model := make().fit(x), tmp_path / "model.pt")
+    assert_same_state(load(tmp_path / "model.pt").to(x.device), model)
+
+
 @every_model
 def test_loading_replaces_an_earlier_fit(make, x):
     model, other = make().fit(x), make().fit(-x[:50, :2])
@@ -354,5 +360,10 @@ def test_import_loads_torch_and_little_else():
         "triton",
         "typer",
     ]
-    code = f"import sys, torchgeosom; print([name for name in {heavy} if name in sys.modules])"
+    code = f"import sys; from torchgeosom import *; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_commands_help_needs_no_torch():
+    code = "import sys, torchgeosom.cli; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

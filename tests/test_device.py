@@ -4,11 +4,13 @@ from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 from simulated_cuda import SimulatedCuda
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
+from typer.testing import CliRunner
 
 from torchgeosom import (
     SOM,
@@ -24,7 +26,10 @@ from torchgeosom import (
     quantize,
     save,
     segment,
+    write_image,
 )
+from torchgeosom.cli import app
+from torchgeosom.cli.common import choose_device
 from torchgeosom.maps import base
 from torchgeosom.ops import cells, replay
 
@@ -211,3 +216,25 @@ def test_a_run_on_a_card_is_logged_and_its_file_opens_without_one(moons, card, t
     som = GeodesicSOM(2, vertices=60, epochs=1).cuda().fit(moons[0], callbacks=[TensorBoardLogger(tmp_path)])
     save(som, tmp_path / "map.pt")
     assert (load(tmp_path / "map.pt").predict(moons[0]) == som.predict(moons[0]).cpu()).float().mean() > 0.99
+
+
+def test_the_verbs_take_the_card_by_default(shaded_balls, card, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(3):
+        write_image(shaded_balls(seed, size=12)[0], f"in/{seed}.png")
+    np.save("rows.npy", torch.randn(30, 2).numpy())
+    assert choose_device(None).type == "cuda"
+    for line in (
+        "segment in/0.png -k 2",
+        "quantize in -k 8 -o out",
+        "cluster in -k 2 --shape 2x2",
+        "cluster rows.npy",
+    ):
+        assert CliRunner().invoke(app, line, catch_exceptions=False).exit_code == 0
+
+
+def test_a_batch_of_images_is_quantized_as_each_would_be(card):
+    batch = torch.randint(256, (3, 4, 9, 11), dtype=torch.uint8)
+    batch[1, 3, :4], batch[2] = 0, batch[2] // 128
+    for images in batch.cuda(), batch[:, :3].cuda():
+        assert torch.equal(quantize(images, 9).image, torch.stack([quantize(one, 9).image for one in images]))

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as distributed
 from torch.testing import assert_close
 
-from torchgeosom import SOM, Callback, GeodesicSOM, MedianSOM, StopOnCDbw, load
+from torchgeosom import SOM, Callback, GeodesicSOM, GrowingSOM, MedianSOM, StopOnCDbw, load
 
 CASES = {  # a map, the rows, those of rank 0, and whether they are weighted
     "batch": (partial(SOM, (4, 5)), 500, 120, False),
@@ -25,6 +25,8 @@ CASES = {  # a map, the rows, those of rank 0, and whether they are weighted
     "manhattan": (partial(SOM, (3, 3), metric="manhattan"), 500, 0, False),
     "gaps": (partial(SOM, (3, 3), missing=True), 500, 499, False),
     "median": (partial(MedianSOM, (3, 3)), 500, 77, True),
+    "median, in blocks": (partial(MedianSOM, (3, 3), epochs=2, warmup=1), 200_000, 90_000, False),
+    "growing": (partial(GrowingSOM, 5), 100, 30, False),
     "geodesic": (partial(GeodesicSOM, 4, vertices=40), 9000, 0, False),
     "online": (partial(SOM, 4, mode="online", epochs=1), 100, 30, False),
 }

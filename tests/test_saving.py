@@ -5,27 +5,71 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from torchgeosom import SOM, load, save
+import torchgeosom
+from torchgeosom import SOM, ColorQuantizer, GeodesicGraph, SmoothParzen, load, save
+from torchgeosom.maps import Map
+from torchgeosom.saving import Model
 from torchgeosom.state import FORMAT
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = sorted((Path(__file__).parent / "saved").glob("*-*.pt"))
+ANSWERS = torch.load(SAVED[0].with_name("answers.pt"), weights_only=True)  # rows, and what each model gave
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize("kind", ["som", "geodesic", "median"])
-def test_a_map_saved_in_a_released_format_opens(kind, version):
-    """`answers.pt` holds rows, and the distances that each map gave for them when it was saved."""
-    som, answers = load(SAVED / f"{kind}-{version}.pt"), torch.load(SAVED / "answers.pt", weights_only=True)
-    assert_close(som.distances(answers["x"]), answers[f"{kind}-{version}"], rtol=5e-3, atol=1e-5)
-    assert som.classify(answers["x"]).unique().tolist() == [0, 1]
+def opened(path):
+    state = torch.load(path, weights_only=True)
+    if "header" in state:
+        return load(path)
+    model = SmoothParzen() if path.stem == "density-1" else GeodesicGraph(SmoothParzen())  # format 1 had none
+    model.load_state_dict(state)
+    return model
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_so_do_the_other_models(version):
-    answers = torch.load(SAVED / "answers.pt", weights_only=True)
-    clustering, quantizer = (load(SAVED / f"{kind}-{version}.pt") for kind in ("clustering", "quantizer"))
-    assert torch.equal(clustering(answers["x"]), answers[f"clustering-{version}"])
-    assert torch.equal(quantizer(answers["x"].view(3, 5, 8)).indices, answers[f"quantizer-{version}"])
+def answer(model, x):
+    if isinstance(model, Map):
+        assert model.classify(x).unique().tolist() == [0, 1]
+        return model.distances(x)
+    if isinstance(model, ColorQuantizer):
+        return model(x.view(3, 5, 8)).indices
+    return model.distance(x, x[0]) if isinstance(model, GeodesicGraph) else model(x)
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_a_model_of_any_released_format_opens_whole_and_saves_again(path, tmp_path):
+    model = opened(path)
+    save(model, tmp_path / "again.pt")
+    again = load(tmp_path / "again.pt")
+    assert (again.settings(), again.format) == (model.settings(), FORMAT)
+    for one in model, again:
+        assert_close(answer(one, ANSWERS["x"]), ANSWERS[path.stem], rtol=5e-3, atol=1e-5)
+    for name, value in torch.load(path, weights_only=True).items():
+        assert name.endswith(("format", "header")) or torch.equal(again.state_dict()[name], value)
+
+
+def test_each_public_model_has_a_file_of_this_format():
+    public = [getattr(torchgeosom, name) for name in torchgeosom.__all__]
+    models = {kind for kind in public if isinstance(kind, type) and issubclass(kind, Model)}
+    assert {type(load(path)) for path in SAVED if path.stem.endswith(f"-{FORMAT}")} == models
+
+
+def test_an_older_state_replaces_what_it_did_not_have():
+    graph = GeodesicGraph(SmoothParzen(), cost="rattray")
+    graph.load_state_dict(torch.load(SAVED[0].with_name("graph-1.pt"), weights_only=True))
+    assert graph.settings()["cost"] == "density"
+
+
+def test_a_graph_on_a_function_says_how_to_load_it(tmp_path):
+    save(GeodesicGraph(lambda x: x[:, 0]).fit(torch.rand(9, 2)), tmp_path / "graph.pt")
+    with pytest.raises(ValueError, match="call load_state_dict"):
+        load(tmp_path / "graph.pt")
+
+
+def test_one_changed_bit_in_the_units_is_noticed(tmp_path):
+    save(som := SOM(4).fit(torch.rand(50, 2)), path := tmp_path / "map.pt")
+    content = bytearray(path.read_bytes())
+    content[content.index(som.weight.numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="is damaged"):
+        load(path)
 
 
 def test_a_later_format_is_refused():

@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from argparse import Namespace
@@ -7,7 +8,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import check_gpu
+from benchmarks import gpu
 from torchgeosom import write_image
+from torchgeosom.rules.geodesic_online import OnlineRecipe
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -33,7 +37,42 @@ def test_training_logs_a_run_for_each_setting_and_seed(run):
     assert folders == [f"runs/pens/batch-k{k}/seed{seed}" for k in (3, 4) for seed in (0, 1)]
 
 
-def test_the_tables_and_the_sweeps_are_whole(run):
+@pytest.fixture
+def hurried(monkeypatch):
+    """Cuts the published rule's graph and epochs down, where the tables' shape is all that is tested."""
+    create = OnlineRecipe.create
+    small = {"vertices": 12, "samples": 60, "epochs": 2}
+    monkeypatch.setattr(OnlineRecipe, "create", lambda lattice, **given: create(lattice, **given | small))
+
+
+def test_the_comparison_stands_beside_the_published_figures(run, hurried):
+    rows = [line.split(" | ") for line in run("train_comparison.py pens --data data --seeds 1").splitlines()]
+    flat, geodesic = (row for row in rows if row[0] == "| pens")
+    assert (flat[3:7], geodesic[3]) == (["20.55", "21.68", "", "24.74"], "23.64")
+    assert all(15 < float(cell.strip("| ")) < 45 for cell in flat[7:] + geodesic[4:])
+
+
+def test_the_gpu_benchmark_judges_each_target():
+    rows = list(gpu.targets(Namespace(device="cpu", repeats=1, data=None), shrink=50))
+    assert [re.search(r"target (.*): (met|missed)$", row.note)[1] for row in rows] == [
+        "2x",
+        "2x",
+        "0.3 s",
+        "2 s",
+        "500 MP/s",
+    ]
+
+
+def test_the_gpu_script_reports_the_suite_and_needs_a_card(run, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "tests/test_search.py --collect-only")
+    assert check_gpu.suite("cpu", 60)[0]
+    assert check_gpu.suite("cpu", 0.01) == (False, "stopped unfinished after 0 s")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="1"):
+        run("check_gpu.py")
+
+
+def test_the_tables_and_the_sweeps_are_whole(run, hurried):
     report = run("train_segmentation.py --tables --sweeps --data data --seeds 1")
     rows = [line for line in report.splitlines() if line.startswith("|")]
     assert len(rows) == (2 + 16) + 3 * (2 + 4)

@@ -1,7 +1,7 @@
 """`SOM` beside fastersom and MiniSom."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -19,14 +19,14 @@ CASES = [(260_000, 1, 16), (200_000, 3, 30), (30_000, 16, 30), (100_000, 2, 100)
 def defaults(args: argparse.Namespace) -> Iterator[Row]:
     """`fit_predict` as it comes."""
     for rows, patch, side in CASES:
-        yield _beside_fastersom(args, "SOM", patches(args.data, rows, patch), side)
+        yield beside_fastersom(args, "SOM", patches(args.data, rows, patch), side)
 
 
 def textbook(args: argparse.Namespace) -> Iterator[Row]:
     """Every epoch on every row."""
     for rows, patch, side in [*CASES, (50_000, 6, 20)]:
         x = patches(args.data, rows, patch)
-        yield _beside_fastersom(args, "subsample=False", x, side, subsample=False)
+        yield beside_fastersom(args, "subsample=False", x, side, subsample=False)
 
 
 def small(args: argparse.Namespace) -> Iterator[Row]:
@@ -36,7 +36,7 @@ def small(args: argparse.Namespace) -> Iterator[Row]:
 
     x = torch.from_numpy(load_digits().data).float()
     for side in 10, 20:
-        yield _beside_fastersom(args, "SOM", x, side, repeats=5 * args.repeats)
+        yield beside_fastersom(args, "SOM", x, side, repeats=5 * args.repeats)
     som = SOM((10, 10), mode="online", epochs=2).to(args.device)
     peer = MiniSom(10, 10, 64, sigma=2.5, random_seed=0)
     ours = timed(partial(som.fit, x), args.repeats)
@@ -54,32 +54,7 @@ def scaling(args: argparse.Namespace) -> Iterator[Row]:
         yield Row(f"SOM, {_size(x, 16)}", ours, note=f"{peak_memory(partial(_fit_random, rows))}, {held}")
 
 
-def options(args: argparse.Namespace) -> Iterator[Row]:
-    """What each option costs, as a ratio to the plain map."""
-    x = patches(args.data, 100_000, 2).to(args.device)
-    gappy = x.clone()
-    gappy[:, 1:][torch.rand_like(x[:, 1:]) < 0.1] = torch.nan
-
-    def fit(rows: Tensor = x, weight: Tensor | None = None, **settings: Any) -> Tensor:
-        return SOM((20, 20), **settings).to(args.device).fit_predict(rows, weight)
-
-    plain, som = timed(fit, args.repeats), SOM((20, 20)).to(args.device).fit(x)
-    calls: dict[str, Callable[[], Any]] = {
-        "hexagonal torus": partial(fit, topology="hex", periodic=True),
-        "triangular neighbourhood": partial(fit, neighborhood="triangular"),
-        "sample weights": partial(fit, weight=x[:, 0]),
-        "missing values": partial(fit, gappy, missing=True),
-        "cosine": partial(fit, metric="cosine"),
-        "manhattan": partial(fit, metric="manhattan"),
-        "quantization_error": partial(som.quantization_error, x),
-        "topographic_error": partial(som.topographic_error, x),
-        "distances": partial(som.distances, x),
-    }
-    for name, call in calls.items():
-        yield Row(f"{name}, {_size(x, 20)}", timed(call, args.repeats // 2), "plain SOM", plain)
-
-
-def _beside_fastersom(
+def beside_fastersom(
     args: argparse.Namespace, name: str, x: Tensor, side: int, repeats: int = 0, **settings: Any
 ) -> Row:
     """Both start from our linear start, and take ten epochs from a quarter of the side to 1."""

@@ -44,22 +44,6 @@ def in_process(args: argparse.Namespace) -> Iterator[Row]:
             yield Row(case, ours, "libimagequant", theirs, note)
 
 
-def options(args: argparse.Namespace) -> Iterator[Row]:
-    """What each option costs, as a ratio to the plain call."""
-    image = photograph(photographs(args.data)[0], 0.4).to(args.device)
-    plain = timed(partial(quantize, image), args.repeats)
-    calls: dict[str, Callable[[], Any]] = {
-        "dither=1": partial(quantize, image, dither=1),
-        "alpha": partial(quantize, torch.cat([image, image[:1].flip(2)])),
-        "psnr=35": partial(quantize, image, psnr=35),
-        "method='median'": partial(quantize, image, method="median"),
-        "method='geodesic'": partial(quantize, image, method="geodesic"),
-        "a batch of 8": partial(quantize, image.expand(8, -1, -1, -1)),
-    }
-    for name, call in calls.items():
-        yield Row(f"quantize, {name}", timed(call, args.repeats // 2), "plain quantize", plain)
-
-
 def command(args: argparse.Namespace) -> Iterator[Row]:
     """Whole processes on PNG files, without dithering. pngquant gets a process for each core."""
     if not shutil.which("pngquant"):

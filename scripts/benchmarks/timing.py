@@ -1,15 +1,19 @@
 """Measuring time and memory, and a row of the table."""
 
 import multiprocessing
+import platform
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import distributions
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import torch
+
+PACKAGES = "torch", "triton", "fastersom", "genieclust", "imagequant", "minisom", "scipy", "scikit-learn"
 
 
 class Timing(NamedTuple):
@@ -30,6 +34,15 @@ class Row(NamedTuple):
         theirs = f"{self.theirs.typical:.3f}" if self.theirs else ""
         ratio = f"{self.theirs.typical / self.ours.typical:.1f}x" if self.ours and self.theirs else ""
         return f"| {' | '.join([self.case, ours, self.peer, theirs, ratio, self.note])} |"
+
+
+def heading(device: str) -> str:
+    """The machine and the versions, and the head of the table."""
+    machine = torch.cuda.get_device_name(device) if "cuda" in device else platform.machine()
+    installed = {one.name.lower(): one.version for one in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    columns = "| case | seconds (first call) | peer | its seconds | ratio | note |"
+    return f"{machine}, {torch.get_num_threads()} threads; {versions}\n\n{columns}\n{'| --- ' * 6}|"
 
 
 def timed(call: Callable[[], Any], repeats: int) -> Timing:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .adjacency import neighbor_lists
-from .minplus import lower, sparse_min_plus
+from .minplus import lower, min_plus, sparse_min_plus
 from .runtime import chunks, widen
 
 _SMALL = 320  # up to this many vertices, plain pivoting over the whole batch is the quickest
@@ -70,17 +70,19 @@ def floyd_warshall(weights: Tensor) -> Tensor:
 
 
 def _close_dense(graphs: Tensor) -> None:
-    """Blocked Floyd-Warshall on `(*, V, V)`, in place."""
-    size = graphs.shape[-1]
-    block = size if size <= _SMALL else _BLOCK[graphs.is_cuda]
+    """Floyd-Warshall in place: on small graphs `(*, V, V)`, or in blocks on one large graph."""
+    size, block = graphs.shape[-1], _BLOCK[graphs.is_cuda]
+    if size <= _SMALL:
+        detour = torch.empty_like(graphs)
+        for column, row in zip(graphs.split(1, -1), graphs.split(1, -2), strict=True):
+            torch.minimum(graphs, torch.add(column, row, out=detour), out=graphs)
+        return
     for start in range(0, size, block):
         pivots = slice(start, start + block)
-        panel = graphs[..., pivots, :]
-        detour = torch.empty_like(panel)
-        for column, row in zip(panel[..., pivots].split(1, -1), panel.split(1, -2), strict=True):
-            torch.minimum(panel, torch.add(column, row, out=detour), out=panel)
-        if block < size:
-            lower(graphs, graphs[..., pivots].clone(), panel.clone())
+        corner = graphs[pivots, pivots]
+        for _ in range((block - 1).bit_length()):  # squaring takes far fewer launches than a pivot at a time
+            corner = min_plus(corner, corner)
+        lower(graphs, graphs[:, pivots].clone(), min_plus(corner, graphs[pivots]))
 
 
 def _close_sparse(graph: Tensor) -> None:

@@ -37,7 +37,7 @@ def segment(
             in [0, 1]. C is 1 or 3, or one more for alpha, which weighs the pixels and passes through.
         segments: How many, or the `(rows, columns)` of a 2-D lattice. With fewer colours than that, the
             spare rows of the palette label no pixel.
-        seed: On the CPU, the same seed gives the same result.
+        seed: None is a new seed each time.
         callbacks: What watches the training, such as a `TensorBoardLogger`.
         settings: Further arguments of `GeodesicSOM`, such as `mode="online"`.
 

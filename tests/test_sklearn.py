@@ -6,6 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from torchgeosom import SOM
 from torchgeosom.sklearn import SOMClassifier, SOMTransformer
 
 
@@ -23,3 +24,7 @@ def test_in_pipelines():
     search = GridSearchCV(make_pipeline(SOMClassifier()), {"somclassifier__shape": [1, (5, 5)]}).fit(x, names)
     assert search.best_params_ == {"somclassifier__shape": (5, 5)}
     assert search.best_score_ > 0.9
+
+
+def test_the_estimators_take_every_setting_of_the_map():
+    assert set(SOMTransformer().get_params()) ^ set(SOM(1).settings()) == {"random_state", "seed", "device"}

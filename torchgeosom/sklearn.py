@@ -26,6 +26,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         epochs: int = 10,
         sigma: Span | None = None,
         learning_rate: Span | None = None,
+        frequency_sensitive: bool = False,
+        narrowing: bool = False,
         topology: Topology = "rect",
         periodic: Periodic = False,
         neighborhood: Neighborhood = "gaussian",
@@ -41,6 +43,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.epochs = epochs
         self.sigma = sigma
         self.learning_rate = learning_rate
+        self.frequency_sensitive = frequency_sensitive
+        self.narrowing = narrowing
         self.topology = topology
         self.periodic = periodic
         self.neighborhood = neighborhood

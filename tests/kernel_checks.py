@@ -51,7 +51,7 @@ def test_min_plus_equals_the_torch_form(height, depth, width, sparse):
     assert torch.equal(minplus_triton.lower(out.T, a.T, b[:, ::2], *columns).cpu(), expected)
 
 
-@pytest.mark.parametrize(("rows", "features", "count"), [(1, 1, 1), (65, 3, 17), (30, 12, 5)])
+@pytest.mark.parametrize(("rows", "features", "count"), [(1, 1, 1), (65, 3, 17), (30, 8, 5)])
 @pytest.mark.parametrize("spread", [1, 1e4])
 def test_the_mixture_equals_the_torch_form(rows, features, count, spread):
     rank, means = min(2, features), spread * torch.randn(count, features)

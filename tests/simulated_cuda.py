@@ -2,10 +2,10 @@
 
 Inside `SimulatedCuda()`, a tensor that is sent to "cuda" says that it is there, so the library takes its GPU
 branches. Mixing it with a host tensor fails, as does handing it to NumPy. Whatever would make the host wait,
-and whatever a card sums in no fixed order, is noted. A CUDA graph records operations and replays them on the
+and whatever a card does in no fixed order, is noted. A CUDA graph records operations and replays them on the
 same memory, with the numbers of the recording baked in. Triton kernels give way to plain formulas.
 
-It shows nothing about speed, or about which operations CUDA implements for which dtypes.
+It shows nothing about speed, and little about which operations CUDA implements for which dtypes.
 """
 
 import traceback
@@ -19,6 +19,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from torchgeosom.image import bins
+from torchgeosom.lattice import grid, network
+from torchgeosom.ops import replay
 from torchgeosom.ops.twins import Twin
 
 CARD, HOST = torch.device("cuda", 0), torch.device("cpu")
@@ -38,6 +41,8 @@ _WAITING = {
     *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
 }
+_KEPT_BY_DEVICE = bins._spaced_bits, grid._grid, network._hops, replay._studio
+_PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm"}
 _ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
 _INDEXING = {"__getitem__", "__setitem__"}
 _FROM_PYTHON = {"tensor", "as_tensor", "new_tensor"}
@@ -76,6 +81,9 @@ class SimulatedCuda(TorchFunctionMode):
 
     def __enter__(self):
         self._patches = stack = ExitStack()
+        for kept in _KEPT_BY_DEVICE:  # a real card must not get the stand-in's, nor this a real card's
+            kept.cache_clear()
+            stack.callback(kept.cache_clear)
         stack.enter_context(
             patch.multiple(
                 torch.cuda,
@@ -121,8 +129,7 @@ class SimulatedCuda(TorchFunctionMode):
             return self._moved(args[0], *self._destination(name, args, kwargs))
         if name == "__deepcopy__":
             return _placed(args[0].clone(), _on_card(args[0]))
-        if name == "pin_memory":
-            return args[0].clone()
+        kwargs.pop("pin_memory", None)
         if name in ("device", "_parse_to", "_has_compatible_shallow_copy_type"):
             return function(*args, **kwargs)
         if card and name in ("numpy", "__array__") and not kwargs.get("force"):
@@ -198,6 +205,10 @@ class _Operations(TorchDispatchMode):
                 return parts
         if name in _WAITING or (name == "repeat_interleave" and kwargs.get("output_size") is None):
             card.note(card.waits, name)
+        if name in _PRODUCTS and not args[-1].is_floating_point():
+            raise RuntimeError(f"{name} is not implemented for integers on CUDA")
+        if name in ("median", "nanmedian") and len(args) > 1:  # its indices are
+            card.note(card.unordered, name)
         one_run = name in ("cumsum", "cumsum_") and args[0].numel() == args[0].shape[args[1]]
         if (name in _ATOMIC or one_run) and args[0].is_floating_point():
             card.note(card.unordered, name)

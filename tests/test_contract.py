@@ -210,7 +210,9 @@ class LargestTensor(TorchDispatchMode):
 
 
 @every_seeded
-def test_no_table_of_rows_by_units_is_whole(make):
+def test_no_table_of_rows_by_units_is_whole(make, device):
+    if device.type != "cpu":
+        pytest.skip("all of these rows are one chunk on a card")
     x = torch.randn(400_000, 8)
     with LargestTensor() as largest:
         answer((make(epochs=2) if make in MAPS.values() else make()).fit(x), x)
@@ -339,7 +341,7 @@ def test_the_readings_of_a_map_agree(make, x):
     assert torch.equal(best[:, 0], winners)
     assert_close(table.gather(1, best), table.sort(1).values[:, :3])
     assert torch.equal(som.hits(x), winners.bincount(minlength=len(som.weight)))
-    assert torch.equal(som.coordinates(x) @ torch.tensor([som.lattice.columns, 1]), winners)
+    assert torch.equal((som.coordinates(x) * torch.tensor([som.lattice.columns, 1])).sum(1), winners)
     assert_close(som.soft_assign(x).sum(1), torch.ones(len(x)))
     apart = som.lattice.distances(best[:, 0]).gather(1, best[:, 1:2]) > 1.01
     assert som.topographic_error(x) == pytest.approx(apart.float().mean().item())

@@ -71,7 +71,6 @@ class Card:
 
 @pytest.fixture
 def card(device, simulated):
-    replay._studio.cache_clear()
     if device.type == "cuda" and not simulated:
         with torch.cuda.device(device):
             yield Card()
@@ -116,7 +115,6 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, card):
         train(rule, *others)
 
     make(epochs=1).cuda().fit(x)  # a kernel's check on first use does wait
-    replay._studio.cache_clear()
     with (
         patch.object(base, "train", watched),
         patch.object(
@@ -146,7 +144,6 @@ def test_the_stand_in_notices_what_a_card_would():
 
 
 def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
-    replay._studio.cache_clear()
     with SimulatedCuda(), pytest.warns(UserWarning, match="CUDA graphs are off") as warned:  # noqa: PT031
         total = torch.zeros(1).cuda()
         for _ in range(2):

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import shortest_path
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from torchgeosom import GrowingSOM, TensorBoardLogger, analysis, load, save
+from torchgeosom import GrowingSOM, StopOnCDbw, TensorBoardLogger, analysis, load, quantize, save
 from torchgeosom.rules import growing
 
 pytestmark = pytest.mark.usefixtures("on_device")
@@ -117,3 +118,24 @@ def test_a_stream_grows_a_map_as_good_as_a_fits(size):
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=f"{next(iter(settings))} must"):
         GrowingSOM(**settings)
+
+
+def test_stopping_at_the_best_epoch_keeps_that_epochs_links():
+    x, stop = torch.rand(300, 3), StopOnCDbw(patience=1)
+    som = GrowingSOM(epochs=6).fit(x, callbacks=[stop])
+    best = GrowingSOM(epochs=6).fit(x, until=stop.best_epoch)
+    assert len(best.weight) < len(GrowingSOM(epochs=6).fit(x, until=stop.best_epoch + 1).weight)
+    assert torch.equal(som.u_matrix(), best.u_matrix())
+
+
+def test_a_heavy_row_or_a_flat_background_does_not_stunt_it():
+    x, weight = torch.rand(60, 3), torch.ones(60).index_fill(0, torch.tensor(0), 5000)
+    assert len(GrowingSOM(12).fit(x, weight).weight) == 12
+    image = torch.ones(3, 400, 400)
+    image[:, :20, :20] = torch.rand(3, 20, 20)
+    assert len(quantize(image, 64, "growing").indices.unique()) > 55
+
+
+def test_a_run_with_alpha_is_logged(tmp_path):
+    quantize(torch.rand(4, 9, 9), 4, "growing", callbacks=[TensorBoardLogger(tmp_path)])
+    assert "map/graph" in EventAccumulator(str(tmp_path)).Reload().Tags()["images"]

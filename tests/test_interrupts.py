@@ -1,14 +1,18 @@
-"""Ctrl-C, at each write of each verb, leaves the folder as it was."""
+"""Ctrl-C, at each write of each verb, leaves the folder as it was; and in a fit, the last whole epoch."""
 
+from contextlib import contextmanager
+from functools import partial
 from itertools import count
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
-from torchgeosom import files, write_image
+from torchgeosom import SOM, GrowingSOM, files, write_image
 from torchgeosom.cli import app
+from torchgeosom.ops.replay import Replay
 
 pytestmark = pytest.mark.usefixtures("without_cards")
 
@@ -38,7 +42,7 @@ def test_nothing_is_left_half_written(line, writes, tmp_path, monkeypatch):
 
     for fatal in range(writes):
 
-        @files.contextmanager
+        @contextmanager
         def interrupted(fatal=fatal, calls=count()):  # noqa: B008
             with together() as drafts:
                 yield drafts
@@ -50,3 +54,25 @@ def test_nothing_is_left_half_written(line, writes, tmp_path, monkeypatch):
         )  # `atomic` finds this one, and the verbs do not
         assert CliRunner().invoke(app, f"{line} --force").exit_code == 130
         assert contents(tmp_path) == before
+
+
+def test_a_folder_in_the_way_spoils_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_image(torch.rand(3, 8, 8), "a.png")
+    (tmp_path / "b.png").mkdir()
+    before, done = contents(tmp_path), CliRunner().invoke(app, "segment a.png -o a.png --labels b.png -f")
+    assert (done.output, contents(tmp_path)) == ("error: b.png is a folder\n", before)
+
+
+@pytest.mark.parametrize("make", [partial(SOM, 4, mode="online", frequency_sensitive=True), GrowingSOM])
+def test_a_fit_cut_short_within_an_epoch_resumes_to_the_same_map(make):
+    x, som, calls, step = torch.rand(64, 2), make(epochs=2), count(), Replay.__call__
+
+    def interrupted(*arguments):
+        if next(calls) == 6:
+            raise KeyboardInterrupt
+        step(*arguments)
+
+    with patch.object(Replay, "__call__", interrupted), pytest.raises(KeyboardInterrupt):
+        som.fit(x)
+    assert torch.equal(som.resume(x).weight, make(epochs=2).fit(x).weight)

@@ -59,7 +59,7 @@ def test_the_kernels_compile(capability):
         floats, shape = "x units centred norms centre inverse", search_triton.tile_shape(features)
         assert ("mma" in build(search_triton.search_kernel, floats, GAPS=flag, **shape)) == (features > 16)
         build(minplus_triton.min_plus_kernel, "out a b", SPARSE=flag, **minplus_triton.TILE)
-    for features in 3, 12:
+    for features in 3, 8:
         floats, tile = "x means whitening bias out", gaussians_triton.TILE
         build(gaussians_triton.log_mixture_kernel, floats, FEATURES=features, **tile)
 

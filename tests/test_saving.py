@@ -2,11 +2,23 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.utils.serialization
 from torch import nn
 from torch.testing import assert_close
 
 import torchgeosom
-from torchgeosom import SOM, ColorQuantizer, GeodesicGraph, SmoothParzen, load, save
+from torchgeosom import (
+    SOM,
+    Checkpoint,
+    ColorQuantizer,
+    GeodesicGraph,
+    GeodesicSOM,
+    GrowingSOM,
+    SmoothParzen,
+    load,
+    quantize,
+    save,
+)
 from torchgeosom.maps import Map
 from torchgeosom.saving import Model
 from torchgeosom.state import FORMAT
@@ -63,13 +75,38 @@ def test_a_graph_on_a_function_says_how_to_load_it(tmp_path):
         load(tmp_path / "graph.pt")
 
 
-def test_one_changed_bit_in_the_units_is_noticed(tmp_path):
+def test_one_changed_bit_is_noticed(tmp_path):
     save(som := SOM(4).fit(torch.rand(50, 2)), path := tmp_path / "map.pt")
-    content = bytearray(path.read_bytes())
-    content[content.index(som.weight.numpy().tobytes())] ^= 1
-    path.write_bytes(content)
-    with pytest.raises(ValueError, match="is damaged"):
-        load(path)
+    whole = path.read_bytes()
+    for place in whole.index(som.weight.numpy().tobytes()), whole.rindex(b"archive/data/2") - 8:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x10]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="is damaged"):
+            load(path)
+
+
+def test_a_file_without_checksums_opens(tmp_path):
+    som = SOM(4).fit(torch.rand(50, 2))
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        save(som, tmp_path / "map.pt")
+    assert torch.equal(load(tmp_path / "map.pt").weight, som.weight)
+
+
+@pytest.mark.parametrize("weight", [torch.zeros(4), torch.zeros(5, 2), torch.full((4, 2), torch.nan), None])
+def test_units_that_cannot_be_the_maps_are_refused(weight, tmp_path):
+    torch.save(SOM(4).fit(torch.rand(50, 2)).state_dict() | {"weight": weight}, tmp_path / "map.pt")
+    with pytest.raises(ValueError, match="cannot load"):
+        load(tmp_path / "map.pt")
+
+
+def test_a_state_of_another_cost_or_of_too_many_units_is_refused():
+    for fresh, name in (GeodesicSOM(4), "geodesic-2"), (GrowingSOM(4), "growing-2"):
+        with pytest.raises(RuntimeError, match="the saved one has"):
+            fresh.load_state_dict(torch.load(SAVED[0].with_name(f"{name}.pt"), weights_only=True))
+
+
+def test_a_palettes_checkpoint_opens(tmp_path):
+    quantize(torch.rand(3, 9, 9), 8, callbacks=[Checkpoint(tmp_path / "map.pt")])
+    assert load(tmp_path / "map.pt").weight.shape == (8, 3)
 
 
 def test_a_later_format_is_refused():

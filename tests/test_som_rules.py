@@ -196,7 +196,9 @@ def test_a_stream_goes_on_where_it_was_and_remembers(mode, tmp_path):
     before = som.quantization_error(x)
     save(som.partial_fit(x[:30]), tmp_path / "map.pt")
     assert som.quantization_error(x) < 1.03 * before
-    assert torch.equal(load(tmp_path / "map.pt").partial_fit(x[-30:]).weight, som.partial_fit(x[-30:]).weight)
+    assert torch.equal(
+        load(tmp_path / "map.pt").to(x.device).partial_fit(x[-30:]).weight, som.partial_fit(x[-30:]).weight
+    )
 
 
 def test_a_streams_weights_keep_their_scale_between_batches():
@@ -213,3 +215,13 @@ def test_a_loader_that_runs_dry_is_refused():
 
     with pytest.raises(ValueError, match="partial_fit"):
         SOM(2).fit(DataLoader(Once(), batch_size=9))
+
+
+@pytest.mark.parametrize(("metric", "order"), [("euclidean", 2), ("manhattan", 1)])
+def test_a_gap_hides_its_column_however_large(metric, order):
+    units, x = torch.randn(5, 4) * torch.tensor([1e15, 1, 1, 1]), torch.randn(9, 4)
+    x[:, 0], x[::2, 2] = torch.nan, torch.nan
+    som = SOM(5, metric=metric, missing=True, init=units, epochs=0).fit(units)
+    expected = (4 * ((x[:, None] - units).abs() ** order).nanmean(2)) ** (1 / order)
+    assert_close(som.distances(x.requires_grad_()).float(), expected)
+    assert torch.autograd.grad(som.distances(x).sum(), x)[0].isfinite().all()

@@ -16,7 +16,9 @@ _pending: ContextVar[dict[Path, Path] | None] = ContextVar(
 
 
 def check_free(path: Pathname, overwrite: bool) -> None:
-    """Refuse a path that exists, unless it may be overwritten."""
+    """Refuse a path that exists, unless it is a file that may be overwritten."""
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"{path} is a folder")
     if not overwrite and Path(path).exists():
         raise FileExistsError(f"{path} exists")
 

@@ -7,7 +7,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -78,9 +78,7 @@ def load(path: Pathname) -> Any:
     """
     with Path(path).open("rb") as file:
         try:
-            if member := zipfile.ZipFile(file).testzip():  # torch writes checksums, but does not read them
-                raise zipfile.BadZipFile(f"{member} does not match its checksum")
-            file.seek(0)
+            _check_archive(file)
             state = torch.load(file, map_location="cpu", weights_only=True)
             read_header(state["header"])
         except Exception as error:  # there are many ways to say so
@@ -90,7 +88,9 @@ def load(path: Pathname) -> Any:
         with torch.device("cpu"):
             model = unfitted(state)
         model.load_state_dict(state)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        for name in [name for name, value in model.named_buffers() if value.isnan().any()][:1]:
+            raise ValueError(f"its {name} holds NaN")
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"cannot load {path}: {cause}") from error
     return model
@@ -99,13 +99,25 @@ def load(path: Pathname) -> Any:
 def unfitted(state: dict[str, Any], prefix: str = "") -> Any:
     """A new module of the class and the settings that the header under `prefix` names."""
     own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-    name = read_header(own["header"])["class"]
-    getattr(sys.modules[__package__], name, None)  # a public class is defined on first use
-    return {kind.__name__: kind for kind in _descendants(Model)}[name]._unfitted(own)
+    inspect.getmembers(sys.modules[__package__])  # the classes are defined on first use
+    kinds = {kind.__name__: kind for kind in _descendants(Model)}
+    return kinds[read_header(own["header"])["class"]]._unfitted(own)
 
 
 def read_header(header: Tensor) -> dict[str, Any]:
     return json.loads(bytes(header.tolist()))
+
+
+def _check_archive(file: BinaryIO) -> None:
+    """torch writes checksums, unless told not to, but reads none; and it skips a member marked a folder."""
+    if zipfile.is_zipfile(file):
+        archive = zipfile.ZipFile(file)
+        members = archive.infolist()
+        if any(one.external_attr & 0x10 for one in members) or (
+            any(one.CRC for one in members) and archive.testzip()
+        ):
+            raise zipfile.BadZipFile("a member is not as it was written")
+    file.seek(0)
 
 
 def _descendants(kind: Any) -> Iterator[Any]:

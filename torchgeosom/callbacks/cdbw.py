@@ -69,15 +69,19 @@ class StopOnCDbw(TrackCDbw):
 
     def on_fit_start(self, progress: Progress) -> None:
         if not self._goes_on(progress):
-            self.best_epoch, self._best, self._weight = progress.epoch, -math.inf, progress.som.weight
+            self._keep(progress, -math.inf)
         super().on_fit_start(progress)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if (score := self._score(progress)) > self._best:
-            self.best_epoch, self._best, self._weight = progress.epoch, score, progress.som.weight
+            self._keep(progress, score)
         progress.stop |= progress.epoch - self.best_epoch >= self.patience
 
     def on_fit_end(self, progress: Progress) -> None:
         som = progress.som
         if progress.stop or progress.epoch == som.epochs:  # and not if it is paused or interrupted
-            som.weight, som.epoch = self._weight, som.epoch.new_tensor(som.epochs)
+            som._store(**self._state | {"epoch": som.epoch.new_tensor(som.epochs)})
+
+    def _keep(self, progress: Progress, score: float) -> None:
+        self.best_epoch, self._best = progress.epoch, score
+        self._state = dict(progress.som.named_buffers(recurse=False))  # an epoch replaces them, so no copy

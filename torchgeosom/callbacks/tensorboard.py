@@ -95,7 +95,7 @@ class TensorBoardLogger(Callback):
             self._drawn = step
             writer.add_image("map/u_matrix", pictures.u_matrix(som, *self._probe), step)
             if isinstance(som, GeodesicSOM | GrowingSOM) and progress.data.features > 1:
-                cloud = pictures.cloud(som, self._probe[0], self._subject is not None)
+                cloud = pictures.cloud(som, self._probe[0], progress.luv)
                 writer.add_image("map/graph", cloud, step)
 
     def _project(self, progress: Progress) -> None:

@@ -7,7 +7,7 @@ import torch
 from ..analysis.drawing import class_colors, given_or_new
 from ..data.randomness import Random
 from ..data.samples import ArrayLike
-from ..ops.spectra import principal_axes
+from ..ops.spectra import middle, principal_axes
 from .model import GeodesicClustering
 
 if TYPE_CHECKING:
@@ -44,9 +44,7 @@ def plot_clusters(model: GeodesicClustering, x: ArrayLike, *, ax: "Axes | None" 
     )
     for label in labels[labels >= 0].unique().tolist():
         members = points[labels == label]
-        across, up = members[
-            (members - members.median(0).values).div(points.std(0)).norm(dim=1).argmin()
-        ].tolist()
+        across, up = members[(members - middle(members)).div(points.std(0)).norm(dim=1).argmin()].tolist()
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
         ax.text(
             across, up, str(label), ha="center", va="center", fontsize=9 if model.count <= 30 else 6, bbox=box

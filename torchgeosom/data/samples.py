@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from ..ops.runtime import budget, chunks
+from ..ops.spectra import middle
 from ..ops.waiting import HOST, send
 from .randomness import Random
 from .team import ALONE
@@ -87,7 +88,7 @@ class Samples:
             low, high = (chunk.nan_to_num() if samples._missing else chunk).aminmax()
             size = max(size, -float(low), float(high))
             if precise:
-                first = chunk[:64].nanmedian(0).values if first is None else first
+                first = middle(chunk[:64]) if first is None else first
                 probe = chunk[:: 1 + len(chunk) // 1024] - first
                 spread = max(spread, float(probe.nan_to_num_().abs_().amax()))
             if samples.random_access and len(chunk) == len(samples):  # so little is sent to a GPU just once

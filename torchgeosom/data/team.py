@@ -1,12 +1,14 @@
 """The processes that train one map together."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
+
+from ..ops.waiting import HOST
 
 Value = TypeVar("Value")
 Group = Any  # a `torch.distributed.ProcessGroup`, which some builds of torch lack
@@ -15,8 +17,8 @@ Group = Any  # a `torch.distributed.ProcessGroup`, which some builds of torch la
 class Team:
     """Collectives over a process group. Without a group there is one member, and none runs."""
 
-    def __init__(self, group: Group | None = None) -> None:
-        self.group = group
+    def __init__(self, group: Group | None = None, device: torch.device = HOST) -> None:
+        self.group, self._device = group, device
         self.rank = 0 if group is None else distributed.get_rank(group)
         self.size = 1 if group is None else distributed.get_world_size(group)
 
@@ -40,7 +42,8 @@ class Team:
         if self.group is None:
             return [value]
         values = [value] * self.size
-        with torch.inference_mode(False):
+        card = torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
+        with torch.inference_mode(False), card:  # NCCL sends objects through the current card
             distributed.all_gather_object(values, value, self.group)
         return values
 

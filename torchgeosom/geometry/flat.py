@@ -15,6 +15,7 @@ from ..ops.cells import add_to_cells
 from ..ops.runtime import NARROW, chunks
 from ..ops.search import Search, smallest
 from ..ops.shared_medians import shared_medians
+from ..ops.spectra import middle
 from ..ops.waiting import perhaps
 
 MetricName = Literal["euclidean", "cosine", "manhattan"]
@@ -109,21 +110,17 @@ class Euclidean:
 
     def _whole_table(self, x: Tensor, units: Tensor) -> Tensor:
         # By matrix products, whose terms cancel: float64 leaves float32's digits whole.
-        centre = units.double().median(0).values
+        centre = middle(units.double())
         return torch.cdist(x.double() - centre, units.double() - centre).to(units.dtype)
 
     def _gapped_table(self, x: Tensor, units: Tensor) -> Tensor:
-        absent, centre = x.isnan(), units.median(0).values.double()
-        rows, offsets, present = (x - centre).where(~absent, 0), units - centre, (~absent).double()
-        powers = self._gapped_powers(rows, offsets, present).clamp(min=1e-300)
-        return (powers / present.mean(1, keepdim=True)).pow(1 / self.order).to(units.dtype)
-
-    def _gapped_powers(self, x: Tensor, units: Tensor, present: Tensor) -> Tensor:
-        """The sums of `|x - unit|^order` over the features that are present, for rows with 0 in the rest."""
+        centre, present = middle(units).double(), (~x.isnan()).double()
+        x, offsets = (x - centre).where(present > 0, 0), units - centre
+        squares = torch.cat([present, x], 1) @ torch.cat([offsets.square(), -2 * offsets], 1).T
+        squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
         return (
-            x.square().sum(1, keepdim=True)
-            + torch.cat([present, x], 1) @ torch.cat([units**2, -2 * units], 1).T
-        )
+            squares.clamp(min=1e-300).sqrt().where(squares > 0, 0).to(units.dtype)
+        )  # no gradient is infinite
 
 
 @dataclass(frozen=True)
@@ -195,14 +192,19 @@ class Manhattan(Euclidean):
 
     def heading(self, x: Tensor, units: Tensor) -> Query:
         points = torch.cat([x, units])
-        spread = (points - points.nanmedian(0).values).abs().nanmean(0)
+        spread = (points - middle(points)).abs().nanmean(0)
         return lambda gaps: gaps.sign_().mul_(spread)
 
     def _whole_table(self, x: Tensor, units: Tensor) -> Tensor:
         return torch.cdist(units, x, p=1).T
 
-    def _gapped_powers(self, x: Tensor, units: Tensor, present: Tensor) -> Tensor:
-        return torch.cdist(units, x, p=1).addmm(units.abs(), present.T - 1).T
+    def _gapped_table(self, x: Tensor, units: Tensor) -> Tensor:
+        present, total = (~x.isnan()).to(x.dtype), x.new_zeros(len(units), len(x))
+        for column, counts, own in zip(
+            x.nan_to_num().T.contiguous(), present.T.contiguous(), units.T, strict=True
+        ):
+            total.addcmul_((column - own[:, None]).abs_(), counts)
+        return (total / present.mean(1)).T
 
 
 def make_metric(name: str, missing: bool) -> Euclidean:

@@ -13,6 +13,7 @@ from ..ops import nearest
 from ..ops.cells import running_sums
 from ..ops.gaussians import Gaussians
 from ..ops.runtime import as_written, chunks
+from ..ops.spectra import middle
 from ..saving import Model
 from ..state import empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
@@ -101,7 +102,7 @@ class SmoothParzen(Model):
         random = Random(self.seed, self.device)
         x, weight = Samples.for_fit(x, self.means, sample_weight).subset(self.samples, random)
         features = x.shape[1]
-        centre = x.median(0).values
+        centre = middle(x)
         x = x - centre
         radii = x.square().mean(1).sqrt()
         scale = radii[radii > 0].nanmedian().nan_to_num(1)  # a median, so that an outlier sets no floor

@@ -14,6 +14,8 @@ from ..ops.cells import add_to_cells
 from ..ops.runtime import chunks
 from .cmeans import affinity
 
+_MOST_MATRICES = 4096  # cuSOLVER refuses a batch of many more
+
 
 class Members(NamedTuple):
     """A block of B components, each with L samples and their shares of the data."""
@@ -76,9 +78,8 @@ def _block_axes(members: Members, rank: int) -> tuple[Tensor, ...]:
         values = singular.square()
     else:
         # In float32, LAPACK can fail to converge on a covariance of low rank.
-        values, vectors = (
-            part.to(deviations) for part in torch.linalg.eigh((deviations.mT @ deviations).double())
-        )
+        spectra = map(torch.linalg.eigh, (deviations.mT @ deviations).double().split(_MOST_MATRICES))
+        values, vectors = (torch.cat(part).to(deviations) for part in zip(*spectra, strict=True))
         values, vectors = values.flip(1).clamp_(min=0), vectors.mT.flip(1)
     missing = rank - values.shape[1]  # padding by a negative amount crops
     pad = torch.nn.functional.pad

@@ -147,7 +147,8 @@ class Chooser:
                 som = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
             else:
                 som = (MedianSOM if self.method == "median" else GrowingSOM)(free, seed=self.seed)
-        return palette(som.float().fit(bins.points, bins.weight, watchers(palette) if watchers else ()))
+        weight = _levelled(bins.weight, free) if self.method == "growing" else bins.weight
+        return palette(som.float().fit(bins.points, weight, watchers(palette) if watchers else ()))
 
     def _finish(self, units: Tensor, group: list[_Bins]) -> list[Tensor]:
         """The palettes of trained units, `(B, K, D)`."""
@@ -163,6 +164,13 @@ class Chooser:
                 solid[votes[:, 1].argmax()] = True
                 colors[:, 3].masked_fill_(solid, 255)
         return list(torch.cat([group[0].fixed.expand(len(group), -1, -1), palettes], 1))
+
+
+def _levelled(weight: Tensor, count: int) -> Tensor:
+    """Cut bins down to about an entry's share, or a flat background would take all of the draws."""
+    for _ in range(4):
+        weight = weight.clamp(max=weight.sum() / min(count, len(weight)))
+    return weight
 
 
 def _with_a_clear_entry(fixed: Tensor, count: int) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..ops.runtime import as_written, chunks
+from ..ops.runtime import as_written, chunks, product_dtype
 
 
 @as_written
@@ -12,10 +12,9 @@ def convert(colors: Tensor, function: str) -> Tensor:
     import kornia.color
 
     planes = torch.empty(3, len(colors), dtype=torch.float32, device=colors.device)
+    converter, dtype = getattr(kornia.color, function), product_dtype(torch.float32, colors.device)
     for rows in chunks(len(colors), 8, colors.device):
-        planes[:, rows] = getattr(kornia.color, function)(to_float(colors[rows].T.contiguous())[:, None])[
-            :, 0
-        ]
+        planes[:, rows] = converter(to_float(colors[rows].T.contiguous())[:, None].to(dtype))[:, 0]
     return planes.T
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..ops.runtime import product_dtype
 from ..ops.search import highest
 
 
@@ -30,7 +31,7 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
     right = torch.cat([entries, entries.square().sum(1, keepdim=True) / -2], 1)
     if channels == 4:  # an opaque pixel is kept from translucent entries
         right = torch.cat([right, -1e7 * (palette.mT[:, 3:] < 255)], 1)
-    right = right.mT.contiguous()
+    right = right.mT.contiguous().to(product_dtype(right.dtype, right.device))
     # No error that the palette could never pay off may pile up: colours are held to the box around it, and
     # what a pixel passes on to the size of the steps around its entry.
     low, high = entries.aminmax(dim=2, keepdim=True)
@@ -58,7 +59,9 @@ def diffuse(pixels: Tensor, nearest: Tensor, palette: Tensor, strength: float) -
             torch.add(_premultiplied(source).clamp_(low, high), now[..., top:bottom], out=wanted)
             if channels == 4:
                 left[:, -1] = source[:, 3] == 255
-            chosen = highest(torch.bmm(right, left), 1)[1].where(free[..., at], found[..., at])
+            chosen = highest(torch.bmm(right, left.to(right.dtype)), 1)[1].where(
+                free[..., at], found[..., at]
+            )
             found[..., at] = chosen
             entry = entries.gather(2, chosen.expand(-1, channels + 1, -1))
             limit = entry[:, -1:].mul_(free[..., at])

@@ -31,7 +31,9 @@ class Announcer(Callback):
     image: Tensor
     repaint: Callable[[Map], tuple[Tensor, Tensor]]
     callbacks: Sequence[Callback]
+    luv: bool = False
 
     def on_fit_start(self, progress: Progress) -> None:
+        progress.luv = self.luv
         for callback in self.callbacks:
             callback.on_image(self.image, self.repaint)

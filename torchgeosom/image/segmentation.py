@@ -60,9 +60,8 @@ def segment(
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
     canvas = _Canvas(image.detach())
-    return canvas.paint(
-        som.fit(canvas.luv, canvas.weight, [Announcer(canvas.image, canvas.repaint, callbacks), *callbacks])
-    )
+    announcer = Announcer(canvas.image, canvas.repaint, callbacks, luv=True)
+    return canvas.paint(som.fit(canvas.luv, canvas.weight, [announcer, *callbacks]))
 
 
 class _Canvas:

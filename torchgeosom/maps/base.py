@@ -137,7 +137,7 @@ class Map(Codebook, ABC):
         features = self.weight.shape[1] if going_on else None
         if group is None:
             return Samples.for_fit(x, self.weight, weight, features=features, missing=self.metric.missing)
-        if len(settings := set((team := Team(group)).poll(self._describe()))) > 1:
+        if len(settings := set((team := Team(group, self.device)).poll(self._describe()))) > 1:
             raise ValueError(f"every rank must have the same settings, got {sorted(settings)}")
         return Shards(x, self.weight, weight, team, features=features, missing=self.metric.missing)
 

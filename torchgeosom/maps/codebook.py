@@ -1,7 +1,7 @@
 """A map's use once it is fitted: winners, distances, measures of its quality, and labels."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -191,6 +191,18 @@ class Codebook(Model):
         if not self.labels.numel():
             raise RuntimeError("the units have no labels: call label_units after training")
         return self.labels[self.predict(x)]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if isinstance(weight := state_dict.get(prefix + "weight"), Tensor):
+            self._check_units(weight)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _check_units(self, weight: Tensor) -> None:
+        """Refuse saved units that cannot be this map's."""
+        if weight.ndim != 2 or len(weight) != len(self.lattice):
+            raise RuntimeError(
+                f"this model has {len(self.lattice)} units, but the saved one has {tuple(weight.shape)}"
+            )
 
     def _traceable(self, x: ArrayLike) -> bool:
         """Whether `torch.compile` is at work, and can keep its graph whole."""

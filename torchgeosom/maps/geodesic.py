@@ -1,7 +1,7 @@
 """The map whose units compete, and move, along geodesics."""
 
 from dataclasses import asdict, replace
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, get_args
 
 import torch
 from torch import Tensor
@@ -150,6 +150,9 @@ class GeodesicSOM(Map):
         raise NotImplementedError("a geodesic map needs all its data at once: pass a DataLoader to fit")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        cost = get_args(Cost)[int(state_dict.get(prefix + "graph.cost", 0))]
+        if cost != self.recipe.cost and prefix + "weight" in state_dict:
+            raise RuntimeError(f"this model has cost={self.recipe.cost}, but the saved one has {cost}")
         with torch.device(self.device):  # the graph's own settings were found by fitting
             if prefix + "graph.header" in state_dict:
                 self.graph = (

@@ -13,7 +13,6 @@ from ..geometry.flat import Euclidean
 from ..lattice import Lattice, Network
 from ..rules.growing import MAX_UNITS, GrowingRule, Growth, extent
 from ..rules.online import steps_needed
-from ..rules.rule import Rule
 from ..state import fitting
 from .base import Map
 from .starts import starting_units
@@ -119,13 +118,17 @@ class GrowingSOM(Map):
 
     def _going_on(self, data: Samples, random: Random, scale: float | None = None) -> GrowingRule:
         start, scale = self.weight.to(data.dtype), float(self.scale) if scale is None else scale
-        checks.count("the number of units", len(start), maximum=self.growth.units or MAX_UNITS)
         return GrowingRule(self.growth, data, start, self.edges, self.wins, scale, random)
 
-    def _record(self, rule: Rule, data: Samples, epoch: float) -> None:
-        super()._record(rule, data, epoch)
-        self.lattice = Network(len(self.weight), self.edges)
+    def _store(self, **buffers: Tensor) -> None:
+        super()._store(**buffers)
+        if "edges" in buffers:
+            self.lattice = Network(len(self.weight), self.edges)
+
+    def _check_units(self, weight: Tensor) -> None:
+        if len(weight) > (most := self.growth.units or MAX_UNITS):
+            raise RuntimeError(f"this model has at most {most} units, but the saved one has {len(weight)}")
 
     def _load_from_state_dict(self, *args: Any) -> None:
         super()._load_from_state_dict(*args)
-        self.lattice = Network(len(self.weight), self.edges)
+        self._store(edges=self.edges)

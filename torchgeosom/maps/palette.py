@@ -1,5 +1,7 @@
 """The map behind `quantize`'s default method."""
 
+from typing import Any, Self
+
 from torch import Tensor
 
 from ..data.randomness import Random
@@ -17,6 +19,11 @@ class PaletteSOM(Map):
     def __init__(self, count: int, pinned: Tensor, robust: bool) -> None:
         super().__init__(Lattice(count), Euclidean(), EPOCHS, None, 0)
         self._settings = pinned, robust
+
+    @classmethod
+    def _unfitted(cls, state: dict[str, Any]) -> Self:
+        """A checkpoint opens as the chain that it held."""
+        return cls(len(state["weight"]), state["weight"][:0], robust=False)
 
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         assert data.weight is not None

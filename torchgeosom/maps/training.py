@@ -29,6 +29,7 @@ class Progress:
     epoch: int = 0  # how many are finished
     last: int = 0  # how many will be, unless the run is stopped
     stop: bool = False  # a callback sets this to end the run
+    luv: bool = False  # whether the rows are colours in CIELUV
 
 
 class Callback:
@@ -49,15 +50,11 @@ class Callback:
 
 def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None:
     """Run `rule` to the last epoch, or until it converges or a callback stops it."""
-    som, data, team, converged = progress.som, progress.data, progress.data.team, False
+    som, data, team = progress.som, progress.data, progress.data.team
     if team is not ALONE and team.poll(bool(callbacks))[0]:  # rank 0 watches, and must need no other for it
         x, weight = data.subset(_WATCHED_ROWS, Random(0, data.device))
         progress.data = Samples(x, x, None if data.weight is None else weight, missing=som.metric.missing)
     callbacks = () if team.rank else callbacks
-
-    def record() -> None:
-        som._record(rule, data, som.epochs if converged else progress.epoch)
-
     started: list[Callback] = []
     try:
         with team.together():
@@ -66,12 +63,10 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
                 started.append(callback)
         while not any(team.poll(progress.stop)) and progress.epoch < progress.last:
             with torch.inference_mode():  # which spares each small operation a third of its time
-                settled, progress.scalars = rule.step(progress.epoch)
-            progress.stop = converged = bool(settled)
-            progress.epoch += 1
+                converged, progress.scalars = rule.step(progress.epoch)
+            progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
+            som._record(rule, data, som.epochs if progress.stop else progress.epoch)
             with team.together():
-                if callbacks:  # or else nobody looks before the end
-                    record()
                 for callback in callbacks:
                     callback.on_epoch_end(progress)
         with team.together():
@@ -79,8 +74,6 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
             _end(ending, progress)
     finally:
         _end(started, progress)
-        if not callbacks:
-            record()
     if team is not ALONE:  # a callback may have changed rank 0's map
         state = None if team.rank else {name: value.cpu() for name, value in som.state_dict().items()}
         som.load_state_dict(team.poll(state)[0] or {})

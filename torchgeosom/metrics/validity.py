@@ -11,6 +11,7 @@ from ..data.samples import ArrayLike, Samples, as_labels
 from ..ops.adjacency import neighbor_lists
 from ..ops.cells import add_to_cells, cell_least, cell_sums, first_least
 from ..ops.runtime import as_written, chunks
+from ..ops.spectra import middle
 
 Variant = Literal["wu-chow", "halkidi"]
 
@@ -71,9 +72,7 @@ class _Clusters:
         self.count = checks.count("the number of clusters", len(names), maximum=MAX_CLUSTERS)
         first, order = cell_least(torch.arange(len(data), device=data.device), cells, self.count).sort()
         self.names, self.cells = names[order], order.argsort()[cells]
-        self.origin = data.take(torch.arange(0, len(data), 1 + len(data) // 64, device=data.device)).median(
-            0
-        )[0]
+        self.origin = middle(data.take(torch.arange(0, len(data), 1 + len(data) // 64, device=data.device)))
 
         self.size = self.cells.bincount().double()
         anchors = data.take(first) - self.origin  # from which a cluster of equal rows differs by exactly 0

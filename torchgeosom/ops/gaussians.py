@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from .runtime import as_written, chunks, product_dtype
+from .spectra import middle
 from .twins import Twin, whole_numbers
 
-_KERNEL_FEATURES = 12  # with more, a matrix product outruns the kernel's registers
+_KERNEL_FEATURES = 8  # the kernel unrolls their square, so with more it is slow to build
 _PASS_COST = 40  # squaring and summing one projection costs about this many terms of a matrix product
 _SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
 
@@ -31,7 +32,7 @@ class Gaussians:
     ) -> None:
         count, rank, features = directions.shape
         self.dtype, self._given = means.dtype, (means, directions, variances, noise)
-        self._centre = means.median(0).values
+        self._centre = middle(means)
         self._scale = noise.median().sqrt()
         means = (means.double() - self._centre) / self._scale
         variances, noise = (v.double() / self._scale.double().square() for v in (variances, noise[:, None]))

@@ -22,7 +22,7 @@ def log_mixture(gaussians: Gaussians, x: Tensor) -> Tensor:
     return out
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "size"])
 def log_mixture_kernel(
     x: tl.tensor, means: tl.tensor, whitening: tl.tensor, bias: tl.tensor, out: tl.tensor, count: tl.tensor,
     size: tl.tensor, FEATURES: tl.constexpr, ROWS: tl.constexpr, COMPONENTS: tl.constexpr,

@@ -20,7 +20,7 @@ def lower(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> T
     return out
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["height", "width", "depth"])
 def min_plus_kernel(
     out: tl.tensor, a: tl.tensor, b: tl.tensor, places: tl.tensor, height: tl.tensor, width: tl.tensor,
     depth: tl.tensor, out_down: tl.tensor, out_across: tl.tensor, a_down: tl.tensor, a_across: tl.tensor,

@@ -1,8 +1,10 @@
 """Steps of many small operations, replayed as CUDA graphs."""
 
+import gc
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -81,15 +83,15 @@ class Replay:
 
     def _recorded(self, take: _Take, studio: _Studio) -> Any:
         # `torch.cuda.graph` would wait for the device, and empty the allocator's cache.
-        with torch.inference_mode(False):  # it makes state that the caller's own graphs will write to
-            graph = torch.cuda.CUDAGraph()
-            graph.capture_begin(
-                pool=studio.latest and studio.latest.pool(), capture_error_mode="thread_local"
-            )
-        try:
+        with ExitStack() as ending:
+            if gc.isenabled():  # to collect an old graph would spoil the recording
+                gc.disable()
+                ending.callback(gc.enable)
+            with torch.inference_mode(False):  # it makes state that the caller's own graphs will write to
+                graph, pool = torch.cuda.CUDAGraph(), studio.latest and studio.latest.pool()
+                graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            ending.callback(graph.capture_end)
             self.step(*take.inputs)
-        finally:
-            graph.capture_end()
         return graph
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from .runtime import NARROW, as_written, budget, chunks, product_dtype
+from .spectra import middle
 from .twins import Twin, whole_numbers
 
 _SLAB_ROWS = 512, 1024  # more where the product outweighs the pooling
@@ -50,7 +51,7 @@ class Frame(NamedTuple):
     def around(points: Tensor) -> "Frame":
         """A median and a power of two, which keep whole numbers, and so their ties, exact."""
         points = points.to(product_dtype(points.dtype, points.device))
-        centre = points[:: 1 + len(points) // 16].median(0).values
+        centre = middle(points[:: 1 + len(points) // 16])
         reach = torch.maximum(points.amax(0) - centre, centre - points.amin(0)).amax()
         return Frame(centre, torch.frexp(reach).exponent.to(points.dtype).exp2())
 

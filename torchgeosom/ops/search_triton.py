@@ -33,7 +33,7 @@ def tile_shape(features: int) -> dict[str, int]:
     return {"FEATURES": features, "ROWS": 64, "UNITS": 64, "DEPTH": 32}
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "size", "k"])  # or each size could cost a build
 def search_kernel(
     x: tl.tensor, units: tl.tensor, centred: tl.tensor, norms: tl.tensor, centre: tl.tensor,
     inverse: tl.tensor, found: tl.tensor, count: tl.tensor, size: tl.tensor, k: tl.tensor,

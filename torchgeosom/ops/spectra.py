@@ -1,4 +1,4 @@
-"""Leading principal axes."""
+"""Where a cloud of points lies: its middle, and its leading principal axes."""
 
 import torch
 from torch import Tensor
@@ -18,3 +18,14 @@ def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> t
     values, axes = values.flip(0).clamp_(min=0).to(x.dtype), axes.flip(1).to(x.dtype)
     axes = axes if sketch is None else sketch @ axes
     return values, axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+
+
+def middle(x: Tensor) -> Tensor:
+    """Each column's lower median, leaving out NaN: a centre that no outlier moves.
+
+    A GPU sorts, since its `median` is refused under `torch.use_deterministic_algorithms`.
+    """
+    if x.is_cpu:
+        return x.nanmedian(0).values
+    place = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
+    return x.sort(0).values.gather(0, place)[0]

@@ -4,10 +4,16 @@ Looking at a result costs a CPU nothing, and lets it skip work. A GPU would have
 it does the work anyway, and masks what was not wanted. One piece of code serves both through these.
 """
 
+from collections import deque
+from typing import Any
+
 import torch
 from torch import Tensor
 
 HOST = torch.device("cpu")
+
+_LARGE = 1 << 24
+_on_their_way: deque[Any] = deque(maxlen=2)  # the events that end the latest large copies
 
 
 def perhaps(mask: Tensor) -> bool:
@@ -26,6 +32,13 @@ def candidates(mask: Tensor, at_most: int | None = None) -> Tensor:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`. To a GPU it goes through pinned memory, while the host goes on."""
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    if not (device.type == "cuda" and tensor.is_cpu):
+        return tensor.to(device)
+    if (large := tensor.nbytes >= _LARGE) and len(_on_their_way) == 2:
+        _on_their_way[0].synchronize()  # or a host that runs ahead would pin all of the data
+    # Always a copy: the caller may refill its own tensor before the card has read it.
+    staged = torch.empty(tensor.shape, dtype=tensor.dtype, device=HOST, pin_memory=True).copy_(tensor)
+    sent = staged.to(device, non_blocking=True)
+    if large:
+        _on_their_way.append(torch.cuda.current_stream(device).record_event())
+    return sent

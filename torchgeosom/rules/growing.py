@@ -10,7 +10,7 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..ops.replay import Replay
 from ..ops.waiting import perhaps
-from .online import RUN, epoch_length, shuffled
+from .online import RUN, epoch_length, shuffled, steps_needed
 from .rule import Epoch
 
 MAX_UNITS = 4096
@@ -69,6 +69,8 @@ class GrowingRule:
             growth.units or MAX_UNITS,
             epoch_length(data, growth.units or 0, growth.subsample),
         )
+        if data.odds is not None:  # heavy rows take most draws, and the light ones must still be met
+            self._steps = max(self._steps, round(min(data.total_weight, steps_needed(growth.units or 0))))
         if len(start) == 1 < self._most:
             rows = data.draw(_PROBE_ROWS, random)[random.permutation(_PROBE_ROWS)]
             start = torch.cat([start, rows[(rows != start).any(1)][:1]])

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from ..lattice import Lattice
 from ..ops.cells import plane_sums
-from ..ops.runtime import chunks
+from ..ops.runtime import chunks, product_dtype
 from ..ops.search import highest
 from .rule import Epoch
 
@@ -40,7 +40,8 @@ class SplittingRule:
     def __init__(self, points: Tensor, weight: Tensor, count: int, pinned: Tensor, robust: bool) -> None:
         sets, _, features = points.shape
         planes = pad(pad(points.mT, (0, 0, 0, 1), value=1), (0, -points.shape[1] % (2 * _SLAB)))  # x, then 1
-        self._slabs = planes.unflatten(2, (-1, _SLAB)).transpose(1, 2).contiguous()
+        slabs = planes.unflatten(2, (-1, _SLAB)).transpose(1, 2).contiguous()
+        self._slabs = slabs.to(product_dtype(slabs.dtype, slabs.device))
         self._planes, self._robust = planes[:, :-1], robust
         self._terms = planes * pad(weight, (0, planes.shape[2] - weight.shape[1]))[:, None]
         self._mass = self._terms[:, -1:]
@@ -73,7 +74,7 @@ class SplittingRule:
 
     def _winners(self) -> Tensor:
         """`(B, 1, N)`."""
-        (sets, slabs, _, _), units = self._slabs.shape, self.units
+        (sets, slabs, _, _), units = self._slabs.shape, self.units.to(self._slabs.dtype)
         right = torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2)[:, None]
         winners = [
             highest((right[some] @ self._slabs[some, part]).flatten(0, 1), 1)[1]

@@ -51,6 +51,7 @@ MAPS = {  # each with its rows and features
     "online-geodesic": (partial(PUBLISHED, 6, tolerance=1e-2, **FAIR), 300, 3),
     "online-rattray": (partial(PUBLISHED, (2, 2), cost="rattray", epochs=1), 300, 2),
     "online-growing": (partial(GrowingSOM, 6), 70, 3),
+    "online-growing-to-rest": (partial(GrowingSOM, 2, epochs=6, tolerance=2e-3), 70, 3),
 }
 every_map = pytest.mark.parametrize("name", MAPS)
 

@@ -100,7 +100,7 @@ class GrowingRule:
     def step(self, epoch: int) -> Epoch:
         growth, units, count = self._growth, self._units.clone(), self._count.clone()
         threshold = self.learn(epoch, epoch + 1, self._random.fork(epoch), self._steps)
-        moves = ((self._units - units) / (self._scale or 1)).nan_to_num_(0, 0, 0)
+        moves = ((self._units - units)[:-1] / (self._scale or 1)).nan_to_num_(0, 0, 0)
         grown = self._count == (self._most if growth.threshold is None else count)
         settled = grown & (count == self._count) & (moves.square().sum() < growth.tolerance * count)
         return Epoch(settled, {"threshold": threshold, "units": self._count.sum()})

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data.samples import ArrayLike
+from .data.arrays import ArrayLike
 from .lattice import Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
 from .rules.schedules import Span

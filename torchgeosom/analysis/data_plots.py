@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..data.samples import ArrayLike, Samples
+from ..data.arrays import ArrayLike
+from ..data.samples import Samples
 from ..maps import GeodesicSOM, Map
 from .drawing import given_or_new
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.samples import ArrayLike, as_numbers
+from ..data.arrays import ArrayLike, as_numbers
 from ..maps import Map
 from .drawing import centres, class_colors, draw_cells, given_or_new
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.samples import ArrayLike
+from ..data.arrays import ArrayLike
 from ..maps import Map
 from ..ops.adjacency import mean_lengths
 from ..ops.forest import root

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .. import metrics
-from ..data.samples import ArrayLike
+from ..data.arrays import ArrayLike
 from ..lattice import Shape
 from ..maps import Callback, Map, MedianSOM
 from ..metrics.validity import Variant

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from .. import checks
 from ..choices import Scaling
+from ..data.arrays import ArrayLike
 from ..data.randomness import Random
-from ..data.samples import ArrayLike, Samples
+from ..data.samples import Samples
 from ..maps import Callback, GeodesicSOM
 from ..ops import cell_medians, cell_sums, nearest
 from ..ops.runtime import as_written
@@ -94,10 +95,8 @@ class GeodesicClustering(Model):
             None if n_clusters is None else checks.count("n_clusters", n_clusters, 1, MAX_CLUSTERS)
         )
         self.seed = checks.seed(seed)
-        self.noise, self.scale = (
-            checks.flag("noise", noise),
-            checks.choice("scale", scale, *get_args(Scaling)),
-        )
+        self.noise = checks.flag("noise", noise)
+        self.scale = checks.choice("scale", scale, *get_args(Scaling))
         self.columns = None if columns is None else list(map(str, columns))
         self.view, self.som, self.mixture = View(), GeodesicSOM(1), Mixture()
 

@@ -36,9 +36,8 @@ class NeighborGraph:
         self._gaps = torch.stack([(x - x[column]).norm(dim=1) for column in self._near.T], 1).double() + 1e-30
         self._links, gaps = self._near[:, :links], self._gaps[:, :links]
         scale = gaps[:, 2 * gaps.shape[1] // 3]
-        self._strength = (-gaps.square() / (scale[:, None] * scale[self._links])).exp() * self._weight[
-            :, None
-        ]
+        closeness = (-gaps.square() / (scale[:, None] * scale[self._links])).exp()
+        self._strength = closeness * self._weight[:, None]
 
     def leakage(self, labels: Tensor, count: int) -> float:
         """A normalized cut, summed under a root so that clusters which are cleanly apart count for more.

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from ..analysis.drawing import class_colors, given_or_new
+from ..data.arrays import ArrayLike
 from ..data.randomness import Random
-from ..data.samples import ArrayLike
 from ..ops.spectra import middle, principal_axes
 from .model import GeodesicClustering
 
@@ -28,10 +28,8 @@ def plot_clusters(model: GeodesicClustering, x: ArrayLike, *, ax: "Axes | None" 
         points, titles = model.transform(rows).cpu(), ["first principal axis", "second principal axis"]
         points = (points - points.mean(0)) @ principal_axes(points - points.mean(0))[1][:, :2]
     if points.shape[1] == 1:
-        points, titles = (
-            torch.cat([points, torch.arange(len(points)).to(points)[:, None]], 1),
-            [titles[0], "row"],
-        )
+        points = torch.cat([points, torch.arange(len(points)).to(points)[:, None]], 1)
+        titles = [titles[0], "row"]
 
     ax, colors = given_or_new(ax), class_colors(model.count)[labels.numpy()]
     colors[labels.numpy() < 0] = 0.75, 0.75, 0.75, 1

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
@@ -12,11 +11,9 @@ from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, Wei
 from ..ops.runtime import budget, chunks
 from ..ops.spectra import middle
 from ..ops.waiting import HOST, send
+from .arrays import Array, ArrayLike, as_numbers, to_tensor
 from .randomness import Random
 from .team import ALONE
-
-ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes: arrays, memory maps, lists, data frames
-Array = Tensor | np.ndarray[Any, Any]
 
 
 class Samples:
@@ -273,37 +270,3 @@ def _inputs(batch: Any) -> ArrayLike:
             f"a batch must be rows, or a tuple that starts with them, got a dict of {list(batch)}"
         )
     return batch[0] if isinstance(batch, tuple | list) else batch
-
-
-def as_numbers(name: str, x: ArrayLike) -> Array:
-    """`x` as a tensor or an array of real numbers, copied only if it is neither."""
-    array = x.detach() if isinstance(x, Tensor) else np.asarray(x)
-    if isinstance(array, np.ndarray) and array.dtype == object:  # a data frame of mixed column types
-        try:
-            return x.astype("float64").to_numpy() if hasattr(x, "to_numpy") else array.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"{name} must hold real numbers: {error}") from None
-    if array.is_complex() if isinstance(array, Tensor) else array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
-    return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else array
-
-
-def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Whole numbers of this shape, as int64."""
-    labels = as_numbers(name, labels)
-    if tuple(labels.shape) != shape or 0 in shape:
-        raise ValueError(
-            f"{name} must have one label a row, {shape}, and some rows, got {tuple(labels.shape)}"
-        )
-    exact, whole = (to_tensor(labels, dtype, device) for dtype in (torch.float64, torch.int64))
-    if (wrong := exact != whole).any():
-        raise ValueError(f"{name} must hold whole numbers, got {exact[wrong][0].item()}")
-    return whole
-
-
-def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Convert and move. An array is copied if it is read-only, reversed or otherwise not as torch likes."""
-    if isinstance(array, np.ndarray):
-        fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
-        array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)
-    return send(array, device).to(dtype).contiguous()

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ..ops.waiting import send
-from .samples import ArrayLike, Samples, as_numbers, to_tensor
+from .arrays import ArrayLike, as_numbers, to_tensor
+from .samples import Samples
 from .team import Team
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .. import checks, ops
 from ..choices import Cost
-from ..data.samples import ArrayLike, Samples, as_numbers, to_tensor
+from ..data.arrays import ArrayLike, as_numbers, to_tensor
+from ..data.samples import Samples
 from ..ops.runtime import as_written, chunks
 from ..saving import Model, read_header, unfitted
 from ..state import empty

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.arrays import ArrayLike
 from ..data.randomness import Random
-from ..data.samples import ArrayLike, Samples
+from ..data.samples import Samples
 from ..ops import nearest
 from ..ops.cells import running_sums
 from ..ops.gaussians import Gaussians
@@ -17,7 +18,7 @@ from ..ops.spectra import middle
 from ..saving import Model
 from ..state import empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
-from .pooling import Members, fuzzy_members, hard_members, principal_axes
+from .pooling import Members, component_axes, fuzzy_members, hard_members
 
 _VARIANCE_FLOOR = 1e-6  # as a share of the data's squared scale
 _MAX_RANK = 32
@@ -110,7 +111,7 @@ class SmoothParzen(Model):
 
         rank = min(features, _MAX_RANK)
         blocks = self._pool(x, weight, random)
-        mass, means, trace, values, directions = principal_axes(blocks, min(self.components, len(x)), rank)
+        mass, means, trace, values, directions = component_axes(blocks, min(self.components, len(x)), rank)
         short = running_sums(values) < self.alpha * trace[:, None]
         kept = short.sum(1, keepdim=True).clamp_(max=rank - 1) + 1
         noise = self.gamma * values.gather(1, kept - 1)[:, 0]

@@ -52,7 +52,7 @@ def fuzzy_members(
         yield Members(x[None], share.T)
 
 
-def principal_axes(blocks: Iterator[Members], count: int, rank: int) -> list[Tensor]:
+def component_axes(blocks: Iterator[Members], count: int, rank: int) -> list[Tensor]:
     """Each component's mass, mean, total variance, and `rank` leading eigenvalues and eigenvectors.
 
     There are at most `count` components.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -160,10 +160,10 @@ class Router:
     def corners(self, routes: Routes) -> Tensor:
         """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
         last = routes.first.where(routes.straight, routes.last)
-        follow = (
-            self.signposts.follow if self.signposts else partial(trace, *self._neighbor_lists, self.distances)
-        )
-        path = follow(routes.first, last)
+        if self.signposts:
+            path = self.signposts.follow(routes.first, last)
+        else:
+            path = trace(*self._neighbor_lists, self.distances, routes.first, last)
         finished = routes.straight[:, None] | ((path == last[:, None]).cumsum(1) > 1)
         middle = torch.where(finished[..., None], routes.end[:, None], self.vertices[path])
         return torch.cat([routes.start[:, None], middle, routes.end[:, None]], 1)

@@ -46,9 +46,8 @@ class Ruler:
             pieces = log_p.diff().abs().log().masked_fill(barred[..., 1:] | barred[..., :-1], torch.inf)
         else:
             log_p = self._log_p(a, span, (marks[1:] - 0.5) / self.steps)
-            pieces = (
-                (-self.beta * log_p).where(log_p != -torch.inf, torch.inf) + norm.log() - math.log(self.steps)
-            )
+            log_cost = (-self.beta * log_p).where(log_p != -torch.inf, torch.inf)
+            pieces = log_cost + norm.log() - math.log(self.steps)
         return pieces.masked_fill_(norm == 0, -torch.inf)
 
     def _log_p(self, start: Tensor, span: Tensor, fractions: Tensor) -> Tensor:

@@ -42,13 +42,15 @@ def summarize(colors: Tensor, weight: Tensor, sizes: list[int], parts: int) -> B
     planes, weight = planes.gather(1, order.expand_as(planes)), weight.gather(0, order)
 
     opaque = planes[3:] == 255 if len(planes) == 4 else torch.ones_like(planes[:1])
-    totals = pad(torch.cat([planes, opaque, torch.ones_like(opaque)]) * weight.long(), (1, 0)).cumsum_(1)
+    totals = pad(torch.cat([planes, opaque, torch.ones_like(opaque)]), (1, 0)).long()
+    totals.mul_(pad(weight.long(), (1, 0))).cumsum_(1)
     sets = torch.arange(len(sizes) + 1, device=owner.device)
     starts = totals[-1].gather(0, torch.searchsorted(owner, sets))
-    share = weight * (unit := (parts / starts.diff().double()).gather(0, owner))
-    part, box = ((totals[-1, 1:] - starts.gather(0, owner)) * unit).long(), curve >> 4 * len(planes)
-    crosses = part != ((totals[-1, :-1] - starts.gather(0, owner)) * unit).long()
-    ends = crosses[:-1] | (share[1:] >= 1) | (box[1:] != box[:-1])  # a heavy colour is a bin by itself
+    unit, box = (parts / starts.diff().double()).gather(0, owner), curve >> 4 * len(planes)
+    before = totals[-1, :-1] - starts.gather(0, owner)
+    part = before.double().mul_(unit).floor_()  # in which a colour starts
+    heavy = (weight * unit)[1:] >= 1  # such a colour is a bin by itself
+    ends = (part[1:] != part[:-1]) | heavy | (box[1:] != box[:-1])
     edges = pad(ends, (1, 1), value=True).nonzero()[:, 0]
     sums = totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1).double()
     counts = torch.searchsorted(owner.gather(0, edges[:-1]), sets).diff().tolist()
@@ -65,8 +67,11 @@ def _thinned(weight: Tensor, sizes: list[int], most: int) -> tuple[Tensor, Tenso
         upto = running_sums(table)
         steps = (upto[:, -1:] / most).where(lengths[:, None] > most, 1)
         table = upto.div_(steps).floor_().diff(prepend=torch.zeros_like(steps))
-    owner, column = table.nonzero().T.contiguous()
-    return owner, column + (lengths.cumsum(0) - lengths).gather(0, owner), table[owner, column]
+    kept = table.view(-1).nonzero()[:, 0]
+    rows = torch.arange(len(sizes) + 1, device=table.device) * table.shape[1]
+    owner = torch.repeat_interleave(torch.searchsorted(kept, rows).diff(), output_size=len(kept))
+    padding = rows[:-1] - (lengths.cumsum(0) - lengths)  # before each set
+    return owner, kept - padding.gather(0, owner), table.view(-1).gather(0, kept)
 
 
 @cache

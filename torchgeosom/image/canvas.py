@@ -89,10 +89,8 @@ def as_colour(images: Tensor, alpha: bool) -> Tensor:
 def painted(indices: Tensor, entries: Tensor, like: Tensor) -> PaletteImage:
     """The result for uint8 palettes `(B, K, 3 or 4)`, with the channels and the dtype of `like`."""
     kept = [slice(1, 2), slice(1, 4, 2), slice(3), slice(4)][like.shape[1] - 1]
-    palette, indices = (
-        pad(entries, (0, 4 - entries.shape[2]), value=255)[..., kept].contiguous(),
-        indices.long(),
-    )
+    palette = pad(entries, (0, 4 - entries.shape[2]), value=255)[..., kept].contiguous()
+    indices = indices.long()
     if like.dtype != torch.uint8:
         palette = (palette.to(working_dtype(like.dtype)) / 255).to(like.dtype)
     return PaletteImage(indices, palette, paint(indices, palette))

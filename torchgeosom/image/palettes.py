@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..data.samples import as_numbers, to_tensor
+from ..data.arrays import as_numbers, to_tensor
 from ..files import Pathname, atomic, check_free
 from .color import to_uint8
 from .histogram import Histogram

@@ -61,10 +61,8 @@ def quantize(
         [[[0, 0, 128, 128, 255]]]
     """
     check_image(image)
-    dither, chooser = (
-        checks.number("dither", dither, high=1),
-        Chooser.checked(colors, method, space, pinned, seed),
-    )
+    dither = checks.number("dither", dither, high=1)
+    chooser = Chooser.checked(colors, method, space, pinned, seed)
     given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
     if given is not None and (len(chooser.pinned) or psnr is not None):
         raise ValueError("a given palette leaves no room for pinned or psnr")

@@ -34,9 +34,8 @@ def _keeping_alpha(colors: Tensor, palette: Tensor, space: Space) -> Tensor:
     for alpha in 0, 255:
         these, allowed = colors[:, 3] == alpha, (palette[:, 3] == alpha).nonzero()[:, 0]
         if len(allowed) and these.any():
-            found[these] = allowed[
-                Search(space.points(palette[allowed, :3]))(space.points(colors[these, :3]))
-            ]
+            search = Search(space.points(palette[allowed, :3]))
+            found[these] = allowed[search(space.points(colors[these, :3]))]
             left &= ~these
     found[left] = Search(space.points(palette))(space.points(colors[left]))
     return found

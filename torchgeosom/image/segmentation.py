@@ -71,9 +71,8 @@ class _Canvas:
         self.image = image
         channels = 3 if len(image) >= 3 else 1
         self._pixels, alpha = image.flatten(1).split([channels, len(image) - channels])
-        self._alpha = (
-            alpha[0].clamp(min=0) if (alpha > 0).any() else None
-        )  # a wholly clear image counts as opaque
+        # A wholly clear image counts as opaque.
+        self._alpha = alpha[0].clamp(min=0) if (alpha > 0).any() else None
         self._histogram = Histogram(self._pixels, self._alpha)
         self.luv, self.weight = rgb_to_luv(self._histogram.colors), self._histogram.weight
 

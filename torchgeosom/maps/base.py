@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.arrays import ArrayLike
 from ..data.randomness import Random, resolve_seed
-from ..data.samples import ArrayLike, Samples
+from ..data.samples import Samples
 from ..data.shards import Shards
 from ..data.team import Group, Team
 from ..geometry.flat import Euclidean

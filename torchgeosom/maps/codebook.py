@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import checks
-from ..data.samples import ArrayLike, Samples, as_labels
+from ..data.arrays import ArrayLike, as_labels
+from ..data.samples import Samples
 from ..geometry.flat import Euclidean, Geometry, make_metric
 from ..lattice import Lattice
 from ..ops import cell_sums

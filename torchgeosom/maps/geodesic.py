@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .. import checks
 from ..choices import Cost, Mode
+from ..data.arrays import ArrayLike
 from ..data.randomness import Random
-from ..data.samples import ArrayLike, Samples
+from ..data.samples import Samples
 from ..geometry import SmoothParzen
 from ..geometry.flat import Euclidean, Geometry
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.arrays import ArrayLike, as_numbers
 from ..data.randomness import Random, resolve_seed
-from ..data.samples import ArrayLike, Samples, as_numbers
+from ..data.samples import Samples
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice, Network
 from ..rules.growing import MAX_UNITS, GrowingRule, Growth, extent
@@ -99,10 +100,8 @@ class GrowingSOM(Map):
             rule = self._prepare(data, random, None if self.init is None else self._start(data, random))
             self._begin(seed)
         else:
-            units = extent(Samples(self.weight, self.weight), random)
-            rule = self._going_on(
-                data, random, self._scale or max(float(self.scale), units, extent(data, random))
-            )
+            extents = (extent(rows, random) for rows in (Samples(self.weight, self.weight), data))
+            rule = self._going_on(data, random, self._scale or max(float(self.scale), *extents))
         rule.learn(before, after, random, data.rows_that_count)
         self._record(rule, data, after)
         return self

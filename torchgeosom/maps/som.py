@@ -7,8 +7,9 @@ from torch import Tensor
 
 from .. import checks
 from ..choices import Mode
+from ..data.arrays import ArrayLike
 from ..data.randomness import Random, resolve_seed
-from ..data.samples import ArrayLike, Samples
+from ..data.samples import Samples
 from ..geometry.flat import MetricName, make_metric
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..rules.batch import BatchRule

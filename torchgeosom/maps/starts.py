@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.arrays import Array, ArrayLike, as_numbers
 from ..data.randomness import Random
-from ..data.samples import Array, ArrayLike, Samples, as_numbers
+from ..data.samples import Samples
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice
 from ..ops.spectra import principal_axes

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.team import ALONE
-from ..rules.rule import Rule
+from ..rules.rule import Rule, memory_of
 
 if TYPE_CHECKING:
     from .base import Map
@@ -55,6 +55,12 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
         x, weight = data.subset(_WATCHED_ROWS, Random(0, data.device))
         progress.data = Samples(x, x, None if data.weight is None else weight, missing=som.metric.missing)
     callbacks = () if team.rank else callbacks
+    # A rule with a memory works in place, so an interrupt can catch it halfway through an epoch.
+    each_epoch = bool(callbacks) or bool(memory_of(rule))
+
+    def record() -> None:
+        som._record(rule, data, som.epochs if progress.stop else progress.epoch)
+
     started: list[Callback] = []
     try:
         with team.together():
@@ -65,7 +71,8 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
             with torch.inference_mode():  # which spares each small operation a third of its time
                 converged, progress.scalars = rule.step(progress.epoch)
             progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
-            som._record(rule, data, som.epochs if progress.stop else progress.epoch)
+            if each_epoch:
+                record()
             with team.together():
                 for callback in callbacks:
                     callback.on_epoch_end(progress)
@@ -74,6 +81,8 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
             _end(ending, progress)
     finally:
         _end(started, progress)
+        if not each_epoch:
+            record()
     if team is not ALONE:  # a callback may have changed rank 0's map
         state = None if team.rank else {name: value.cpu() for name, value in som.state_dict().items()}
         som.load_state_dict(team.poll(state)[0] or {})

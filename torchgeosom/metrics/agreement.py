@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..data.samples import ArrayLike, as_labels
+from ..data.arrays import ArrayLike, as_labels
 
 
 def nmi(a: ArrayLike, b: ArrayLike) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.samples import ArrayLike, Samples, as_labels
+from ..data.arrays import ArrayLike, as_labels
+from ..data.samples import Samples
 from ..ops.adjacency import neighbor_lists
 from ..ops.cells import add_to_cells, cell_least, cell_sums, first_least
 from ..ops.runtime import as_written, chunks
@@ -139,10 +140,8 @@ def _wu_chow(clusters: _Clusters, outline: _Outline) -> Tensor:
     count, spread = clusters.count, clusters.spread
     near = first_least(outline.gap, outline.cells, count)  # [i, j]: the point of i that is nearest to j
     far, gap = outline.facing.gather(0, near), outline.gap.gather(0, near)
-    near, far = (
-        near.triu() + far.triu(1).T,
-        far.triu() + near.triu(1).T,
-    )  # one pair for both ways, in a tie too
+    # One pair for both ways, in a tie too.
+    near, far = near.triu() + far.triu(1).T, far.triu() + near.triu(1).T
     both = spread[:, None] + spread
     # The squared distances to two points have a mean of that to their midpoint, plus their half gap squared.
     reach = (both.square() + gap.square()) / 2 * (1 + _EDGE)

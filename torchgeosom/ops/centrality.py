@@ -33,9 +33,8 @@ class Centrality:
         start, squares = stop - self._sizes, x.square().sum(1)
         costs = torch.full_like(squares, torch.inf)
         rivals = self._contenders()
-        if x.shape[1] <= _BOUNDED_FEATURES and len(rivals) > 8 * _FEW * len(
-            stop
-        ):  # of equal rows, the first will do
+        # Of equal rows, the first will do.
+        if x.shape[1] <= _BOUNDED_FEATURES and len(rivals) > 8 * _FEW * len(stop):
             kinds, kind = torch.cat([cell[rivals, None], x[rivals]], 1).unique(dim=0, return_inverse=True)
             rivals = cell_least(rivals, kind, len(kinds))
         for group in rivals.split(64):

@@ -65,10 +65,8 @@ class GrowingRule:
         random: Random,
     ) -> None:
         self._growth, self._data, self._scale, self._random = growth, data, scale, random
-        self._most, self._steps = (
-            growth.units or MAX_UNITS,
-            epoch_length(data, growth.units or 0, growth.subsample),
-        )
+        self._most = growth.units or MAX_UNITS
+        self._steps = epoch_length(data, growth.units or 0, growth.subsample)
         if data.odds is not None:  # heavy rows take most draws, and the light ones must still be met
             self._steps = max(self._steps, round(min(data.total_weight, steps_needed(growth.units or 0))))
         if len(start) == 1 < self._most:
@@ -123,10 +121,8 @@ class GrowingRule:
             second = distances.index_fill_(0, first, torch.inf).argmin(0, keepdim=True)
             links.index_fill_(0, second.add(first, alpha=len(units)), True)
             wins.index_add_(0, first, self._one)
-            winner, rate = (
-                units.index_select(0, first),
-                self._rates.take(wins.take(first).clamp_(max=_SEASONED)),
-            )
+            winner = units.index_select(0, first)
+            rate = self._rates.take(wins.take(first).clamp_(max=_SEASONED))
             if room:
                 span = vector_norm(winner - units.index_select(0, second)) / scale
                 if perhaps(unanswered := (gap / -scale).exp_() < span.mul_(threshold)):

@@ -116,14 +116,12 @@ class SplittingRule:
         sums = self._sums(torch.cat([self._mass, weighted, products], 1), winners)
         mass = sums[..., :1].clamp(min=1e-30)
         shift = (sums[..., 1 : 1 + features] / mass).masked_fill_(self._pins, 0)
-        spread = (sums[..., 1 + features :] / mass).unflatten(2, (features, -1)) - shift[..., None] * shift[
-            :, :, None
-        ]
+        moments = (sums[..., 1 + features :] / mass).unflatten(2, (features, -1))
+        spread = moments - shift[..., None] * shift[:, :, None]
         axis, centres = _principal(spread), units + shift
         ends = torch.cat([centres[:, :1], centres, centres[:, -1:]], 1)
-        axis = axis.where(
-            (axis * (ends[:, 2:] - ends[:, :-2])).sum(2, keepdim=True) >= 0, -axis
-        )  # with the chain
+        with_the_chain = (axis * (ends[:, 2:] - ends[:, :-2])).sum(2, keepdim=True) >= 0
+        axis = axis.where(with_the_chain, -axis)
 
         frames = torch.cat([axis, (axis * shift).sum(2, keepdim=True)], 2).mT
         frames = frames.gather(2, winners.expand(-1, features + 1, -1))

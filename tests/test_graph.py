@@ -96,8 +96,8 @@ def test_a_segment_equals_quadrature_in_either_direction(ends, beta):
 
 
 @pytest.fixture(scope="module")
-def moon_graph(moons):
-    density = SmoothParzen(150).fit(moons[0])
+def moon_graph(host_moons):
+    density = SmoothParzen(150).fit(host_moons[0])
     return GeodesicGraph(density).fit(density.means, density.likeliest_neighbors(8))
 
 

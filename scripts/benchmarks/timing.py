@@ -32,7 +32,8 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         ours = f"{self.ours.typical:.3f} ({self.ours.first:.3f})" if self.ours else ""
         theirs = f"{self.theirs.typical:.3f}" if self.theirs else ""
-        ratio = f"{self.theirs.typical / self.ours.typical:.1f}x" if self.ours and self.theirs else ""
+        lead = self.theirs.typical / self.ours.typical if self.ours and self.theirs else 0
+        ratio = f"{lead:.{1 if lead >= 0.1 else 3}f}x" if lead else ""
         return f"| {' | '.join([self.case, ours, self.peer, theirs, ratio, self.note])} |"
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 
 Pathname = str | os.PathLike[str]
 
-_pending: ContextVar[dict[Path, Path] | None] = ContextVar(
-    "pending", default=None
-)  # drafts, and their places
+# The drafts that `all_or_none` holds back, and their places.
+_pending: ContextVar[dict[Path, Path] | None] = ContextVar("pending", default=None)
 
 
 def check_free(path: Pathname, overwrite: bool) -> None:

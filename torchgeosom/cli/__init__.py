@@ -23,9 +23,8 @@ def overview() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(
-        500_000
-    )  # torch's import makes that many objects, and scanning them is a fifth of its time
+    # torch's import makes about this many objects, and scanning them is a fifth of its time.
+    gc.set_threshold(500_000)
     try:
         app(prog_name="torchgeosom")
     finally:

@@ -149,7 +149,9 @@ def _draw(
         inches = min(0.8, 24 / max(rows, columns))  # a unit
         figure = new_figure(inches * columns + 1, inches * rows + 0.3)
         plot_collection(model, found.descriptors, found.paths, ax=figure.subplots())
-    picture = pixels(figure) if isinstance(model, Map) else scatter(model, found.descriptors)
+        picture = pixels(figure)
+    else:
+        picture = scatter(model, found.descriptors)
     write_image(picture, output / "map.png", overwrite=True)
     written, by_unit = [output / "map.png"], torch.argsort(units, stable=True)
     for label in labels.unique().tolist():

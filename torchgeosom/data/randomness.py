@@ -14,7 +14,8 @@ from ..ops.waiting import HOST, send
 
 def resolve_seed(seed: int | None) -> int:
     """`seed` within int64, or a new one for None."""
-    return secrets.randbits(63) if seed is None else checks.count("seed", seed, minimum=0) % 2**63
+    seed = checks.seed(seed)
+    return secrets.randbits(63) if seed is None else seed % 2**63
 
 
 class Random:

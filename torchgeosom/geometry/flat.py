@@ -118,9 +118,8 @@ class Euclidean:
         x, offsets = (x - centre).where(present > 0, 0), units - centre
         squares = torch.cat([present, x], 1) @ torch.cat([offsets.square(), -2 * offsets], 1).T
         squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
-        return (
-            squares.clamp(min=1e-300).sqrt().where(squares > 0, 0).to(units.dtype)
-        )  # no gradient is infinite
+        # The clamp keeps the gradient finite at 0.
+        return squares.clamp(min=1e-300).sqrt().where(squares > 0, 0).to(units.dtype)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,11 @@ class Canvas:
         shown: bool = True,
     ) -> Tensor:
         """The one palette. The callbacks watch its training, and with `shown`, the first image too."""
-        count = most if psnr is None else self._fewest(chooser, most, psnr)
+        count = most
+        if psnr is not None:
+            count, found = self._fewest(chooser, most, psnr)
+            if not callbacks:
+                return found
 
         def watchers(palette_of: Callable[[Map], Tensor]) -> Sequence[Callback]:
             def repaint(som: Map) -> tuple[Tensor, Tensor]:
@@ -59,22 +63,23 @@ class Canvas:
 
         return chooser.choose([self.histogram], count, watchers if callbacks else None)[0]
 
-    def _fewest(self, chooser: Chooser, most: int, psnr: float) -> int:
-        """A number of colours that reaches `psnr` where one fewer does not, or else `most`."""
+    def _fewest(self, chooser: Chooser, most: int, psnr: float) -> tuple[int, Tensor]:
+        """A count that reaches `psnr` where one fewer does not, or else `most`; and its palette."""
         weight, original = self.histogram.weight, over_both(to_float(self.histogram.colors.T))
+        tried: dict[int, Tensor] = {}
 
         def reaches(count: int) -> bool:
-            (palette,) = chooser.choose([self.histogram], count)
+            palette = tried[count] = chooser.choose([self.histogram], count)[0]
             gaps = original - over_both(to_float(palette[remap(self.histogram, [palette], self.space)].T))
             return float(gaps.square().mean(0).double() @ weight / weight.sum()) <= 10 ** (-psnr / 10)
 
         short, enough = max(0, len(chooser.pinned) + 2 * self.alpha - 1), most
         if not reaches(most):
-            return most
+            return most, tried[most]
         while enough - short > 1:
             middle = min(max(short + 1, round(math.sqrt(max(1, short) * enough))), enough - 1)
             short, enough = (short, middle) if reaches(middle) else (middle, enough)
-        return enough
+        return enough, tried[enough]
 
 
 def as_colour(images: Tensor, alpha: bool) -> Tensor:

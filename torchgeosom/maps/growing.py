@@ -81,7 +81,7 @@ class GrowingSOM(Map):
         elif init is not None:
             raise ValueError(f"init must have shape (K, D), a row for each unit, got {tuple(init.shape)}")
         super().__init__(Lattice(1 if init is None else len(init)), Euclidean(), epochs, init, seed)
-        self.growth, self._first_lattice = growth, self.lattice
+        self.growth = growth
         self._scale = None if scale is None else checks.number("scale", scale, low=1e-300)
         self.register_buffer("edges", torch.empty(0, 2, dtype=torch.int64))
         self.register_buffer("scale", torch.zeros((), dtype=torch.float64))
@@ -108,7 +108,7 @@ class GrowingSOM(Map):
 
     def _start(self, data: Samples, random: Random) -> Tensor:
         assert self.init is not None
-        return starting_units(self.init, self._first_lattice, self.metric, data, random)
+        return starting_units(self.init, Lattice(len(self.init)), self.metric, data, random)
 
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> GrowingRule:
         start = data.draw(1, random) if start is None else start

@@ -47,9 +47,8 @@ class Gaussians:
         self._least_dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
 
         self._axes: Tensor | None = None
-        if features * (features + 1) / 2 <= rank * (
-            features + _PASS_COST
-        ):  # a full quadratic form is cheaper
+        if features * (features + 1) / 2 <= rank * (features + _PASS_COST):
+            # A full quadratic form is cheaper.
             identity = torch.eye(features, dtype=torch.float64, device=means.device)
             form = axes.mT @ axes - isotropic[..., None] * identity
             pull = (form @ means[..., None])[..., 0]

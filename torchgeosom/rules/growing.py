@@ -99,8 +99,9 @@ class GrowingRule:
         growth, units, count = self._growth, self._units.clone(), self._count.clone()
         threshold = self.learn(epoch, epoch + 1, self._random.fork(epoch), self._steps)
         moves = ((self._units - units)[:-1] / (self._scale or 1)).nan_to_num_(0, 0, 0)
-        grown = self._count == (self._most if growth.threshold is None else count)
-        settled = grown & (count == self._count) & (moves.square().sum() < growth.tolerance * count)
+        settled = (count == self._count) & (moves.square().sum() < growth.tolerance * count)
+        if growth.threshold is None:  # it rises until the map is full
+            settled &= count == self._most
         return Epoch(settled, {"threshold": threshold, "units": self._count.sum()})
 
     def learn(self, start: float, stop: float, random: Random, count: int) -> float:

@@ -14,7 +14,6 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.graph import MAX_VERTICES
-from ..geometry.segments import checked_beta
 from ..lattice import Lattice
 from .rule import Rule
 
@@ -65,7 +64,6 @@ class Recipe(ABC):
         given = {name: _CHECKS[name](name, value) for name, value in settings.items() if value is not None}
         if foreign := sorted(given.keys() - {field.name for field in fields(cls)}):
             raise ValueError(f"{foreign[0]} has no meaning with mode={cls.mode!r}")
-        checked_beta(given.get("beta"), given.get("cost", "density"))
         return cls(**cls._sized_defaults(lattice, given) | given)
 
     @staticmethod

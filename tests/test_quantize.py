@@ -14,7 +14,7 @@ from torchvision import tv_tensors
 from torchvision.datasets import FakeData
 from torchvision.transforms import v2
 
-from torchgeosom import ColorQuantizer, TensorBoardLogger, metrics, quantize, read_image
+from torchgeosom import Callback, ColorQuantizer, TensorBoardLogger, metrics, quantize, read_image
 from torchgeosom.image import histogram, read_palette, sample_photograph, write_palette
 from torchgeosom.transforms import Quantize
 
@@ -223,6 +223,15 @@ def test_a_psnr_target_picks_the_fewest_colours(photo, target):
         or metrics.psnr(photo, quantize(photo, len(result.palette) - 1).image) < target
     )
     assert len(quantize(photo, 9, psnr=90).palette) == 9
+
+
+def test_the_watched_palette_is_the_one_that_met_the_psnr_target(photo, monkeypatch):
+    def palette(callbacks):
+        seeds = iter(range(99))
+        monkeypatch.setattr("secrets.randbits", lambda bits: next(seeds))
+        return quantize(photo, 4, "growing", psnr=16, seed=None, callbacks=callbacks).palette
+
+    assert torch.equal(palette([Callback()]), palette([]))
 
 
 def test_millions_of_pixels_take_the_table(monkeypatch):

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..data.randomness import resolve_seed
 from ..maps import Callback, Map
 from ..ops.runtime import working_dtype
 from .choosing import Chooser
@@ -49,6 +50,7 @@ class Canvas:
         """The one palette. The callbacks watch its training, and with `shown`, the first image too."""
         count = most
         if psnr is not None:
+            chooser = replace(chooser, seed=resolve_seed(chooser.seed))  # a watched run must repeat a trial
             count, found = self._fewest(chooser, most, psnr)
             if not callbacks:
                 return found

@@ -17,6 +17,7 @@ from torch.testing import assert_close
 
 from torchgeosom import SOM, Callback, GeodesicSOM, GrowingSOM, MedianSOM, StopOnCDbw, load
 
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 CASES = {  # a map, the rows, those of rank 0, and whether they are weighted
     "batch": (partial(SOM, (4, 5)), 500, 120, False),
     "empty shard": (partial(SOM, (4, 5)), 500, 0, True),
@@ -88,9 +89,8 @@ def run_cases(rank, group):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     members = [
-        subprocess.Popen([sys.executable, __file__, str(rank), folder], env=loopback) for rank in (0, 1)
+        subprocess.Popen([sys.executable, __file__, str(rank), folder], env=LOOPBACK) for rank in (0, 1)
     ]
     try:
         assert [process.wait(120) for process in members] == [0, 0]
@@ -137,14 +137,10 @@ def test_the_example_script(tmp_path):
     script = Path(__file__).parents[1] / "scripts/train_distributed.py"
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    loopback = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
     subprocess.run(
         [sys.executable, *launch, script, "rows.npy", "--side=4"],
         cwd=tmp_path,
-        env=loopback,
+        env=LOOPBACK | {"CUDA_VISIBLE_DEVICES": ""},
         check=True,
         timeout=120,
     )

@@ -49,9 +49,8 @@ def test_nothing_is_left_half_written(line, writes, tmp_path, monkeypatch):
                 if next(calls) == fatal:
                     raise KeyboardInterrupt
 
-        monkeypatch.setattr(
-            files, "all_or_none", interrupted
-        )  # `atomic` finds this one, and the verbs do not
+        # `atomic` finds this one, and the verbs do not.
+        monkeypatch.setattr(files, "all_or_none", interrupted)
         assert CliRunner().invoke(app, f"{line} --force").exit_code == 130
         assert contents(tmp_path) == before
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from simulated_cuda import SimulatedCuda
 from sklearn.datasets import make_moons
 from torch.overrides import TorchFunctionMode
+
+from simulated_cuda import SimulatedCuda
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

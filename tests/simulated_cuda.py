@@ -19,12 +19,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from torchgeosom.image import bins
+from torchgeosom.image.quantization import bins
 from torchgeosom.lattice import grid, network
-from torchgeosom.ops import replay
-from torchgeosom.ops.twins import Twin
+from torchgeosom.ops import cuda_graphs
+from torchgeosom.ops.dispatch import KernelDispatch
 
-CARD, HOST = torch.device("cuda", 0), torch.device("cpu")
+CARD, CPU = torch.device("cuda", 0), torch.device("cpu")
 
 # Operations whose result, or its size, the host must read.
 _WAITING = {
@@ -41,7 +41,7 @@ _WAITING = {
     *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
 }
-_KEPT_BY_DEVICE = bins._spaced_bits, grid._grid, network._hops, replay._studio
+_KEPT_BY_DEVICE = bins._spaced_bits, grid._grid, network._hops, cuda_graphs._capture_stream
 _PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm"}
 _ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
 _INDEXING = {"__getitem__", "__setitem__"}
@@ -95,7 +95,7 @@ class SimulatedCuda(TorchFunctionMode):
                 device=lambda _: nullcontext(),
             )
         )
-        stack.enter_context(patch.object(Twin, "checked", lambda twin, _: self._kernel(twin.name)))
+        stack.enter_context(patch.object(KernelDispatch, "checked", lambda twin, _: self._kernel(twin.name)))
         return super().__enter__()
 
     def __exit__(self, *error):
@@ -139,7 +139,7 @@ class SimulatedCuda(TorchFunctionMode):
             if name == "as_tensor" and isinstance(args[0], Tensor):
                 return self._moved(args[0], device, kwargs.get("dtype"), False)
             card = _is_card(device)
-            kwargs["device"] = HOST if card else device
+            kwargs["device"] = CPU if card else device
         if not card:
             return function(*args, **kwargs)
         if kwargs.get("generator") is not None:
@@ -168,7 +168,7 @@ class SimulatedCuda(TorchFunctionMode):
     @staticmethod
     def _destination(name, args, kwargs):
         if name != "to":
-            return HOST if name == "cpu" else CARD, None, False
+            return CPU if name == "cpu" else CARD, None, False
         copy = kwargs.pop("copy", False)
         device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args[1:], **kwargs)
         device = CARD if len(args) > 1 and isinstance(args[1], Tensor) and _on_card(args[1]) else device
@@ -282,4 +282,4 @@ def _log_mixture(gaussians, x):
     return (bias - white.square().sum(2)).mul(0.6931471805599453).logsumexp(1)
 
 
-_KERNELS = {"search": _search, "lower": _lower, "log_mixture": _log_mixture}
+_KERNELS = {"search": _search, "min_plus_": _lower, "log_mixture": _log_mixture}

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
+from helpers import LargestTensor
 from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, GrowingSOM, MedianSOM, SmoothParzen, load, save
 
 pytestmark = pytest.mark.usefixtures("on_device")
@@ -195,18 +195,6 @@ def test_the_seed_decides(make, x):
     model = make(seed=3).fit(x)
     assert_same_state(make(seed=3).fit(-x).fit(x), model)
     assert not torch.equal(answer(make(seed=4).fit(x), x), answer(model, x))
-
-
-class LargestTensor(TorchDispatchMode):
-    """The size of the largest tensor that is made, as against viewed."""
-
-    numel = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        if isinstance(result, torch.Tensor) and not function.is_view:
-            self.numel = max(self.numel, result.numel())
-        return result
 
 
 @every_seeded

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from simulated_cuda import SimulatedCuda
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 from typer.testing import CliRunner
 
+from simulated_cuda import SimulatedCuda
 from torchgeosom import (
     SOM,
     ColorLayout,
@@ -31,7 +31,7 @@ from torchgeosom import (
 from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
 from torchgeosom.maps import base
-from torchgeosom.ops import cells, replay
+from torchgeosom.ops import cells, cuda_graphs
 
 FAIR = {"frequency_sensitive": True, "narrowing": True}
 PUBLISHED = partial(GeodesicSOM, mode="online", vertices=20, epochs=2)
@@ -119,7 +119,7 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, card):
     with (
         patch.object(base, "train", watched),
         patch.object(
-            replay.Replay, "_recorded", autospec=True, side_effect=replay.Replay._recorded
+            cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=cuda_graphs.GraphedStep._capture
         ) as recorded,
     ):
         make().cuda().fit(x, torch.rand(len(x)) if weighted else None)
@@ -138,7 +138,7 @@ def test_the_stand_in_notices_what_a_card_would():
         assert card.unordered == ["cumsum", "index_add_"]
 
         baked, total = iter([1, 2, 3]), 0 * x
-        step = replay.Replay(lambda more: total.add_(more + next(baked)), x.device)
+        step = cuda_graphs.GraphedStep(lambda more: total.add_(more + next(baked)), x.device)
         for more in 10.0, 20.0, 30.0, 40.0:
             step(more)
         assert total[0] == 100 + 1 + 2 + 3 + 3
@@ -148,7 +148,7 @@ def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
     with SimulatedCuda(), pytest.warns(UserWarning, match="CUDA graphs are off") as warned:  # noqa: PT031
         total = torch.zeros(1).cuda()
         for _ in range(2):
-            step = replay.Replay(lambda more: total.add_(float(more)), total.device)
+            step = cuda_graphs.GraphedStep(lambda more: total.add_(float(more)), total.device)
             for more in 1.0, 2.0, 3.0:
                 step(more)
         assert (total.item(), len(warned)) == (12, 1)
@@ -158,7 +158,7 @@ def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
 @pytest.mark.parametrize("loader", [False, True])
 def test_rows_past_a_chunk_stream_from_the_host_without_a_wait(subsample, loader, card):
     x, som = torch.randn(9000, 3), SOM((4, 4), epochs=2, subsample=subsample and not loader).cuda()
-    with patch("torchgeosom.ops.runtime.budget", lambda device: 8000):
+    with patch("torchgeosom.ops.runtime.chunk_budget", lambda device: 8000):
         som.fit(rows := DataLoader(x, 1000) if loader else x.numpy())
         with card.no_waiting():
             winners = som.predict(rows)
@@ -192,7 +192,7 @@ def test_sums_do_not_depend_on_the_order(dtype, card):
         atol=0,
     )
     whole = torch.randint(2**40, (5000,)).double()
-    assert torch.equal(cells.running_sums(whole.cuda()).cpu(), whole.cumsum(0))
+    assert torch.equal(cells.cumsum(whole.cuda()).cpu(), whole.cumsum(0))
     assert not card.unordered
 
 

@@ -64,7 +64,7 @@ def test_the_gpu_benchmark_judges_each_target():
 
 
 def test_the_gpu_script_reports_the_suite_and_needs_a_card(run, monkeypatch):
-    monkeypatch.setenv("PYTEST_ADDOPTS", "tests/test_search.py --collect-only")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "tests/ops/test_search.py --collect-only")
     assert check_gpu.suite("cpu", 60)[0]
     assert check_gpu.suite("cpu", 0.01) == (False, "stopped unfinished after 0 s")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

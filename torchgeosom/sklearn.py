@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .data.arrays import ArrayLike
 from .lattice import Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
-from .rules.schedules import Span
+from .rules.schedules import Schedule
 
 NDArray = np.ndarray[Any, Any]
 
@@ -24,8 +24,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         *,
         mode: str = "batch",
         epochs: int = 10,
-        sigma: Span | None = None,
-        learning_rate: Span | None = None,
+        sigma: Schedule | None = None,
+        learning_rate: Schedule | None = None,
         frequency_sensitive: bool = False,
         narrowing: bool = False,
         topology: Topology = "rect",

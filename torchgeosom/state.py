@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from .ops.runtime import P, R, as_written, working_dtype
+from .ops.runtime import P, R, no_autocast_no_compile, working_dtype
 
 FORMAT = 2  # the version of what `state_dict` holds; a change to any buffer needs a migration on loading
 
@@ -65,7 +65,7 @@ class Fitted(nn.Module):
 
 def fitting(method: Callable[P, R]) -> Callable[P, R]:
     """Make a method's buffers plain tensors, whatever mode its caller is in."""
-    return as_written(torch.inference_mode(False)(torch.no_grad()(method)))
+    return no_autocast_no_compile(torch.inference_mode(False)(torch.no_grad()(method)))
 
 
 def check_format(version: Tensor | int) -> int:

@@ -9,7 +9,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from .image import ColorLayout, quantize
-from .image.reading import in_srgb
+from .image.io.reading import in_srgb
 
 __all__ = ["ColorLayout", "Quantize"]
 

@@ -64,7 +64,7 @@ def batteries(args: argparse.Namespace) -> Iterator[Row]:
     sets = [one for one in _sets(args.data) if len(one.x) <= 10_000]
     scores = {}
     for steepness, margin in product([6.0, 12.0, 24.0], [0.6, 0.8, 1.0]):
-        with patch.multiple(model, _STEEP=(steepness, 1.5 / steepness), _MARGIN=margin):
+        with patch.multiple(model, _HIGH_BETA=(steepness, 1.5 / steepness), _MARGIN=margin):
             scores[steepness, margin] = [
                 one.score(_ours(args.device, 0, True, one.x, one.y.max())) for one in sets
             ]

@@ -11,7 +11,7 @@ from .. import checks
 from ..data.arrays import ArrayLike
 from ..maps import Map
 from ..ops.adjacency import mean_lengths
-from ..ops.forest import root
+from ..ops.disjoint_sets import root
 from .drawing import given_or_new
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from typing import get_args
 from .. import checks
 from ..analysis import score_regions
 from ..data.randomness import Random
+from ..data.sampling import sample_rows
 from ..maps import Callback, Progress
 from ..metrics.validity import Variant
 
@@ -34,7 +35,7 @@ class TrackCDbw(Callback):
     def on_fit_start(self, progress: Progress) -> None:
         data = progress.data
         whole = data.weight is None and len(data) <= _ROWS
-        self._x = data.whole() if whole else data.draw(_ROWS, Random(0, data.device))
+        self._x = data.whole() if whole else sample_rows(data, _ROWS, Random(0, data.device))
         self.history = self.history if self._goes_on(progress) else {}
         self._score(progress)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import checks, metrics
 from ..data.randomness import Random
+from ..data.sampling import weighted_sample
 from ..image.color import visible
 from ..maps import Callback, GeodesicSOM, GrowingSOM, Map, Progress
 from . import pictures
@@ -51,7 +52,7 @@ class TensorBoardLogger(Callback):
         self.folder = _unused(self.logdir)
         self._writer = SummaryWriter(str(self.folder))
         som, self._drawn = progress.som, -1
-        self._probe = progress.data.subset(_PROBE_ROWS, Random(0, som.device))
+        self._probe = weighted_sample(progress.data, _PROBE_ROWS, Random(0, som.device))
         settings = {
             "map": type(som).__name__,
             **som.settings(),

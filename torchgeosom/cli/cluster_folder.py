@@ -16,8 +16,8 @@ from ..callbacks import StopOnCDbw
 from ..clustering import GeodesicClustering
 from ..files import all_or_none, atomic, check_free
 from ..image import write_image
-from ..image.collection import RESULTS, Described, describe, find_images
-from ..image.sheets import contact_sheet, plot_collection
+from ..image.collection.descriptors import RESULTS, Described, describe, find_images
+from ..image.collection.sheets import contact_sheet, plot_collection
 from ..maps import Map, MedianSOM
 from ..ops import nearest
 from ..saving import load, save

@@ -7,7 +7,7 @@ import typer
 
 from ..choices import Scaling
 from ..clustering import GeodesicClustering
-from ..clustering.gaps import fill_gaps
+from ..clustering.imputation import fill_gaps
 from ..files import all_or_none, atomic, check_free
 from ..image import write_image
 from ..saving import load, save

@@ -57,7 +57,7 @@ def quantize(
     force: Force = False,
 ) -> None:
     """Write images as indexed PNG or GIF. Exits with 3 if some of them failed, and 1 if all did."""
-    from ..image.palettes import as_rgba, check_palette_target, read_palette, write_palette
+    from ..image.io.palettes import as_rgba, check_palette_target, read_palette, write_palette
     from .common import SOME_FAILED, choose_device, counted, plain_errors, quiet_pillow, warn
     from .quantize_plan import plan
     from .quantize_work import Work

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..image import find_images
-from ..image.indexed import indexed_format
+from ..image.io.indexed import indexed_format
 
 PIPE = Path("-")
 

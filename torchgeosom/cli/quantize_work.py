@@ -18,8 +18,8 @@ from ..callbacks import TensorBoardLogger
 from ..choices import SpaceName
 from ..files import atomic
 from ..image.color import over_both
-from ..image.indexed import encode_indexed
-from ..image.workers import in_workers
+from ..image.io.indexed import encode_indexed
+from ..image.io.workers import in_workers
 from .common import counted, explained, printable, warn
 from .quantize_plan import PIPE, Job
 

@@ -38,7 +38,7 @@ def segment(
     from .. import metrics
     from ..callbacks import TensorBoardLogger
     from ..image.color import visible
-    from ..image.writing import check_target
+    from ..image.io.writing import check_target
     from .common import choose_device, counted, plain_errors, quiet_pillow, watchers
 
     with plain_errors():

@@ -10,22 +10,24 @@ from torch import Tensor
 from .. import checks
 from ..choices import Scaling
 from ..data.arrays import ArrayLike
+from ..data.inputs import as_samples, training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..maps import Callback, GeodesicSOM
 from ..ops import cell_medians, cell_sums, nearest
-from ..ops.runtime import as_written
+from ..ops.runtime import no_autocast_no_compile
 from ..saving import Model, unfitted
 from ..state import empty, fitting
 from .mixture import Mixture
 from .neighbors import NeighborGraph
-from .view import View
+from .preprocessing import Preprocessor
 
 MAX_CLUSTERS = 500
 
 # Each is the power of the rows' spacing that travel costs, and the power of distance that a cluster pays.
-_GENTLE = 1.5, 1.0
-_STEEP = 12.0, 0.125
+_LOW_BETA = 1.5, 1.0
+_HIGH_BETA = 12.0, 0.125
 _MARGIN = 0.8  # a map must leak less than this share of what the best partition before it does
 _ROWS = 10_000
 
@@ -98,7 +100,7 @@ class GeodesicClustering(Model):
         self.noise = checks.flag("noise", noise)
         self.scale = checks.choice("scale", scale, *get_args(Scaling))
         self.columns = None if columns is None else list(map(str, columns))
-        self.view, self.som, self.mixture = View(), GeodesicSOM(1), Mixture()
+        self.view, self.som, self.mixture = Preprocessor(), GeodesicSOM(1), Mixture()
 
     @property
     def fitted(self) -> bool:
@@ -116,29 +118,29 @@ class GeodesicClustering(Model):
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
         """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks watch each map."""
-        data, random = Samples.for_fit(x, self.floors, sample_weight), Random(self.seed, self.device)
+        data, random = training_samples(x, self.floors, sample_weight), Random(self.seed, self.device)
         count, callbacks = self.n_clusters, list(callbacks or ())
         checks.count("n_clusters", count or 1, maximum=len(data))
-        rows, weight = data.subset(max(_ROWS, 160 * min(count or 0, 200)), random)
+        rows, weight = weighted_sample(data, max(_ROWS, 160 * min(count or 0, 200)), random)
         with torch.device(self.device):
-            view, mixture = View().fit(rows, weight, self.scale, random), Mixture()
+            view, mixture = Preprocessor().fit(rows, weight, self.scale, random), Mixture()
         count = count or _count(rows, weight, view, random)
         points, weight = _distinct(view(rows), weight)
         graph = NeighborGraph(points, weight, counting=False) if len(points) > 1 else None
         count = min(count, len(points), MAX_CLUSTERS)
         seed = random.seed()
-        som = _train(points, weight, count, _GENTLE, seed, callbacks)
+        som = _train(points, weight, count, _LOW_BETA, seed, callbacks)
         labels = som.predict(points)
         if graph and 1 < count < len(points):
             # Few rows in many dimensions make valleys by chance, so they must show a deeper one.
             margin = min(_MARGIN, math.exp(-2 * points.shape[1] / math.sqrt(len(points))))
             gentle, gaussians = labels, mixture.fit(points, weight, labels, count)(points)
-            least, labels = graph.leakage(gaussians, count), gaussians
-            if (leakage := graph.leakage(gentle, count)) < margin * least:
-                least, labels = leakage, gentle
+            least, labels = graph.normalized_cut(gaussians, count), gaussians
+            if (normalized_cut := graph.normalized_cut(gentle, count)) < margin * least:
+                least, labels = normalized_cut, gentle
             if least > 0:
-                steep = _train(points, weight, count, _STEEP, seed, callbacks)
-                if graph.leakage(found := steep.predict(points), count) < margin * least:
+                steep = _train(points, weight, count, _HIGH_BETA, seed, callbacks)
+                if graph.normalized_cut(found := steep.predict(points), count) < margin * least:
                     som, labels = steep, found
             if labels is not gaussians:
                 mixture.coefficients = mixture.coefficients.new_empty(0)
@@ -146,11 +148,13 @@ class GeodesicClustering(Model):
         self.view, self.som, self.mixture = view, som, mixture
         self.names = cell_sums(weight, labels, count).argsort(descending=True, stable=True).argsort()
         self.floors = (
-            _floors(_crowding(som, points), labels, count, weight) if self.noise else self.floors.new_empty(0)
+            _noise_thresholds(_knn_log_density(som, points), labels, count, weight)
+            if self.noise
+            else self.floors.new_empty(0)
         )
         return self
 
-    @as_written
+    @no_autocast_no_compile
     def predict(self, x: ArrayLike) -> Tensor:
         """The cluster of each row of `x` `(*, D)`, as `(*,)` int64."""
         self._require_fit(self.names)
@@ -161,14 +165,14 @@ class GeodesicClustering(Model):
             units = self.mixture(points) if self.mixture.coefficients.numel() else search(points)[:, 0]
             names = self.names.gather(0, units)
             return (
-                names.masked_fill_(_crowding(self.som, points) < self.floors[units], -1)
+                names.masked_fill_(_knn_log_density(self.som, points) < self.floors[units], -1)
                 if self.noise
                 else names
             )
 
         return self._samples(x).map(label, torch.int64)
 
-    @as_written
+    @no_autocast_no_compile
     def transform(self, x: ArrayLike) -> Tensor:
         """The rows in the coordinates that are clustered, `(*, R)`, where `som` and its graph live."""
         self._require_fit(self.names)
@@ -181,7 +185,7 @@ class GeodesicClustering(Model):
         return self.predict(x)
 
     def _samples(self, x: ArrayLike) -> Samples:
-        return Samples.of(x, self.view.centre, features=len(self.view.centre))
+        return as_samples(x, self.view.centre, features=len(self.view.centre))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if prefix + "som.header" in state_dict:  # whose size is found by fitting
@@ -194,7 +198,7 @@ def _distinct(points: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return points, cell_sums(weight.float(), same, len(points))
 
 
-def _count(rows: Tensor, weight: Tensor, view: View, random: Random) -> int:
+def _count(rows: Tensor, weight: Tensor, view: Preprocessor, random: Random) -> int:
     """The number of clusters, with whole numbers spread over their step, or each level would be a peak."""
     points, mass = _distinct(view(rows), weight)
     if len(points) <= 5:
@@ -225,7 +229,7 @@ def _train(
     return som.float().fit(x, weight, callbacks)
 
 
-def _crowding(som: GeodesicSOM, points: Tensor) -> Tensor:
+def _knn_log_density(som: GeodesicSOM, points: Tensor) -> Tensor:
     """A log-density from the nearest vertices' masses and distances.
 
     Unlike the map's own, it is as high for a new row as for one that was fitted, in any dimension.
@@ -236,7 +240,7 @@ def _crowding(som: GeodesicSOM, points: Tensor) -> Tensor:
     return som.density.weights[near].sum(0).log() - points.shape[1] / 2 * squares.clamp_(min=1e-30).log()
 
 
-def _floors(log_density: Tensor, labels: Tensor, count: int, weight: Tensor) -> Tensor:
+def _noise_thresholds(log_density: Tensor, labels: Tensor, count: int, weight: Tensor) -> Tensor:
     """Each cluster's median log-density, less five median deviations, and less 1.5 at least."""
 
     def medians(values: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..data.randomness import Random
 from ..geometry.cmeans import draw_seeds, k_means
 from ..ops import cell_sums, nearest
-from ..ops.forest import root
+from ..ops.disjoint_sets import root
 
 _LINKS = 10
 _CELLS = 600
@@ -39,7 +39,7 @@ class NeighborGraph:
         closeness = (-gaps.square() / (scale[:, None] * scale[self._links])).exp()
         self._strength = closeness * self._weight[:, None]
 
-    def leakage(self, labels: Tensor, count: int) -> float:
+    def normalized_cut(self, labels: Tensor, count: int) -> float:
         """A normalized cut, summed under a root so that clusters which are cleanly apart count for more.
 
         A cluster leaks the share of its links that leave it, and an empty one leaks all.

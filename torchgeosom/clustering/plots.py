@@ -7,7 +7,8 @@ import torch
 from ..analysis.drawing import class_colors, given_or_new
 from ..data.arrays import ArrayLike
 from ..data.randomness import Random
-from ..ops.spectra import middle, principal_axes
+from ..data.sampling import weighted_sample
+from ..ops.statistics import median, principal_axes
 from .model import GeodesicClustering
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def plot_clusters(model: GeodesicClustering, x: ArrayLike, *, ax: "Axes | None" 
 
     Two columns are drawn as they are, one against the rows' order, and more by their principal axes.
     """
-    rows, _ = model._samples(x).subset(_POINTS, Random(0, model.device))
+    rows, _ = weighted_sample(model._samples(x), _POINTS, Random(0, model.device))
     labels, points = model.predict(rows).cpu(), rows.cpu()
     titles = model.columns or [f"feature {place}" for place in range(rows.shape[1])]
     if rows.shape[1] > 2:
@@ -42,7 +43,7 @@ def plot_clusters(model: GeodesicClustering, x: ArrayLike, *, ax: "Axes | None" 
     )
     for label in labels[labels >= 0].unique().tolist():
         members = points[labels == label]
-        across, up = members[(members - middle(members)).div(points.std(0)).norm(dim=1).argmin()].tolist()
+        across, up = members[(members - median(members)).div(points.std(0)).norm(dim=1).argmin()].tolist()
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
         ax.text(
             across, up, str(label), ha="center", va="center", fontsize=9 if model.count <= 30 else 6, bbox=box

@@ -1,1 +1,1 @@
-"""Rows on their way in: checked, streamed to a device, drawn at random, and spread over processes."""
+"""Input rows: validation, streaming to a device, random sampling, and sharding over processes."""

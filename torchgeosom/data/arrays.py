@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.waiting import send
+from ..ops.sync import to_device
 
 ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes: arrays, memory maps, lists, data frames
 Array = Tensor | np.ndarray[Any, Any]
@@ -43,4 +43,4 @@ def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
         array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)
-    return send(array, device).to(dtype).contiguous()
+    return to_device(array, device).to(dtype).contiguous()

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..ops.cells import running_sums
-from ..ops.waiting import HOST, send
+from ..ops.cells import cumsum
+from ..ops.sync import CPU, to_device
 
 
 def resolve_seed(seed: int | None) -> int:
-    """`seed` within int64, or a new one for None."""
+    """`seed` reduced to int64, or a new one for None."""
     seed = checks.seed(seed)
     return secrets.randbits(63) if seed is None else seed % 2**63
 
@@ -27,14 +27,14 @@ class Random:
         self.device = device
 
     def fork(self, key: int | str) -> "Random":
-        """Another source, set by the seed and `key` alone, so that a resumed run draws what it would have."""
+        """An independent source that depends on the seed and `key` alone, so a resumed run draws the same."""
         return Random(zlib.crc32(f"{self._seed} {key}".encode()), self.device)
 
-    def on_host(self) -> "Random":
+    def on_cpu(self) -> "Random":
         """This same source, with its draws left on the CPU."""
-        twin = copy.copy(self)
-        twin.device = HOST
-        return twin
+        view = copy.copy(self)
+        view.device = CPU
+        return view
 
     def seed(self) -> int:
         """A seed for another source."""
@@ -42,26 +42,26 @@ class Random:
 
     def uniform(self, *shape: int) -> Tensor:
         """float64 in [0, 1)."""
-        return send(
-            torch.rand(shape, generator=self._generator, dtype=torch.float64, device=HOST), self.device
+        return to_device(
+            torch.rand(shape, generator=self._generator, dtype=torch.float64, device=CPU), self.device
         )
 
-    def strata(self, *shape: int) -> Tensor:
+    def stratified(self, *shape: int) -> Tensor:
         """As `uniform`, with one value from each equal part of [0, 1) in a row, so that draws vary less."""
         return (self.uniform(*shape) + torch.arange(shape[-1], device=self.device)) / shape[-1]
 
     def exponential(self, count: int) -> Tensor:
-        """Waiting times of rate 1. Divided by weights and sorted, they give a draw without replacement."""
+        """Exponential variates. Divided by weights and sorted, they give a sample without replacement."""
         return -(-self.uniform(count)).log1p().clamp(max=-1e-12)
 
     def normal(self, *shape: int, dtype: torch.dtype) -> Tensor:
-        return send(torch.randn(shape, generator=self._generator, dtype=dtype, device=HOST), self.device)
+        return to_device(torch.randn(shape, generator=self._generator, dtype=dtype, device=CPU), self.device)
 
     def permutation(self, count: int) -> Tensor:
-        return send(torch.randperm(count, generator=self._generator, device=HOST), self.device)
+        return to_device(torch.randperm(count, generator=self._generator, device=CPU), self.device)
 
     def choice(self, weight: Tensor, count: int) -> Tensor:
-        """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, in rising order."""
-        total = running_sums(weight.double())
-        at = self.strata(*weight.shape[:-1], count)
+        """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, ascending."""
+        total = cumsum(weight.double())
+        at = self.stratified(*weight.shape[:-1], count)
         return torch.searchsorted(total, at * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..ops.runtime import chunks
-from ..ops.spectra import middle
+from ..ops.statistics import median
 
 
 def from_links(links: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def from_links(links: Tensor) -> Tensor:
 
 def connect(vertices: Tensor, edges: Tensor) -> Tensor:
     """Add the shortest straight edges that make the graph connected, by Borůvka's algorithm."""
-    vertices = vertices - middle(vertices)
+    vertices = vertices - median(vertices)
     while (part := _components(edges, len(vertices))).any():
         gap, partner = vertices.new_empty(len(vertices)), torch.empty_like(part)
         for rows in chunks(len(vertices), len(vertices), vertices.device):

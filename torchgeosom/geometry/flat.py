@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.team import ALONE, Team
+from ..data.distributed import SINGLE_PROCESS, Collectives
 from ..lattice import Lattice
 from ..ops.cells import add_to_cells
 from ..ops.runtime import NARROW, chunks
-from ..ops.search import Search, smallest
+from ..ops.search import Search, bottom_k
 from ..ops.shared_medians import shared_medians
-from ..ops.spectra import middle
-from ..ops.waiting import perhaps
+from ..ops.statistics import median
+from ..ops.sync import any_without_sync
 
 MetricName = Literal["euclidean", "cosine", "manhattan"]
 Query = Callable[[Tensor], Tensor]
@@ -74,18 +74,23 @@ class Euclidean:
         return length * (a.shape[-1] / present.sum(-1).to(a.dtype)) ** (1 / self.order)
 
     def centres(
-        self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float, team: Team = ALONE
+        self,
+        cells: Iterable[Cells],
+        units: Tensor,
+        lattice: Lattice,
+        sigma: float,
+        group: Collectives = SINGLE_PROCESS,
     ) -> tuple[Tensor, Tensor]:
         """Where each unit's neighbourhood is best served from, and the weight behind that.
 
         Both are float64. The weight is `(K, 1)`, or `(K, D)` if values may be missing; where it is 0, the
-        centre means nothing. Each member of `team` gives its own cells.
+        centre means nothing. Each member of `group` gives its own cells.
         """
         count, features = units.shape
         sums = units.new_zeros(count, features + (features if self.missing else 1), dtype=torch.float64)
         for x, weight, winners in cells:
             add_to_cells(sums, self.terms(x, weight), winners)
-        return self.means(lattice.smooth(team.sum(sums), sigma))
+        return self.means(lattice.smooth(group.all_reduce(sums), sigma))
 
     def terms(self, x: Tensor, weight: Tensor | None) -> Tensor:
         """What each row adds to its cell, in float64: its weighted values, and then their weights."""
@@ -106,15 +111,15 @@ class Euclidean:
         return lambda gaps: gaps
 
     def has_gaps(self, x: Tensor) -> bool:
-        return self.missing and perhaps(x.sum().isnan())
+        return self.missing and any_without_sync(x.sum().isnan())
 
     def _whole_table(self, x: Tensor, units: Tensor) -> Tensor:
         # By matrix products, whose terms cancel: float64 leaves float32's digits whole.
-        centre = middle(units.double())
+        centre = median(units.double())
         return torch.cdist(x.double() - centre, units.double() - centre).to(units.dtype)
 
     def _gapped_table(self, x: Tensor, units: Tensor) -> Tensor:
-        centre, present = middle(units).double(), (~x.isnan()).double()
+        centre, present = median(units).double(), (~x.isnan()).double()
         x, offsets = (x - centre).where(present > 0, 0), units - centre
         squares = torch.cat([present, x], 1) @ torch.cat([offsets.square(), -2 * offsets], 1).T
         squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
@@ -142,7 +147,7 @@ class Cosine(Euclidean):
     def search(self, units: Tensor, k: int) -> Query:
         # A unit of zeros is given a direction of its own, at right angles to all rows.
         blank = (units == 0).all(1, keepdim=True)
-        if not perhaps(blank):
+        if not any_without_sync(blank):
             return super().search(units, k)
         search = Search(torch.cat([self.project(units), blank], 1), k)
         return lambda x: search(torch.nn.functional.pad(self.project(x), (0, 1)))
@@ -167,17 +172,22 @@ class Manhattan(Euclidean):
         def search(x: Tensor) -> Tensor:
             found = torch.empty(len(x), k, dtype=torch.int64, device=x.device)
             for rows in chunks(len(x), len(units), x.device):
-                found[rows] = smallest(table(x[rows]), k)
+                found[rows] = bottom_k(table(x[rows]), k)
             return found
 
         return search
 
     def centres(
-        self, cells: Iterable[Cells], units: Tensor, lattice: Lattice, sigma: float, team: Team = ALONE
+        self,
+        cells: Iterable[Cells],
+        units: Tensor,
+        lattice: Lattice,
+        sigma: float,
+        group: Collectives = SINGLE_PROCESS,
     ) -> tuple[Tensor, Tensor]:
         parts = [(x, x.new_ones(len(x)).double() if w is None else w, winners) for x, w, winners in cells]
         nothing = units[:0], units[:0, 0].double(), units[:0, 0].long()
-        x, weight, winners = (team.join(torch.cat(part)) for part in zip(nothing, *parts, strict=True))
+        x, weight, winners = (group.all_gather(torch.cat(part)) for part in zip(nothing, *parts, strict=True))
         profile, (left, right) = lattice.profile(sigma, weight), lattice.codes(x.device)
         medians, mass = shared_medians(
             x,
@@ -191,7 +201,7 @@ class Manhattan(Euclidean):
 
     def heading(self, x: Tensor, units: Tensor) -> Query:
         points = torch.cat([x, units])
-        spread = (points - middle(points)).abs().nanmean(0)
+        spread = (points - median(points)).abs().nanmean(0)
         return lambda gaps: gaps.sign_().mul_(spread)
 
     def _whole_table(self, x: Tensor, units: Tensor) -> Tensor:

@@ -9,13 +9,14 @@ from torch import Tensor
 from .. import checks, ops
 from ..choices import Cost
 from ..data.arrays import ArrayLike, as_numbers, to_tensor
+from ..data.inputs import training_samples
 from ..data.samples import Samples
-from ..ops.runtime import as_written, chunks
+from ..ops.runtime import chunks, no_autocast_no_compile
 from ..saving import Model, read_header, unfitted
 from ..state import empty
 from . import edges as edge_sets
 from .routes import Router, Routes, from_logs
-from .segments import LogDensity, Ruler, checked_beta
+from .segments import LogDensity, SegmentIntegrator, checked_beta
 
 MAX_VERTICES = 40_000  # the distance table alone is then 6 GiB
 
@@ -98,7 +99,7 @@ class GeodesicGraph(Model):
                 break
 
     @torch.no_grad()
-    @as_written
+    @no_autocast_no_compile
     def fit(self, vertices: ArrayLike, links: ArrayLike | None = None) -> Self:
         """Build the graph on `vertices` `(V, D)` and find all its distances.
 
@@ -106,7 +107,7 @@ class GeodesicGraph(Model):
         tensor makes a float64 graph.
         """
         double = isinstance(vertices, Tensor) and vertices.dtype == torch.float64
-        samples = Samples.for_fit(vertices, self.vertices.double() if double else self.vertices, None)
+        samples = training_samples(vertices, self.vertices.double() if double else self.vertices, None)
         size = len(samples)
         if size > MAX_VERTICES:
             raise ValueError(f"a graph may have at most {MAX_VERTICES:,} vertices, got {size:,}")
@@ -120,9 +121,9 @@ class GeodesicGraph(Model):
         if self.connect:
             edges = edge_sets.connect(vertices, edges)
 
-        ruler, log_lengths = self._ruler(), vertices.new_empty(len(edges))
-        for rows in chunks(len(edges), ruler.steps * samples.features, self.device):
-            log_lengths[rows] = ruler.log_lengths(*vertices[edges[rows].T])
+        integrator, log_lengths = self._integrator(), vertices.new_empty(len(edges))
+        for rows in chunks(len(edges), integrator.steps * samples.features, self.device):
+            log_lengths[rows] = integrator.log_lengths(*vertices[edges[rows].T])
         _refuse_nan(log_lengths)
         log_unit = log_lengths[log_lengths.isfinite()].nanmedian().nan_to_num()
         lengths = from_logs(log_lengths - log_unit)
@@ -139,14 +140,14 @@ class GeodesicGraph(Model):
         return self.log_distance(a, b).exp()
 
     @torch.no_grad()
-    @as_written
+    @no_autocast_no_compile
     def log_distance(self, a: ArrayLike, b: ArrayLike) -> Tensor:
         """The log of `distance`, which stays finite where that overflows."""
         shape, routes = self._routes(a, b)
         return torch.cat([self.router.log_length(part) for _, part in routes]).view(shape)
 
     @torch.no_grad()
-    @as_written
+    @no_autocast_no_compile
     def path(self, a: ArrayLike, b: ArrayLike) -> Tensor:
         """The corners of the geodesic from `a` to `b` `(*, D)`, ends included, as `(*, L, D)`.
 
@@ -159,7 +160,7 @@ class GeodesicGraph(Model):
         return paths.unflatten(0, shape) if shape else paths[0].unique_consecutive(dim=0)
 
     @torch.no_grad()
-    @as_written
+    @no_autocast_no_compile
     def interpolate(self, a: ArrayLike, b: ArrayLike, fraction: ArrayLike) -> Tensor:
         """The point at `fraction` `(*,)` of the geodesic length from `a` to `b` `(*, D)`. All broadcast."""
         fraction = to_tensor(as_numbers("fraction", fraction), self.vertices.dtype, self.device)
@@ -176,7 +177,7 @@ class GeodesicGraph(Model):
         if self._router is None:
             self._require_fit(self.vertices)
             self._router = Router(
-                self._ruler(),
+                self._integrator(),
                 entries=min(int(self.entries), len(self.vertices)),
                 vertices=self.vertices,
                 edges=self.edges,
@@ -191,13 +192,13 @@ class GeodesicGraph(Model):
         return self.vertices.numel() > 0
 
     def settings(self) -> dict[str, Any]:
-        ruler = self._ruler()
+        integrator = self._integrator()
         return {
-            "beta": ruler.beta if ruler.cost == "density" else None,
-            "cost": ruler.cost,
+            "beta": integrator.beta if integrator.cost == "density" else None,
+            "cost": integrator.cost,
             "neighbors": self.neighbors,
             "entries": int(self.entries),
-            "steps": ruler.steps,
+            "steps": integrator.steps,
             "connect": self.connect,
         }
 
@@ -207,8 +208,10 @@ class GeodesicGraph(Model):
             raise TypeError("its density is a function of yours: build the graph, and call load_state_dict")
         return cls(unfitted(state, "log_density."), **read_header(state["header"])["settings"])
 
-    def _ruler(self) -> Ruler:
-        return Ruler(self.log_density, get_args(Cost)[int(self.cost)], float(self.beta), int(self.steps))
+    def _integrator(self) -> SegmentIntegrator:
+        return SegmentIntegrator(
+            self.log_density, get_args(Cost)[int(self.cost)], float(self.beta), int(self.steps)
+        )
 
     def _routes(
         self, a: ArrayLike, b: ArrayLike, extra: tuple[int, ...] = ()
@@ -223,7 +226,7 @@ class GeodesicGraph(Model):
             torch.arange(len(end), device=self.device).view(end.leading_shape).expand(shape).flatten()
             for end in ends
         )
-        blocks = list(chunks(len(i), router.entries**2 + router.ruler.steps * features, self.device))
+        blocks = list(chunks(len(i), router.entries**2 + router.integrator.steps * features, self.device))
         routes = (
             (rows, router.routes(start.select(i[rows]), stop.select(j[rows])))
             for rows in blocks or [slice(0)]

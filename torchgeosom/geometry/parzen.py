@@ -8,13 +8,15 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike
+from ..data.inputs import training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..ops import nearest
-from ..ops.cells import running_sums
+from ..ops.cells import cumsum
 from ..ops.gaussians import Gaussians
-from ..ops.runtime import as_written, chunks
-from ..ops.spectra import middle
+from ..ops.runtime import chunks, no_autocast_no_compile
+from ..ops.statistics import median
 from ..saving import Model
 from ..state import empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
@@ -97,13 +99,13 @@ class SmoothParzen(Model):
         self.seed = checks.seed(seed)
         self._gaussians: Gaussians | None = None
 
-    @as_written
+    @no_autocast_no_compile
     def fit(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to `x` `(N, D)`, with optional non-negative weights `(N,)`."""
         random = Random(self.seed, self.device)
-        x, weight = Samples.for_fit(x, self.means, sample_weight).subset(self.samples, random)
+        x, weight = weighted_sample(training_samples(x, self.means, sample_weight), self.samples, random)
         features = x.shape[1]
-        centre = middle(x)
+        centre = median(x)
         x = x - centre
         radii = x.square().mean(1).sqrt()
         scale = radii[radii > 0].nanmedian().nan_to_num(1)  # a median, so that an outlier sets no floor
@@ -112,7 +114,7 @@ class SmoothParzen(Model):
         rank = min(features, _MAX_RANK)
         blocks = self._pool(x, weight, random)
         mass, means, trace, values, directions = component_axes(blocks, min(self.components, len(x)), rank)
-        short = running_sums(values) < self.alpha * trace[:, None]
+        short = cumsum(values) < self.alpha * trace[:, None]
         kept = short.sum(1, keepdim=True).clamp_(max=rank - 1) + 1
         noise = self.gamma * values.gather(1, kept - 1)[:, 0]
         if self.blur and len(means) > 1:
@@ -147,7 +149,7 @@ class SmoothParzen(Model):
         """The average negative log-likelihood of `x` `(*, D)`. Lower is better."""
         return -self.log_prob(x).mean()
 
-    @as_written
+    @no_autocast_no_compile
     def sample(self, count: int, seed: int | None = None) -> Tensor:
         """Draw `(count, D)` points. Without a seed, each call draws new ones."""
         self._require_fit(self.means)
@@ -162,7 +164,7 @@ class SmoothParzen(Model):
             out[rows] += self.means[own] + (along @ self.directions[own])[:, 0]
         return out
 
-    @as_written
+    @no_autocast_no_compile
     def likeliest_neighbors(self, count: int) -> Tensor:
         """For each component, the `count` others whose means score highest under its own Gaussian."""
         self._require_fit(self.means)

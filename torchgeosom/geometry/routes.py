@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ..ops.adjacency import neighbor_lists
 from ..ops.minplus import sparse_min_plus
-from ..ops.paths import Signposts, trace
+from ..ops.paths import NextHopTable, trace
 from ..ops.runtime import chunks
-from ..ops.search import Search, smallest
-from ..ops.waiting import candidates
+from ..ops.search import Search, bottom_k
+from ..ops.sync import nonzero_without_sync
 from .flat import Query
-from .segments import Ruler, point_along
+from .segments import SegmentIntegrator, point_along
 
 
 class Anchors(NamedTuple):
@@ -77,28 +77,30 @@ def from_logs(log_length: Tensor) -> Tensor:
 class Router:
     """Finds routes through a solved graph. All lengths are in the graph's unit."""
 
-    ruler: Ruler
+    integrator: SegmentIntegrator
     entries: int
     vertices: Tensor
     edges: Tensor
     lengths: Tensor
     distances: Tensor
     log_unit: Tensor
-    signposts: Signposts | None = None
+    next_hops: NextHopTable | None = None
     finder: Search | None = None
 
     def signposted(self) -> "Router":
         """This router with every next hop and its search made ready, for a rule that routes at each step."""
         everywhere = torch.arange(len(self.vertices), device=self.vertices.device)
-        signposts = Signposts(*self._neighbor_lists, self.distances, everywhere)
-        return replace(self, signposts=signposts, finder=Search(self.vertices, self.entries))
+        next_hops = NextHopTable(*self._neighbor_lists, self.distances, everywhere)
+        return replace(self, next_hops=next_hops, finder=Search(self.vertices, self.entries))
 
     def anchor(self, points: Tensor, vertices: Tensor | None = None) -> Anchors:
         """Measure the ways from `points` `(N, D)` to their nearest `vertices`, found here if not given."""
         if vertices is None:
             vertices = self._entries(points)
         lengths = points.new_empty(vertices.shape)
-        for rows in chunks(len(points), self.entries * self.ruler.steps * points.shape[1], points.device):
+        for rows in chunks(
+            len(points), self.entries * self.integrator.steps * points.shape[1], points.device
+        ):
             lengths[rows] = self._straight(points[rows, None], self.vertices[vertices[rows]])
         return Anchors(points, vertices, lengths, (points - self.vertices[vertices[:, -1]]).norm(dim=1))
 
@@ -114,7 +116,7 @@ class Router:
         start, end = torch.broadcast_tensors(a.points, b.points)
         direct = torch.full_like(length, torch.inf)
         competes = _straight_competes((end - start).norm(dim=1), a.reach, b.reach, length)
-        if len(tried := candidates(competes)):
+        if len(tried := nonzero_without_sync(competes)):
             direct[tried] = self._straight(start[tried], end[tried]).where(competes[tried], torch.inf)
         return Routes(start, end, length.minimum(direct), first, last, direct <= length)
 
@@ -134,7 +136,7 @@ class Router:
             contested, found = split.nonzero()[:, 0], winners[:, None].repeat(1, k)
             for rows in chunks(len(contested), self.entries * len(units), points.device):
                 index = contested[rows]
-                found[index] = smallest(
+                found[index] = bottom_k(
                     self._excess(self.anchor(points[index], vertices[index]), goals)[1], k
                 )
             return found
@@ -160,8 +162,8 @@ class Router:
     def corners(self, routes: Routes) -> Tensor:
         """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
         last = routes.first.where(routes.straight, routes.last)
-        if self.signposts:
-            path = self.signposts.follow(routes.first, last)
+        if self.next_hops:
+            path = self.next_hops.follow(routes.first, last)
         else:
             path = trace(*self._neighbor_lists, self.distances, routes.first, last)
         finished = routes.straight[:, None] | ((path == last[:, None]).cumsum(1) > 1)
@@ -184,13 +186,13 @@ class Router:
         return log_length
 
     def _pieces(self, corners: Tensor) -> Tensor:
-        return self.ruler.log_pieces(corners[:, :-1], corners[:, 1:])
+        return self.integrator.log_pieces(corners[:, :-1], corners[:, 1:])
 
     def _entries(self, points: Tensor) -> Tensor:
         return (self.finder or Search(self.vertices, self.entries))(points)
 
     def _straight(self, a: Tensor, b: Tensor) -> Tensor:
-        return from_logs(self.ruler.log_lengths(a, b) - self.log_unit)
+        return from_logs(self.integrator.log_lengths(a, b) - self.log_unit)
 
     def _goals(self, points: Tensor) -> _Goals:
         units = self.anchor(points)

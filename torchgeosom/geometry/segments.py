@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import checks
 from ..choices import Cost
-from ..ops.cells import running_sums
+from ..ops.cells import cumsum
 
 LogDensity = Callable[[Tensor], Tensor]  # (N, D) -> (N,); it need not be normalised
 
@@ -23,7 +23,7 @@ def checked_beta(beta: float | None, cost: str) -> float:
 
 
 @dataclass(frozen=True)
-class Ruler:
+class SegmentIntegrator:
     """Measures segments in `steps` equal pieces. `log_segment_length` says what the settings mean."""
 
     log_density: LogDensity
@@ -85,7 +85,9 @@ def log_segment_length(
         >>> round(log_segment_length(flat, torch.zeros(2), torch.tensor([3.0, 4.0])).exp().item(), 4)
         5.0
     """
-    return Ruler(log_density, cost, checked_beta(beta, cost), checks.count("steps", steps)).log_lengths(a, b)
+    return SegmentIntegrator(
+        log_density, cost, checked_beta(beta, cost), checks.count("steps", steps)
+    ).log_lengths(a, b)
 
 
 def point_along(corners: Tensor, pieces: Tensor, fraction: Tensor) -> Tensor:
@@ -93,7 +95,7 @@ def point_along(corners: Tensor, pieces: Tensor, fraction: Tensor) -> Tensor:
     steps = pieces.shape[2]
     limit = torch.finfo(pieces.dtype).max
     share = pieces.flatten(1).clamp(-limit, limit).softmax(1)
-    covered = running_sums(share)
+    covered = cumsum(share)
     goal = fraction[:, None] * covered[:, -1:]
     piece = torch.searchsorted(covered, goal).clamp_(max=share.shape[1] - 1)
     within = 1 - ((covered.gather(1, piece) - goal) / share.gather(1, piece)).nan_to_num_(1).clamp_(0, 1)

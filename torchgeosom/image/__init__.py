@@ -1,17 +1,17 @@
 """Images: their files, their colours, and their segmentation, palettes and descriptors."""
 
-from .collection import describe, find_images
+from .collection.color_layout import ColorLayout
+from .collection.descriptors import describe, find_images
+from .collection.sheets import contact_sheet, plot_collection
 from .color import luv_to_rgb, rgb_to_luv
-from .indexed import write_indexed
-from .layout import ColorLayout
-from .palettes import read_palette, write_palette
-from .quantization import quantize
-from .quantizer import ColorQuantizer
-from .reading import Frames, ImageError, read_frames, read_image, sample_photograph
+from .io.indexed import write_indexed
+from .io.palettes import read_palette, write_palette
+from .io.reading import Frames, ImageError, read_frames, read_image, sample_photograph
+from .io.writing import write_image, write_labels
+from .quantization.quantize import quantize
+from .quantization.quantizer import ColorQuantizer
 from .results import PaletteImage
-from .segmentation import segment
-from .sheets import contact_sheet, plot_collection
-from .writing import write_image, write_labels
+from .segmentation.by_color import segment
 
 __all__ = [
     "ColorLayout",

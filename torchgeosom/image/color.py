@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..ops.runtime import as_written, chunks, product_dtype
+from ..ops.runtime import chunks, no_autocast_no_compile, product_dtype
 
 
-@as_written
+@no_autocast_no_compile
 def convert(colors: Tensor, function: str) -> Tensor:
     """Apply the kornia function of this name to `(N, 3)` rows. The float32 result is stored by columns."""
     import kornia.color

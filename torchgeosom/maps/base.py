@@ -9,10 +9,11 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike
+from ..data.distributed import Collectives, ProcessGroup
+from ..data.inputs import training_samples
 from ..data.randomness import Random, resolve_seed
 from ..data.samples import Samples
-from ..data.shards import Shards
-from ..data.team import Group, Team
+from ..data.shards import ShardedSamples
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice
 from ..rules.rule import Rule, memory_of
@@ -59,7 +60,7 @@ class Map(Codebook, ABC):
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
-        group: Group | None = None,
+        group: ProcessGroup | None = None,
         *,
         until: int | None = None,
     ) -> Self:
@@ -74,7 +75,7 @@ class Map(Codebook, ABC):
         """
         last = self._last_epoch(until)
         data = self._samples_for_fit(x, sample_weight, going_on=False, group=group)
-        random = Random(seed := data.team.poll(resolve_seed(self.seed))[0], self.device)
+        random = Random(seed := data.group.all_gather_object(resolve_seed(self.seed))[0], self.device)
         rule = self._prepare(data, random, None if self.init is None else self._start(data, random))
         self._begin(seed)
         self._record(rule, data, 0)
@@ -87,7 +88,7 @@ class Map(Codebook, ABC):
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
-        group: Group | None = None,
+        group: ProcessGroup | None = None,
         *,
         until: int | None = None,
     ) -> Self:
@@ -112,7 +113,7 @@ class Map(Codebook, ABC):
         x: ArrayLike,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
-        group: Group | None = None,
+        group: ProcessGroup | None = None,
     ) -> Tensor:
         """`fit`, then `predict` on the same rows."""
         return self.fit(x, sample_weight, callbacks, group).predict(x)
@@ -133,14 +134,21 @@ class Map(Codebook, ABC):
         }
 
     def _samples_for_fit(
-        self, x: ArrayLike, weight: ArrayLike | None, going_on: bool, group: Group | None = None
+        self, x: ArrayLike, weight: ArrayLike | None, going_on: bool, group: ProcessGroup | None = None
     ) -> Samples:
         features = self.weight.shape[1] if going_on else None
         if group is None:
-            return Samples.for_fit(x, self.weight, weight, features=features, missing=self.metric.missing)
-        if len(settings := set((team := Team(group, self.device)).poll(self._describe()))) > 1:
+            return training_samples(x, self.weight, weight, features=features, missing=self.metric.missing)
+        if (
+            len(
+                settings := set(
+                    (group := Collectives(group, self.device)).all_gather_object(self._describe())
+                )
+            )
+            > 1
+        ):
             raise ValueError(f"every rank must have the same settings, got {sorted(settings)}")
-        return Shards(x, self.weight, weight, team, features=features, missing=self.metric.missing)
+        return ShardedSamples(x, self.weight, weight, group, features=features, missing=self.metric.missing)
 
     def _last_epoch(self, until: int | None) -> int:
         return self.epochs if until is None else checks.count("until", until, minimum=0, maximum=self.epochs)

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from .. import checks
 from ..data.arrays import ArrayLike, as_labels
+from ..data.inputs import as_samples
 from ..data.samples import Samples
 from ..geometry.flat import Euclidean, Geometry, make_metric
 from ..lattice import Lattice
 from ..ops import cell_sums
 from ..ops.adjacency import mean_lengths
-from ..ops.cells import add_to_cells, first_least
-from ..ops.runtime import as_written, chunks, no_autocast
+from ..ops.cells import add_to_cells, segment_argmin
+from ..ops.runtime import chunks, no_autocast, no_autocast_no_compile
 from ..saving import Model
 from ..state import empty
 
@@ -74,7 +75,7 @@ class Codebook(Model):
             return _winners(x.detach(), self.weight, self.metric.name, self.metric.missing)
         return self.best_units(x, 1)[..., 0]
 
-    @as_written
+    @no_autocast_no_compile
     def best_units(self, x: ArrayLike, k: int = 2) -> Tensor:
         """Each row's `k` nearest units, `(*, k)` int64, the winner first."""
         k = checks.count("k", k, maximum=len(self.lattice))
@@ -95,7 +96,7 @@ class Codebook(Model):
         rows = x.to(self.weight).reshape(-1, x.shape[-1])
         return self.geometry.table(self.weight)(rows).reshape(*x.shape[:-1], len(self.weight))
 
-    @as_written
+    @no_autocast_no_compile
     def _distances(self, x: ArrayLike) -> Tensor:
         data, table, count = self._samples(x), self.geometry.table(self.weight), len(self.weight)
         if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
@@ -116,7 +117,7 @@ class Codebook(Model):
             raise ValueError(f"temperature must be positive, got {temperature!r}")
         return (excess / -temperature).softmax(-1)
 
-    @as_written
+    @no_autocast_no_compile
     def impute(self, x: ArrayLike) -> Tensor:
         """A copy of the rows in the map's dtype, with each NaN replaced by the winner's value."""
         data, search = self._samples(x), self.geometry.search(self.weight, 1)
@@ -124,14 +125,14 @@ class Codebook(Model):
             lambda rows: rows.where(~rows.isnan(), self.weight[search(rows)[:, 0]]), data.dtype, data.features
         )
 
-    @as_written
+    @no_autocast_no_compile
     def hits(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
         """The rows that each unit wins, `(K,)`: their number, or the float64 sum of their weights."""
         data, search = self._samples(x, sample_weight), self.geometry.search(self.weight, 1)
         total = torch.zeros(len(self.weight), dtype=torch.float64, device=self.device)
         for rows, weight in data.weighted():
             add_to_cells(total, total.new_ones(len(rows)) if weight is None else weight, search(rows)[:, 0])
-        return total.long() if data.weight is None else total * data.weight_unit
+        return total.long() if data.weight is None else total * data.weight_scale
 
     def quantization_error(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean distance from a row to its winner in the flat metric: Euclidean for a geodesic map."""
@@ -152,12 +153,12 @@ class Codebook(Model):
             x, sample_weight, k, lambda _, best: ~self.lattice.touching(best[0], best[-1], diagonal) * (k - 1)
         )
 
-    @as_written
+    @no_autocast_no_compile
     def u_matrix(self) -> Tensor:
         """Each unit's mean distance from its neighbours in the map's geometry, `(rows, columns)`."""
         return mean_lengths(*self.links(), len(self.weight)).view(self.lattice.rows, self.lattice.columns)
 
-    @as_written
+    @no_autocast_no_compile
     def links(self) -> tuple[Tensor, Tensor]:
         """Every pair of neighbouring units, `(E, 2)`, and its length in the map's geometry, `(E,)`."""
         self._require_fit(self.weight)
@@ -167,7 +168,7 @@ class Codebook(Model):
             lengths[rows] = self.geometry.between(*self.weight[links[rows]].unbind(1))
         return links, lengths
 
-    @as_written
+    @no_autocast_no_compile
     def label_units(self, x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Give each unit the class with the most weight among the rows that it wins, for `classify`.
 
@@ -181,7 +182,7 @@ class Codebook(Model):
         pairs, pair = (self.predict(x).flatten() * len(classes) + y).unique(return_inverse=True)
         votes = cell_sums(torch.ones_like(y) if data.weight is None else data.weight, pair, len(pairs))
         unit, count = pairs // len(classes), len(self.weight)
-        chosen = pairs[first_least(-votes, unit, count)] % len(classes)
+        chosen = pairs[segment_argmin(-votes, unit, count)] % len(classes)
         won = cell_sums(votes, unit, count) > 0
         nearest = self.geometry.search(self.weight[won], 1)(self.weight)[:, 0]
         self.labels = classes[chosen.where(won, chosen[won][nearest])]
@@ -212,9 +213,9 @@ class Codebook(Model):
 
     def _samples(self, x: ArrayLike, weight: ArrayLike | None = None) -> Samples:
         self._require_fit(self.weight)
-        return Samples.of(x, self.weight, weight, features=self.weight.shape[1], missing=self.metric.missing)
+        return as_samples(x, self.weight, weight, features=self.weight.shape[1], missing=self.metric.missing)
 
-    @as_written
+    @no_autocast_no_compile
     def _mean(
         self, x: ArrayLike, weight: ArrayLike | None, k: int, measure: Callable[[Tensor, Tensor], Tensor]
     ) -> float:

@@ -17,7 +17,7 @@ from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..rules.geodesic_batch import BatchRecipe
 from ..rules.geodesic_online import OnlineRecipe
 from ..rules.rule import Rule
-from ..rules.schedules import Span
+from ..rules.schedules import Schedule
 from ..saving import unfitted
 from .base import Map
 
@@ -76,7 +76,7 @@ class GeodesicSOM(Map):
         *,
         mode: Mode = "batch",
         epochs: int | None = None,
-        sigma: Span | None = None,
+        sigma: Schedule | None = None,
         cost: Cost = "density",
         beta: float | None = None,
         vertices: int | None = None,
@@ -88,7 +88,7 @@ class GeodesicSOM(Map):
         gamma: float | None = None,
         power: float | None = None,
         exchanges: bool | None = None,
-        learning_rate: Span | None = None,
+        learning_rate: Schedule | None = None,
         present: Literal["vertices", "samples"] | None = None,
         tolerance: float | None = None,
         frequency_sensitive: bool = False,

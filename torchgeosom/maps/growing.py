@@ -10,6 +10,7 @@ from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
 from ..data.randomness import Random, resolve_seed
 from ..data.samples import Samples
+from ..data.sampling import sample_rows
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice, Network
 from ..rules.growing import MAX_UNITS, GrowingRule, Growth, extent
@@ -94,7 +95,7 @@ class GrowingSOM(Map):
         """Present one more batch of a stream, `(N, D)`. The default scale grows with what has been seen."""
         data, fresh = self._samples_for_fit(batch, sample_weight, going_on=self.fitted), not self.fitted
         seed, before = (resolve_seed(self.seed), 0.0) if fresh else (int(self.run_seed), float(self.epoch))
-        after = before + data.rows_that_count / steps_needed(self.growth.units or 0)
+        after = before + data.weighted_rows / steps_needed(self.growth.units or 0)
         random = Random(seed, self.device).fork(repr(after))
         if fresh:
             rule = self._prepare(data, random, None if self.init is None else self._start(data, random))
@@ -102,7 +103,7 @@ class GrowingSOM(Map):
         else:
             extents = (extent(rows, random) for rows in (Samples(self.weight, self.weight), data))
             rule = self._going_on(data, random, self._scale or max(float(self.scale), *extents))
-        rule.learn(before, after, random, data.rows_that_count)
+        rule.learn(before, after, random, data.weighted_rows)
         self._record(rule, data, after)
         return self
 
@@ -111,7 +112,7 @@ class GrowingSOM(Map):
         return starting_units(self.init, Lattice(len(self.init)), self.metric, data, random)
 
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> GrowingRule:
-        start = data.draw(1, random) if start is None else start
+        start = sample_rows(data, 1, random) if start is None else start
         chain, wins = Lattice(len(start)).links(self.device), self.wins.new_zeros(len(start))
         return GrowingRule(self.growth, data, start, chain, wins, self._scale or extent(data, random), random)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from .. import checks
 from ..choices import Mode
 from ..data.arrays import ArrayLike
+from ..data.inputs import training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry.flat import MetricName, make_metric
@@ -15,7 +16,7 @@ from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..rules.median import MedianRule, OnlineMedianRule
 from ..rules.online import epoch_length
 from ..rules.rule import Rule
-from ..rules.schedules import Span, widths
+from ..rules.schedules import Schedule, widths
 from ..rules.thinning import batch_rule
 from .base import Map
 
@@ -54,7 +55,7 @@ class MedianSOM(Map):
         mode: Mode = "batch",
         epochs: int | None = None,
         warmup: int = 10,
-        sigma: Span | None = None,
+        sigma: Schedule | None = None,
         topology: Topology = "rect",
         periodic: Periodic = False,
         neighborhood: Neighborhood = "gaussian",
@@ -100,7 +101,7 @@ class MedianSOM(Map):
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         assert start is not None
         if not data.random_access:  # rows are fetched cell by cell, which a loader cannot do
-            data = Samples.for_fit(data.whole(), start, None, missing=self.metric.missing)
+            data = training_samples(data.whole(), start, None, missing=self.metric.missing)
         shared = self.metric, data, start, self.blend, self.norm if self.blend < 1 else None
         if self.mode == "batch":
             return MedianRule(*shared)

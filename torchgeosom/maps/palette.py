@@ -28,5 +28,5 @@ class PaletteSOM(Map):
     def _prepare(self, data: Samples, random: Random, start: Tensor | None) -> Rule:
         assert data.weight is not None
         points = data.whole()
-        weight = (data.weight * data.weight_unit).to(points)
+        weight = (data.weight * data.weight_scale).to(points)
         return SplittingRule(points[None], weight[None], len(self.lattice), *self._settings)

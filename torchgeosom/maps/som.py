@@ -16,7 +16,7 @@ from ..rules.batch import BatchRule
 from ..rules.competition import Competition
 from ..rules.online import OnlineRule
 from ..rules.rule import Rule
-from ..rules.schedules import Span, geometric, widths
+from ..rules.schedules import Schedule, exponential, widths
 from ..rules.thinning import batch_rule
 from ..state import fitting
 from .base import Map
@@ -60,8 +60,8 @@ class SOM(Map):
         *,
         mode: Mode = "batch",
         epochs: int = 10,
-        sigma: Span | None = None,
-        learning_rate: Span | None = None,
+        sigma: Schedule | None = None,
+        learning_rate: Schedule | None = None,
         frequency_sensitive: bool = False,
         narrowing: bool = False,
         topology: Topology = "rect",
@@ -111,11 +111,11 @@ class SOM(Map):
         random = Random(seed, self.device).fork(repr(after))
         rule = self._recalled(self._rule(data, random, start, subsample=False))
         if isinstance(rule, OnlineRule):
-            rule.learn(before, after, random, data.rows_that_count)
+            rule.learn(before, after, random, data.weighted_rows)
         else:
             # Early batches met a cruder map, so the past fades as the square of its share of the stream.
-            inertia = self.mass.double() * (self.seen / seen) ** 2 / data.weight_unit
-            sigma = geometric(self.sigma, min(before, max(0, self.epochs - 1)), self.epochs)
+            inertia = self.mass.double() * (self.seen / seen) ** 2 / data.weight_scale
+            sigma = exponential(self.sigma, min(before, max(0, self.epochs - 1)), self.epochs)
             rule.learn(data.weighted(), sigma, inertia)
         self._record(rule, data, after)
         self.seen = seen
@@ -135,7 +135,7 @@ class SOM(Map):
     def _record(self, rule: Rule, data: Samples, epoch: float) -> None:
         super()._record(rule, data, epoch)
         if isinstance(rule, BatchRule) and rule.mass is not None:
-            self._store(mass=rule.mass * data.weight_unit, seen=self.seen.new_full((), data.total_weight))
+            self._store(mass=rule.mass * data.weight_scale, seen=self.seen.new_full((), data.total_weight))
 
     def _begin(self, seed: int) -> None:
         super()._begin(seed)

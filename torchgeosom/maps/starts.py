@@ -8,10 +8,11 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import Array, ArrayLike, as_numbers
 from ..data.randomness import Random
-from ..data.samples import Samples
+from ..data.samples import Samples, column_means
+from ..data.sampling import sample_rows, weighted_sample
 from ..geometry.flat import Euclidean
 from ..lattice import Lattice
-from ..ops.spectra import principal_axes
+from ..ops.statistics import principal_axes
 
 Start = str | Array
 
@@ -25,18 +26,18 @@ def checked_start(init: ArrayLike) -> Start:
 
 def starting_units(init: Start, lattice: Lattice, metric: Euclidean, data: Samples, random: Random) -> Tensor:
     """`(K, D)` units: on the data's principal axes, at random rows, or a copy of those given."""
-    means = data.means().to(data.dtype) if metric.missing else None
+    means = column_means(data).to(data.dtype) if metric.missing else None
     if not isinstance(init, str):
-        with data.team.together():
+        with data.group.propagate_errors():
             return _given(init, lattice, data)
 
     def complete(x: Tensor) -> Tensor:
         return metric.project(x if means is None else x.where(~x.isnan(), means))
 
     if init == "sample":
-        x = data.draw(len(lattice), random)
+        x = sample_rows(data, len(lattice), random)
         return complete(x[random.permutation(len(x))])
-    x, weight = data.subset(_PCA_ROWS, random)
+    x, weight = weighted_sample(data, _PCA_ROWS, random)
     return metric.project(_linear(complete(x), weight, lattice, random))
 
 

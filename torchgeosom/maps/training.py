@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from ..data.distributed import SINGLE_PROCESS
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..data.team import ALONE
+from ..data.sampling import weighted_sample
 from ..rules.rule import Rule, memory_of
 
 if TYPE_CHECKING:
@@ -50,11 +51,13 @@ class Callback:
 
 def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None:
     """Run `rule` to the last epoch, or until it converges or a callback stops it."""
-    som, data, team = progress.som, progress.data, progress.data.team
-    if team is not ALONE and team.poll(bool(callbacks))[0]:  # rank 0 watches, and must need no other for it
-        x, weight = data.subset(_WATCHED_ROWS, Random(0, data.device))
+    som, data, group = progress.som, progress.data, progress.data.group
+    if (
+        group is not SINGLE_PROCESS and group.all_gather_object(bool(callbacks))[0]
+    ):  # rank 0 watches, and must need no other for it
+        x, weight = weighted_sample(data, _WATCHED_ROWS, Random(0, data.device))
         progress.data = Samples(x, x, None if data.weight is None else weight, missing=som.metric.missing)
-    callbacks = () if team.rank else callbacks
+    callbacks = () if group.rank else callbacks
     # A rule with a memory works in place, so an interrupt can catch it halfway through an epoch.
     each_epoch = bool(callbacks) or bool(memory_of(rule))
 
@@ -63,29 +66,29 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
 
     started: list[Callback] = []
     try:
-        with team.together():
+        with group.propagate_errors():
             for callback in callbacks:
                 callback.on_fit_start(progress)
                 started.append(callback)
-        while not any(team.poll(progress.stop)) and progress.epoch < progress.last:
+        while not any(group.all_gather_object(progress.stop)) and progress.epoch < progress.last:
             with torch.inference_mode():  # which spares each small operation a third of its time
                 converged, progress.scalars = rule.step(progress.epoch)
             progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
             if each_epoch:
                 record()
-            with team.together():
+            with group.propagate_errors():
                 for callback in callbacks:
                     callback.on_epoch_end(progress)
-        with team.together():
+        with group.propagate_errors():
             ending, started = started, []
             _end(ending, progress)
     finally:
         _end(started, progress)
         if not each_epoch:
             record()
-    if team is not ALONE:  # a callback may have changed rank 0's map
-        state = None if team.rank else {name: value.cpu() for name, value in som.state_dict().items()}
-        som.load_state_dict(team.poll(state)[0] or {})
+    if group is not SINGLE_PROCESS:  # a callback may have changed rank 0's map
+        state = None if group.rank else {name: value.cpu() for name, value in som.state_dict().items()}
+        som.load_state_dict(group.all_gather_object(state)[0] or {})
 
 
 def _end(callbacks: Sequence[Callback], progress: Progress) -> None:

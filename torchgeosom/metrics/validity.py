@@ -10,9 +10,9 @@ from .. import checks
 from ..data.arrays import ArrayLike, as_labels
 from ..data.samples import Samples
 from ..ops.adjacency import neighbor_lists
-from ..ops.cells import add_to_cells, cell_least, cell_sums, first_least
-from ..ops.runtime import as_written, chunks
-from ..ops.spectra import middle
+from ..ops.cells import add_to_cells, cell_sums, segment_argmin, segment_min
+from ..ops.runtime import chunks, no_autocast_no_compile
+from ..ops.statistics import median
 
 Variant = Literal["wu-chow", "halkidi"]
 
@@ -20,7 +20,7 @@ MAX_CLUSTERS = 2000  # the index weighs every pair of clusters
 _EDGE = 1e-13  # the share of the squared lengths within which a row counts as lying on a ball's edge
 
 
-@as_written
+@no_autocast_no_compile
 def cdbw(
     x: ArrayLike,
     labels: ArrayLike,
@@ -71,9 +71,9 @@ class _Clusters:
         self.data = data
         names, cells = as_labels("labels", labels, (len(data),), data.device).unique(return_inverse=True)
         self.count = checks.count("the number of clusters", len(names), maximum=MAX_CLUSTERS)
-        first, order = cell_least(torch.arange(len(data), device=data.device), cells, self.count).sort()
+        first, order = segment_min(torch.arange(len(data), device=data.device), cells, self.count).sort()
         self.names, self.cells = names[order], order.argsort()[cells]
-        self.origin = middle(data.take(torch.arange(0, len(data), 1 + len(data) // 64, device=data.device)))
+        self.origin = median(data.take(torch.arange(0, len(data), 1 + len(data) // 64, device=data.device)))
 
         self.size = self.cells.bincount().double()
         anchors = data.take(first) - self.origin  # from which a cluster of equal rows differs by exactly 0
@@ -98,7 +98,7 @@ class _Clusters:
             for rows, x in self.data:
                 squares = (x - self.origin).sub_(latest[self.cells[rows]]).square_().sum(1)
                 gap[rows] = squares if turn < 2 else squares.minimum(gap[rows])
-            farthest = first_least(-gap, self.cells, self.count)
+            farthest = segment_argmin(-gap, self.cells, self.count)
             latest = self.data.take(farthest) - self.origin
             chosen.append(farthest[gap[farthest] > 0] if turn else farthest)
         index = torch.cat(chosen)
@@ -126,7 +126,7 @@ class _Outline:
         self.facing, self.gap = cells.new_empty(len(points), count), points.new_empty(len(points), count)
         for rows in chunks(len(points), len(points), points.device):
             table = torch.cdist(points, points[rows], compute_mode="donot_use_mm_for_euclid_dist")
-            nearest = first_least(table, cells, count)
+            nearest = segment_argmin(table, cells, count)
             self.facing[rows], self.gap[rows] = nearest.T, table.gather(0, nearest).T
         self._squares = points.square().sum(1)
 
@@ -138,7 +138,7 @@ class _Outline:
 
 def _wu_chow(clusters: _Clusters, outline: _Outline) -> Tensor:
     count, spread = clusters.count, clusters.spread
-    near = first_least(outline.gap, outline.cells, count)  # [i, j]: the point of i that is nearest to j
+    near = segment_argmin(outline.gap, outline.cells, count)  # [i, j]: the point of i that is nearest to j
     far, gap = outline.facing.gather(0, near), outline.gap.gather(0, near)
     # One pair for both ways, in a tie too.
     near, far = near.triu() + far.triu(1).T, far.triu() + near.triu(1).T

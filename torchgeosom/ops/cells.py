@@ -38,7 +38,7 @@ def plane_sums(planes: Tensor, cells: Tensor, count: int) -> Tensor:
     return add_to_cells(sums.view(-1), planes.flatten(), (firsts + cells).flatten()).view_as(sums)
 
 
-def running_sums(values: Tensor) -> Tensor:
+def cumsum(values: Tensor) -> Tensor:
     """`cumsum` along the last axis, of finite values."""
     if not (_unordered(values) and values.numel() == values.shape[-1] > 0):  # one run is cut among threads
         return values.cumsum(-1)
@@ -46,19 +46,19 @@ def running_sums(values: Tensor) -> Tensor:
     return ((values.double() / unit).round_().long().cumsum(-1) * unit).to(values.dtype)
 
 
-def cell_least(values: Tensor, cells: Tensor, count: int) -> Tensor:
+def segment_min(values: Tensor, cells: Tensor, count: int) -> Tensor:
     """The least of `values` `(N, *)` in each cell, `(count, *)`; 0 for an empty one."""
     index = cells.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
     least = values.new_zeros(count, *values.shape[1:])
     return least.scatter_reduce_(0, index, values, "amin", include_self=False)
 
 
-def first_least(values: Tensor, cells: Tensor, count: int, share: float = 0, margin: float = 0) -> Tensor:
+def segment_argmin(values: Tensor, cells: Tensor, count: int, share: float = 0, margin: float = 0) -> Tensor:
     """The lowest row of each cell whose value `(N, *)` is the least, to within this share and margin."""
-    least = cell_least(values, cells, count)
+    least = segment_min(values, cells, count)
     limit = (least + share * least.abs() if share else least) + margin
     row = torch.arange(len(values), device=values.device).view(-1, *[1] * (values.ndim - 1))
-    return cell_least(row.where(values <= limit[cells], len(values)), cells, count)
+    return segment_min(row.where(values <= limit[cells], len(values)), cells, count)
 
 
 def _unordered(values: Tensor) -> bool:
@@ -69,7 +69,7 @@ def _fixed_point_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
     """`cell_sums` in float64, of the values as whole numbers of a unit that suits each cell."""
     values = values.double()
     sizes = values.abs().view(torch.int64)  # they order as these do, and a GPU has an atomic maximum for them
-    unit = _unit(cell_least(-sizes, cells, count).neg_().view(torch.float64), len(values))
+    unit = _unit(segment_min(-sizes, cells, count).neg_().view(torch.float64), len(values))
     steps = (values / unit[cells]).round_().long()
     return steps.new_zeros(unit.shape).index_add_(0, cells, steps) * unit
 

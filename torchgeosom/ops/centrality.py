@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .cells import cell_least, cell_sums, first_least
+from .cells import cell_sums, segment_argmin, segment_min
 from .runtime import chunks
 
 _BOUNDED_FEATURES = 48  # with more, members are all about as central, and bounds rule none out
@@ -36,7 +36,7 @@ class Centrality:
         # Of equal rows, the first will do.
         if x.shape[1] <= _BOUNDED_FEATURES and len(rivals) > 8 * _FEW * len(stop):
             kinds, kind = torch.cat([cell[rivals, None], x[rivals]], 1).unique(dim=0, return_inverse=True)
-            rivals = cell_least(rivals, kind, len(kinds))
+            rivals = segment_min(rivals, kind, len(kinds))
         for group in rivals.split(64):
             first, last = int(start[cell[group[0]]]), int(stop[cell[group[-1]]])
             total = squares.new_zeros(len(group))
@@ -56,7 +56,7 @@ class Centrality:
         if x.shape[1] > _BOUNDED_FEATURES or len(x) < 8 * _FEW * count:
             return alive
         radius = x.norm(dim=1)
-        bound, probe = self._paraboloid(radius), first_least(radius, cell, count)
+        bound, probe = self._paraboloid(radius), segment_argmin(radius, cell, count)
         least, idle = torch.full_like(bound[:count], torch.inf), 0
         while len(alive) > _FEW * count and idle < 3:
             offsets = x - x[probe][cell]
@@ -79,7 +79,7 @@ class Centrality:
         in d. Beyond the reach, the cost's convexity continues it along a straight line.
         """
         x, cell = self._x, self._cell
-        innermost = first_least(radius.where(radius > 0, torch.inf), cell, len(self._sizes))
+        innermost = segment_argmin(radius.where(radius > 0, torch.inf), cell, len(self._sizes))
         reach = (1.5 * radius[innermost] + 1e-100)[cell]
         unit, bend = x / radius.clamp(min=1e-200)[:, None], 0.5 / (radius + reach)
         curve = self._mean(bend)[cell] * radius.square()

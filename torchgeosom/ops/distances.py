@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from .adjacency import neighbor_lists
-from .minplus import lower, min_plus, sparse_min_plus
-from .runtime import chunks, widen
+from .minplus import min_plus, min_plus_, sparse_min_plus
+from .runtime import chunks, to_working_dtype
 
 _SMALL = 320  # up to this many vertices, plain pivoting over the whole batch is the quickest
 _BLOCK = 32, 128  # pivots in a block, on a CPU and on a GPU, where each block is a pass over memory
@@ -49,7 +49,7 @@ def floyd_warshall(weights: Tensor) -> Tensor:
     """
     if weights.ndim < 2 or weights.shape[-1] != weights.shape[-2]:
         raise ValueError(f"weights must have shape (*, V, V), got {tuple(weights.shape)}")
-    distances = widen(weights).clone(memory_format=torch.contiguous_format)
+    distances = to_working_dtype(weights).clone(memory_format=torch.contiguous_format)
     if not distances.numel():
         return distances
     size = weights.shape[-1]
@@ -82,7 +82,7 @@ def _close_dense(graphs: Tensor) -> None:
         corner = graphs[pivots, pivots]
         for _ in range((block - 1).bit_length()):  # squaring takes far fewer launches than a pivot at a time
             corner = min_plus(corner, corner)
-        lower(graphs, graphs[:, pivots].clone(), min_plus(corner, graphs[pivots]))
+        min_plus_(graphs, graphs[:, pivots].clone(), min_plus(corner, graphs[pivots]))
 
 
 def _close_sparse(graph: Tensor) -> None:

@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .runtime import as_written, chunks, product_dtype
-from .spectra import middle
-from .twins import Twin, whole_numbers
+from .dispatch import KernelDispatch, integer_matrix
+from .runtime import chunks, no_autocast_no_compile, product_dtype
+from .statistics import median
 
 _KERNEL_FEATURES = 8  # the kernel unrolls their square, so with more it is slow to build
 _PASS_COST = 40  # squaring and summing one projection costs about this many terms of a matrix product
@@ -32,7 +32,7 @@ class Gaussians:
     ) -> None:
         count, rank, features = directions.shape
         self.dtype, self._given = means.dtype, (means, directions, variances, noise)
-        self._centre = middle(means)
+        self._centre = median(means)
         self._scale = noise.median().sqrt()
         means = (means.double() - self._centre) / self._scale
         variances, noise = (v.double() / self._scale.double().square() for v in (variances, noise[:, None]))
@@ -62,7 +62,7 @@ class Gaussians:
             self._width = count * rank + features
         self._terms = torch.cat(terms, 1).T.contiguous()
 
-    @as_written
+    @no_autocast_no_compile
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
         few = x.shape[1] <= _KERNEL_FEATURES
@@ -101,10 +101,10 @@ class Gaussians:
 
 
 def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    x, means = whole_numbers(107, 3, device).split([70, 37])
+    x, means = integer_matrix(107, 3, device).split([70, 37])
     direction = (means + 1) / (means + 1).norm(dim=1, keepdim=True)
     gaussians = Gaussians(means[:, 0] + 1, means, direction[:, None], means[:, 1:2], means[:, 2] + 1)
     return torch.allclose(kernel(gaussians, x), gaussians.log_mixture(x), atol=1e-3)
 
 
-KERNEL = Twin("gaussians_triton", "log_mixture", _agrees)
+KERNEL = KernelDispatch("gaussians_triton", "log_mixture", _agrees)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .cells import cell_least, cell_sums, first_least, running_sums
+from .cells import cell_sums, cumsum, segment_argmin, segment_min
 from .centrality import Centrality
-from .runtime import as_written, budget, chunks, widen
+from .runtime import chunk_budget, chunks, no_autocast_no_compile, to_working_dtype
 
 BALANCED = 1e-9  # two halves whose weights differ by less than this share are equal
 
@@ -22,7 +22,7 @@ class Medians(NamedTuple):
     member: Tensor  # (K,): the row that is its vector median
 
 
-@as_written
+@no_autocast_no_compile
 def cell_medians(
     x: Tensor, cells: Tensor, count: int, weight: Tensor | None = None, norm: int | None = 1
 ) -> Medians:
@@ -44,7 +44,7 @@ def cell_medians(
         >>> medians.marginal.tolist(), medians.member.tolist()
         ([[1.5, 1.5]], [1])
     """
-    x = widen(x)
+    x = to_working_dtype(x)
     return read_medians(lambda rows: x.index_select(0, rows), x, cells, count, weight, norm)
 
 
@@ -79,7 +79,7 @@ def read_medians(
 
 def at_once(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
     """Whether these medians are found in one block on a GPU, and so without waiting for it."""
-    return device.type != "cpu" and norm != 2 and 0 < rows * features <= budget(device) // 4
+    return device.type != "cpu" and norm != 2 and 0 < rows * features <= chunk_budget(device) // 4
 
 
 class _Part(NamedTuple):
@@ -99,7 +99,7 @@ def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_
     present = sizes[:count].nonzero()[:, 0]
     sizes = sizes[present]
     starts = pad(sizes.cumsum(0), (1, 0))
-    block = starts[:-1] * features // (budget(cells.device) // 4)
+    block = starts[:-1] * features // (chunk_budget(cells.device) // 4)
     firsts = pad(block.unique_consecutive(return_counts=True)[1].cumsum(0), (1, 0))
     ends = pairwise(zip(firsts.tolist(), starts[firsts].tolist(), strict=True))
     return [_Part(order[start:stop], present[a:b], sizes[a:b]) for (a, start), (b, stop) in ends]
@@ -131,10 +131,10 @@ class _Block:
     def members(self, norm: int) -> Tensor:
         """The row of each cell's vector median."""
         if norm == 1:
-            return first_least(self._excess(), self.cell, len(self.sizes), margin=1e-9)
+            return segment_argmin(self._excess(), self.cell, len(self.sizes), margin=1e-9)
         offsets = self.x.double() - self.medians[self.cell]
         costs = Centrality(offsets, self.weight, self.cell, self.sizes).costs()
-        return first_least(costs, self.cell, len(self.sizes), share=1e-12)
+        return segment_argmin(costs, self.cell, len(self.sizes), share=1e-12)
 
     def _excess(self) -> Tensor:
         """By how much each row's mean L1 distance to its cell exceeds the marginal median's.
@@ -146,12 +146,12 @@ class _Block:
         """
         cell, total = self.cell, torch.zeros_like(self.weight)
         radius = (self.x.double() - self.medians[cell]).abs_().sum(1)
-        unit = cell_least(radius, cell, len(self.start)).clamp_(min=1e-300)[cell]
+        unit = segment_min(radius, cell, len(self.start)).clamp_(min=1e-300)[cell]
         for values, rows, upto, middle, _ in self._columns:
             balance = (upto[:, self.start] + upto[:, self.stop]).gather(1, cell.expand_as(rows))
             gaps = values.double().diff(dim=1, prepend=values[:, :1]).abs_()
             slopes = balance.sub_(upto[:, :-1], alpha=2).abs_()
-            climbed = running_sums(gaps.mul_(slopes).div_(unit).clamp_(max=2))
+            climbed = cumsum(gaps.mul_(slopes).div_(unit).clamp_(max=2))
             climbed -= climbed.gather(1, middle).gather(1, cell.expand_as(rows))
             total += torch.empty_like(climbed).scatter_(1, rows, climbed.abs_()).sum(0)
         return total
@@ -159,7 +159,7 @@ class _Block:
     def _column_medians(self, columns: slice) -> _Columns:
         values, rows = self._sorted(self.x.T[columns].contiguous())
         weights = self.weight.expand_as(rows).gather(1, rows).masked_fill_(values.isnan(), 0)
-        upto = pad(running_sums(weights), (1, 0))
+        upto = pad(cumsum(weights), (1, 0))
         before, mass = upto[:, self.start], upto[:, self.stop] - upto[:, self.start]
         last = (self.stop - 1).clamp_(min=0)
         low, high = (

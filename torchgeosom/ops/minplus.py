@@ -5,21 +5,21 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .dispatch import KernelDispatch, integer_matrix
 from .runtime import chunks
-from .twins import Twin, whole_numbers
 
 
 def min_plus(a: Tensor, b: Tensor) -> Tensor:
     """`out[..., i, j] = min_k a[..., i, k] + b[..., k, j]`, for `(*, I, K)` and `(*, K, J)`."""
-    return lower(a.new_full((*a.shape[:-1], b.shape[-1]), torch.inf), a, b)
+    return min_plus_(a.new_full((*a.shape[:-1], b.shape[-1]), torch.inf), a, b)
 
 
 def sparse_min_plus(columns: Tensor, values: Tensor, b: Tensor) -> Tensor:
     """`min_plus` whose left factor has `values` `(I, S)` at `columns` `(I, S)`, and infinity elsewhere."""
-    return lower(b.new_full((len(columns), b.shape[1]), torch.inf), values, b, columns)
+    return min_plus_(b.new_full((len(columns), b.shape[1]), torch.inf), values, b, columns)
 
 
-def lower(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
+def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
     """Lower `out`, which neither factor shares memory with, in place to their product."""
     if a.ndim == b.ndim == 2 and (kernel := KERNEL.kernel_for(out, a, b)):
         return kernel(out, a, b, columns)
@@ -34,12 +34,12 @@ def lower(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> T
 
 
 def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    a, b, out = (whole_numbers(*shape, device) for shape in [(70, 9), (9, 67), (70, 67)])
+    a, b, out = (integer_matrix(*shape, device) for shape in [(70, 9), (9, 67), (70, 67)])
     a = a.masked_fill(a > 9, torch.inf)
     return all(
-        torch.equal(kernel(out.clone(), a, b, columns), lower(out.clone(), a, b, columns))
-        for columns in (None, whole_numbers(70, 9, device).long() % 9)
+        torch.equal(kernel(out.clone(), a, b, columns), min_plus_(out.clone(), a, b, columns))
+        for columns in (None, integer_matrix(70, 9, device).long() % 9)
     )
 
 
-KERNEL = Twin("minplus_triton", "lower", _agrees)
+KERNEL = KernelDispatch("minplus_triton", "min_plus_", _agrees)

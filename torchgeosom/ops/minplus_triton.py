@@ -8,7 +8,7 @@ from torch import Tensor
 TILE = {"ROWS": 64, "COLUMNS": 64}
 
 
-def lower(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
+def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
     """Lower `out` `(I, J)` in place to the product of `a` `(I, S)` and `b`, whose rows `columns` may name."""
     tiles = triton.cdiv(out.shape[0], TILE["ROWS"]) * triton.cdiv(out.shape[1], TILE["COLUMNS"])
     places = a if columns is None else columns.contiguous()

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .adjacency import neighbor_lists
 from .runtime import chunks
-from .waiting import perhaps
+from .sync import any_without_sync
 
 
 def shortest_paths(weights: Tensor, distances: Tensor, source: Tensor | int, target: Tensor | int) -> Tensor:
@@ -53,7 +53,7 @@ def trace(neighbors: Tensor, lengths: Tensor, distances: Tensor, source: Tensor,
         lost |= going & (steps[-1] == steps[len(steps) // 2 - 1])  # a tie has led it in a circle
     paths = torch.stack(steps, 1)
     if lost.any():
-        mended = Signposts(neighbors, lengths, distances, target[lost].unique()).follow(
+        mended = NextHopTable(neighbors, lengths, distances, target[lost].unique()).follow(
             source[lost], target[lost]
         )
         paths = torch.cat([paths, target[:, None].expand(-1, mended.shape[1])], 1)
@@ -63,7 +63,7 @@ def trace(neighbors: Tensor, lengths: Tensor, distances: Tensor, source: Tensor,
     return paths.where(reachable[:, None], -1)
 
 
-class Signposts:
+class NextHopTable:
     """The next hop from every vertex toward each of `goals`, which rise. The graph is given as to `trace`."""
 
     def __init__(self, neighbors: Tensor, lengths: Tensor, distances: Tensor, goals: Tensor) -> None:
@@ -79,7 +79,7 @@ class Signposts:
         """The paths between `(N,)` pairs. On a GPU, each is padded to the longest to any goal."""
         reachable = self._distances[source, target].isfinite()
         steps, row = [source.where(reachable, target)], torch.searchsorted(self._goals, target.contiguous())
-        while len(steps) <= self._longest and perhaps(steps[-1] != target):
+        while len(steps) <= self._longest and any_without_sync(steps[-1] != target):
             steps.append(self._hops[row, steps[-1]])
         return torch.stack(steps, 1).where(reachable[:, None], -1)
 

@@ -15,7 +15,7 @@ R = TypeVar("R")
 NARROW = 16  # with fewer columns than this, torch is quicker down the columns than along the rows
 
 
-def budget(device: torch.device) -> int:
+def chunk_budget(device: torch.device) -> int:
     """The numbers in a temporary: few enough for a CPU's cache, and many enough to fill a GPU."""
     return 1 << (20 if device.type == "cpu" else 26)
 
@@ -26,7 +26,7 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
     Write a loop's results into a tensor made beforehand: small ones that pile up between the temporaries
     fragment the heap, and the process then grows as if nothing were chunked.
     """
-    step = max(1, budget(device) // max(1, width))
+    step = max(1, chunk_budget(device) // max(1, width))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -41,7 +41,7 @@ def product_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     return torch.float64 if backend.matmul.fp32_precision in ("tf32", "bf16") else working_dtype(dtype)
 
 
-def widen(x: Tensor) -> Tensor:
+def to_working_dtype(x: Tensor) -> Tensor:
     """`x` without its gradient, in its working dtype."""
     return x.detach().to(working_dtype(x.dtype))
 
@@ -55,7 +55,7 @@ def no_autocast() -> Iterator[None]:
         yield
 
 
-def as_written(function: Callable[P, R]) -> Callable[P, R]:
+def no_autocast_no_compile(function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` without autocast, and keep `torch.compile` out of its chunked, in-place work."""
     uncompiled: list[Callable[P, R]] = []
 

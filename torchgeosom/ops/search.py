@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from .runtime import NARROW, as_written, budget, chunks, product_dtype
-from .spectra import middle
-from .twins import Twin, whole_numbers
+from .dispatch import KernelDispatch, integer_matrix
+from .runtime import NARROW, chunk_budget, chunks, no_autocast_no_compile, product_dtype
+from .statistics import median
 
 _SLAB_ROWS = 512, 1024  # more where the product outweighs the pooling
 _SLAB_UNITS = 1024  # a slab of scores this large stays in one core's cache
@@ -51,7 +51,7 @@ class Frame(NamedTuple):
     def around(points: Tensor) -> "Frame":
         """A median and a power of two, which keep whole numbers, and so their ties, exact."""
         points = points.to(product_dtype(points.dtype, points.device))
-        centre = middle(points[:: 1 + len(points) // 16])
+        centre = median(points[:: 1 + len(points) // 16])
         reach = torch.maximum(points.amax(0) - centre, centre - points.amin(0)).amax()
         return Frame(centre, torch.frexp(reach).exponent.to(points.dtype).exp2())
 
@@ -95,7 +95,7 @@ class Search:
         self.codebook, self.k, self.gaps = codebook.detach(), k, gaps
         self.frame = frame or Frame.around(self.codebook)
 
-    @as_written
+    @no_autocast_no_compile
     def __call__(self, x: Tensor) -> Tensor:
         if kernel := KERNEL.kernel_for(x, self.codebook):
             return kernel(self, x.detach())
@@ -108,7 +108,7 @@ class Search:
         """The winners of rows that are laid out in this search's frame."""
         left, count = rows.slabs, rows.x.shape[0]
         size = min(self._right.shape[0], _SLAB_UNITS) * left.shape[1]
-        batch = max(torch.get_num_threads(), 2 * (budget(left.device) // (2 * size)))
+        batch = max(torch.get_num_threads(), 2 * (chunk_budget(left.device) // (2 * size)))
         scratch = left.new_empty(min(batch, left.shape[0]) * size)
         scores, found = _joined([self._best(slabs, scratch) for slabs in left.split(batch)], 0)
         found = found.mT.reshape(-1, self.k)[:count]
@@ -136,12 +136,12 @@ class Search:
         for first in range(0, self._right.shape[0], _SLAB_UNITS):
             tile = self._right[first : first + _SLAB_UNITS].expand(batch, -1, -1)
             table = scratch[: batch * tile.shape[1] * rows].view(batch, -1, rows)
-            scores, units = highest(torch.bmm(tile, slabs.mT, out=table), min(self.k, tile.shape[1]))
+            scores, units = top_k(torch.bmm(tile, slabs.mT, out=table), min(self.k, tile.shape[1]))
             finalists.append((scores, units + first if first else units))
         scores, units = _joined(finalists, 1)
         if len(finalists) == 1:
             return scores, units
-        scores, places = highest(scores, self.k)
+        scores, places = top_k(scores, self.k)
         return scores, units.gather(1, places)
 
 
@@ -151,7 +151,7 @@ def _joined(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tenso
     return torch.cat([first for first, _ in pairs], dim), torch.cat([second for _, second in pairs], dim)
 
 
-def highest(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def top_k(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` highest values along the middle of `(B, K, N)`, in order, and their places. Spoils `table`.
 
     Channels-last pooling is the one arg-max that torch vectorizes on a CPU: it is three times as fast as
@@ -170,18 +170,18 @@ def highest(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return _joined(ranks, 1)
 
 
-def smallest(table: Tensor, k: int) -> Tensor:
+def bottom_k(table: Tensor, k: int) -> Tensor:
     """The columns of the `k` least values in each row of `(N, K)`, in order. Ties go to the lowest."""
     table = table.clamp(max=torch.finfo(table.dtype).max).neg_()  # or an infinite one could be found twice
-    return highest(table.T.contiguous()[None], k)[1][0].T
+    return top_k(table.T.contiguous()[None], k)[1][0].T
 
 
 def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
     for features in 3, 40:
-        x, codebook = whole_numbers(370, features, device).split([300, 70])
+        x, codebook = integer_matrix(370, features, device).split([300, 70])
         if not torch.equal(kernel(search := Search(codebook, 2), x), search(x)):
             return False
     return True
 
 
-KERNEL = Twin("search_triton", "search", _agrees)
+KERNEL = KernelDispatch("search_triton", "search", _agrees)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .cells import plane_sums, running_sums
+from .cells import cumsum, plane_sums
 from .medians import BALANCED
 from .runtime import chunks
 
@@ -48,7 +48,7 @@ def shared_medians(
             for one in (weight[order] * ~values.isnan(), cells[order], values.nan_to_num())
         )
         sums = plane_sums(weights, owners, count)
-        upto = running_sums(smooth(sums.flatten(0, 1).T.contiguous()).view(count, -1, runs))
+        upto = cumsum(smooth(sums.flatten(0, 1).T.contiguous()).view(count, -1, runs))
         mass[:, columns] = total = upto[..., -1]
 
         column = torch.arange(len(values), device=x.device)
@@ -57,7 +57,7 @@ def shared_medians(
             run = torch.searchsorted(upto, half).clamp_(max=runs - 1)
             before = upto.gather(2, (run - 1).clamp_(min=0)) * (run > 0)
             at = column, run[..., 0]
-            within = running_sums(share(group, owners[at]) * weights[at])
+            within = cumsum(share(group, owners[at]) * weights[at])
             ends.append(values[*at, torch.searchsorted(within, half - before)[..., 0].clamp_(max=length - 1)])
         medians[:, columns] = ends[0].lerp(ends[1], 0.5)
     return medians, mass

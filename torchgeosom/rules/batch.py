@@ -6,13 +6,13 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ..data.team import ALONE, Team
+from ..data.distributed import SINGLE_PROCESS, Collectives
 from ..geometry.flat import Cells, Manhattan
 from ..ops import cell_sums
-from ..ops.runtime import budget
+from ..ops.runtime import chunk_budget
 from ..ops.search import Frame, Rows, Search
 from .rule import Epoch, KohonenRule
-from .schedules import geometric
+from .schedules import exponential
 
 Chunks = Iterable[tuple[Tensor, Tensor | None]]  # of rows, each with its weights
 
@@ -30,9 +30,9 @@ class BatchRule(KohonenRule):
     mass: Tensor | None = None
 
     def step(self, epoch: int) -> Epoch:
-        sigma = geometric(self.sigma, epoch, self.epochs)
+        sigma = exponential(self.sigma, epoch, self.epochs)
         if self._resident is None:
-            self.learn(self.data.weighted(), sigma, team=self.data.team)
+            self.learn(self.data.weighted(), sigma, group=self.data.group)
         else:
             rows, terms = self._resident
             winners = Search(self.metric.project(self.weight), frame=rows.frame).find(rows)[:, 0]
@@ -40,14 +40,16 @@ class BatchRule(KohonenRule):
             self._move(*self.metric.means(self.lattice.smooth(sums, sigma)), sigma)
         return Epoch(False, {"sigma": sigma})
 
-    def learn(self, rows: Chunks, sigma: float, inertia: Tensor | None = None, team: Team = ALONE) -> None:
+    def learn(
+        self, rows: Chunks, sigma: float, inertia: Tensor | None = None, group: Collectives = SINGLE_PROCESS
+    ) -> None:
         """Move the units to the centres of `rows`, held back by the weight in `inertia`, if there is any."""
         search = self.metric.search(self.weight, 1)
         centring = Manhattan(self.metric.missing) if self.robust else self.metric
         cells = (Cells(x, weight, search(x)[:, 0]) for x, weight in rows)
         if self.robust:
             cells = (cell._replace(x=self.metric.project(cell.x)) for cell in cells)
-        self._move(*centring.centres(cells, self.weight, self.lattice, sigma, team), sigma, inertia)
+        self._move(*centring.centres(cells, self.weight, self.lattice, sigma, group), sigma, inertia)
 
     def _move(self, centres: Tensor, mass: Tensor, sigma: float, inertia: Tensor | None = None) -> None:
         centres, mass = centres.where(mass > 0, self.weight), mass / self.lattice.area(sigma)
@@ -64,8 +66,10 @@ class BatchRule(KohonenRule):
     def _resident(self) -> tuple[Rows, Tensor] | None:
         """Data of one chunk, prepared once: for so little, preparing is half of an epoch's work."""
         data, metric = self.data, self.metric
-        plain = data.random_access and data.team is ALONE and self.weight.is_cpu  # a kernel needs none
-        small = plain and len(data) * max(8, data.features) <= budget(data.device)
+        plain = (
+            data.random_access and data.group is SINGLE_PROCESS and self.weight.is_cpu
+        )  # a kernel needs none
+        small = plain and len(data) * max(8, data.features) <= chunk_budget(data.device)
         if not (small and self._by_means) or metric.has_gaps(x := next(iter(data))[1]):
             return None
         points = metric.project(x)

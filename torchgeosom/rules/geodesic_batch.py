@@ -8,13 +8,14 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.parzen import default_samples
 from ..lattice import Lattice
-from .medoids import arrange, best_seeds, exchange, relocate
+from .medoids import arrange, best_seeds, pam_swap, update_medoids
 from .recipe import Recipe
 from .rule import Epoch, Rule
-from .schedules import geometric
+from .schedules import exponential
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,7 @@ class BatchRecipe(Recipe):
         weight: Tensor | None,
         random: Random,
     ) -> Rule:
-        graph.fit(density.fit(*data.subset(self.samples, random)).means)
+        graph.fit(density.fit(*weighted_sample(data, self.samples, random)).means)
         return GeodesicBatchRule(self, graph, density.weights, lattice, weight, random)
 
 
@@ -88,7 +89,7 @@ class GeodesicBatchRule:
         if weight is None:
             seeds = best_seeds(self._loss, mass, len(lattice), random)
             if recipe.exchanges:
-                seeds = exchange(self._loss, relocate(self._loss, seeds, Lattice(len(seeds)), sigma=0))
+                seeds = pam_swap(self._loss, update_medoids(self._loss, seeds, Lattice(len(seeds)), sigma=0))
             self._units = arrange(seeds, graph.distances, lattice)
             self.weight = self._vertices[self._units]
         else:
@@ -97,7 +98,7 @@ class GeodesicBatchRule:
 
     def step(self, epoch: int) -> Epoch:
         first, last = self._recipe.sigma
-        sigma = geometric((first, last), epoch, self._recipe.epochs)
-        previous, self._units = self._units, relocate(self._loss, self._units, self._lattice, sigma)
+        sigma = exponential((first, last), epoch, self._recipe.epochs)
+        previous, self._units = self._units, update_medoids(self._loss, self._units, self._lattice, sigma)
         self.weight = self._vertices[self._units]
         return Epoch(first == last and (previous == self._units).all(), {"sigma": sigma})

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import sample_rows
 from ..geometry import GeodesicGraph, SmoothParzen
 from ..geometry.routes import Router
 from ..lattice import Lattice
-from ..ops.replay import Replay
-from ..ops.waiting import candidates, perhaps
+from ..ops.cuda_graphs import GraphedStep
+from ..ops.sync import any_without_sync, nonzero_without_sync
 from .competition import Competition
 from .recipe import Recipe
 from .rule import Epoch, Rule
@@ -61,7 +62,9 @@ class OnlineRecipe(Recipe):
         weight: Tensor | None,
         random: Random,
     ) -> Rule:
-        samples = data.draw(min(self.samples, len(data)) if data.weight is None else self.samples, random)
+        samples = sample_rows(
+            data, min(self.samples, len(data)) if data.weight is None else self.samples, random
+        )
         density.window = min(density.window, 1 + len(samples) // 10)  # or a few rows would make one vertex
         vertices = density.fit(samples).means
         graph.fit(vertices, density.likeliest_neighbors(self.neighbors))
@@ -100,7 +103,7 @@ class GeodesicOnlineRule:
     def step(self, epoch: int) -> Epoch:
         recipe, count, device = self._recipe, len(self._inputs.points), self.weight.device
         tolerance = recipe.tolerance if epoch else None
-        present = Replay(partial(self._present, tolerance), device)
+        present = GraphedStep(partial(self._present, tolerance), device)
         self._steps.fill_(epoch * count)
         for turn, place in enumerate(torch.arange(count, device=device)[:, None]):
             if epoch == 0:
@@ -109,7 +112,7 @@ class GeodesicOnlineRule:
                 when = (epoch - 1) * count + turn, (recipe.epochs - 1) * count
                 sigma, rate = linear(recipe.sigma, *when), linear(recipe.learning_rate, *when)
             present(place, sigma, rate)
-            if not perhaps(self._going):
+            if not any_without_sync(self._going):
                 break
         scalars: dict[str, float | Tensor] = {"sigma": sigma, "learning_rate": rate}
         return Epoch(tolerance is not None and ~self._going, scalars | {"steps": self._steps.sum()})
@@ -120,7 +123,7 @@ class GeodesicOnlineRule:
         """Learn from the point at `place` `(1,)`. Once the units have come to rest, this changes nothing."""
         routes, going = self._router.routes(self._units, self._inputs.select(place)), self._going.long()
         pull = self._competition.at(sigma, rate, going)(routes.length)[:, 0] * going
-        moving = candidates(pull > 0, at_most=self._most_moving)
+        moving = nonzero_without_sync(pull > 0, at_most=self._most_moving)
         routes = routes.select(moving)
         moved = self._router.move(routes, pull[moving])
         self._units.put(moving, self._router.anchor(moved))  # the other units keep their entries

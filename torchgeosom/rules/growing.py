@@ -8,9 +8,10 @@ from torch.linalg import vector_norm
 
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..ops.replay import Replay
-from ..ops.waiting import perhaps
-from .online import RUN, epoch_length, shuffled, steps_needed
+from ..data.sampling import sample_rows, shuffled
+from ..ops.cuda_graphs import GraphedStep
+from ..ops.sync import any_without_sync
+from .online import RUN, epoch_length, steps_needed
 from .rule import Epoch
 
 MAX_UNITS = 4096
@@ -36,7 +37,7 @@ class Growth:
 
 def extent(data: Samples, random: Random) -> float:
     """The side of the cube, in three dimensions, whose diagonal is that of the box around nearly all rows."""
-    ordered, stray = data.draw(_PROBE_ROWS, random).double().sort(0).values, _PROBE_ROWS // 400
+    ordered, stray = sample_rows(data, _PROBE_ROWS, random).double().sort(0).values, _PROBE_ROWS // 400
     bulk, whole = (float(vector_norm(ordered[-1 - skip] - ordered[skip])) for skip in (stray, 0))
     return (bulk or whole) / 3**0.5
 
@@ -67,10 +68,10 @@ class GrowingRule:
         self._growth, self._data, self._scale, self._random = growth, data, scale, random
         self._most = growth.units or MAX_UNITS
         self._steps = epoch_length(data, growth.units or 0, growth.subsample)
-        if data.odds is not None:  # heavy rows take most draws, and the light ones must still be met
+        if data.cpu_weight is not None:  # heavy rows take most draws, and the light ones must still be met
             self._steps = max(self._steps, round(min(data.total_weight, steps_needed(growth.units or 0))))
         if len(start) == 1 < self._most:
-            rows = data.draw(_PROBE_ROWS, random)[random.permutation(_PROBE_ROWS)]
+            rows = sample_rows(data, _PROBE_ROWS, random)[random.permutation(_PROBE_ROWS)]
             start = torch.cat([start, rows[(rows != start).any(1)][:1]])
             edges = edges.new_tensor([[0, 1]])[: len(start) - 1]
 
@@ -106,7 +107,7 @@ class GrowingRule:
 
     def learn(self, start: float, stop: float, random: Random, count: int) -> float:
         """Present `count` rows, from epoch `start` to `stop`. Returns the threshold at the end."""
-        present, done = Replay(self._present, self._data.device), 0
+        present, done = GraphedStep(self._present, self._data.device), 0
         for chunk in shuffled(self._data, count, random):
             for run in chunk.split(RUN):
                 done += len(run)
@@ -115,7 +116,7 @@ class GrowingRule:
 
     def _present(self, rows: Tensor, threshold: float | Tensor) -> None:
         units, links, wins, scale = self._units, self._links.view(-1), self._wins, self._scale or 1
-        room = perhaps(self._count < self._most)
+        room = any_without_sync(self._count < self._most)
         for row in rows[:, None]:
             distances = vector_norm(row - units[: self._live], dim=1)
             gap, first = distances.min(0, keepdim=True)
@@ -126,7 +127,7 @@ class GrowingRule:
             rate = self._rates.take(wins.take(first).clamp_(max=_SEASONED))
             if room:
                 span = vector_norm(winner - units.index_select(0, second)) / scale
-                if perhaps(unanswered := (gap / -scale).exp_() < span.mul_(threshold)):
+                if any_without_sync(unanswered := (gap / -scale).exp_() < span.mul_(threshold)):
                     rate *= ~self._grow(unanswered & (gap > 0), row, first, second)
             units.index_copy_(0, first, winner.lerp_(row, rate))
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..data.distributed import SINGLE_PROCESS, Collectives
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..data.team import ALONE, Team
+from ..data.sampling import weighted_sample
 from ..geometry.flat import Euclidean, Query
+from ..ops.cuda_graphs import GraphedStep
 from ..ops.medians import at_once, read_medians
-from ..ops.replay import Replay
-from ..ops.waiting import candidates
+from ..ops.sync import nonzero_without_sync
 from .rule import Epoch
 
 
@@ -32,18 +33,23 @@ class MedianRule:
         def read(rows: Tensor) -> Tensor:
             return self.metric.project(data.take(rows))
 
-        self.weight = self._blended(read, data.weight, cells, previous, data.team)
+        self.weight = self._blended(read, data.weight, cells, previous, data.group)
         return Epoch((previous == self.weight).all(), {})
 
     def _blended(
-        self, read: Query, weight: Tensor | None, cells: Tensor, units: Tensor, team: Team = ALONE
+        self,
+        read: Query,
+        weight: Tensor | None,
+        cells: Tensor,
+        units: Tensor,
+        group: Collectives = SINGLE_PROCESS,
     ) -> Tensor:
         medians, member = read_medians(
-            read, units, cells, len(units), weight, self.norm, (team.rank, team.size)
+            read, units, cells, len(units), weight, self.norm, (group.rank, group.world_size)
         )
-        if team is not ALONE:  # each cell was solved by one rank
-            solved, member = team.sum((~medians.isnan()).int()) > 0, team.sum(member + 1) - 1
-            medians = team.sum(medians.nan_to_num()).where(solved, torch.nan)
+        if group is not SINGLE_PROCESS:  # each cell was solved by one rank
+            solved, member = group.all_reduce((~medians.isnan()).int()) > 0, group.all_reduce(member + 1) - 1
+            medians = group.all_reduce(medians.nan_to_num()).where(solved, torch.nan)
         if self.norm:
             medians = read(member.clamp(min=0)).lerp(medians, self.blend)
         return self.metric.project(medians).where(~medians.isnan(), units)
@@ -58,18 +64,18 @@ class OnlineMedianRule(MedianRule):
 
     def step(self, epoch: int) -> Epoch:
         random = self.random.fork(epoch)
-        x, weight = self.data.subset(self.steps, random)
+        x, weight = weighted_sample(self.data, self.steps, random)
         order = random.permutation(len(x))
         x, weight, units = self.metric.project(x[order]), weight[order], self.weight.clone()
         winners = torch.full_like(order, -1)
 
         def present(turn: Tensor) -> None:
             winners[turn] = winner = self.metric.between(x[turn], units).argmin(0, keepdim=True)
-            rows = candidates(won := winners == winner)
+            rows = nonzero_without_sync(won := winners == winner)
             shares, cell = (weight * won)[rows], torch.zeros_like(rows)
             units[winner] = self._blended(lambda some: x[rows[some]], shares, cell, units[winner])
 
-        step = Replay(present, x.device) if at_once(len(x), x.shape[1], x.device, self.norm) else present
+        step = GraphedStep(present, x.device) if at_once(len(x), x.shape[1], x.device, self.norm) else present
         for turn in torch.arange(len(x), device=x.device)[:, None]:
             step(turn)
         self.weight = units

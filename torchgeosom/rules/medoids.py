@@ -13,14 +13,14 @@ from ..lattice import Lattice
 from ..ops import cell_sums
 from ..ops.cells import add_to_cells
 from ..ops.runtime import chunks
-from ..ops.waiting import candidates
+from ..ops.sync import nonzero_without_sync
 
 _RESTARTS = 8
 _TRIAL_EPOCHS = 10
 _LANDMARKS = 64
 
 
-def relocate(loss: Tensor, units: Tensor, lattice: Lattice, sigma: float) -> Tensor:
+def update_medoids(loss: Tensor, units: Tensor, lattice: Lattice, sigma: float) -> Tensor:
     """One batch epoch. Assign the vertices, then move each unit to where its neighbourhood pays least."""
     cells = loss[:, units].min(1).indices
     cost = lattice.smooth(cell_sums(loss, cells, len(units)), sigma)
@@ -42,7 +42,7 @@ def _separate(cost: Tensor, best: Tensor) -> Tensor:
     for _ in range(8 + 2 * math.isqrt(count)):
         taken = owner < count
         ousted = (owner[best] != unit) & ~taken.all()
-        if not len(these := candidates(ousted)):
+        if not len(these := nonzero_without_sync(ousted)):
             break
         choice = cost[these].masked_fill_(taken, torch.inf).min(1).indices
         best[these] = choice.where(ousted[these], best[these])
@@ -57,14 +57,14 @@ def best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor
     totals = []
     for units in seedings:
         for _ in range(_TRIAL_EPOCHS):
-            previous, units = units, relocate(loss, units, chain, sigma=0)
+            previous, units = units, update_medoids(loss, units, chain, sigma=0)
             if torch.equal(previous, units):
                 break
         totals.append(loss[:, units].amin(1).sum())
     return seedings[torch.stack(totals).argmin()]
 
 
-def exchange(loss: Tensor, units: Tensor) -> Tensor:
+def pam_swap(loss: Tensor, units: Tensor) -> Tensor:
     """Move one unit at a time to wherever in the graph lowers the total most, until none does.
 
     An epoch moves a unit only within its cell, so it cannot mend two in one cluster and none in another.

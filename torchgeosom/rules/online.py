@@ -1,6 +1,5 @@
 """Kohonen's online rule: `w += rate * h * (x - w)`, one row at a time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,12 +8,12 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import shuffled
 from ..geometry.flat import Cosine, Query
-from ..ops.replay import Replay
-from ..ops.runtime import chunks
+from ..ops.cuda_graphs import GraphedStep
 from .competition import Competition
 from .rule import Epoch, KohonenRule
-from .schedules import geometric
+from .schedules import exponential
 
 RUN = 16  # the steps that share their place in the schedule, and on a GPU one launch
 
@@ -25,16 +24,8 @@ def steps_needed(units: int) -> int:
 
 
 def epoch_length(data: Samples, units: int, subsample: bool) -> int:
-    rows = data.rows_that_count
+    rows = data.weighted_rows
     return min(rows, steps_needed(units)) if subsample and data.random_access else rows
-
-
-def shuffled(data: Samples, count: int, random: Random) -> Iterator[Tensor]:
-    """`count` rows in a new order and in proportion to their weights, in chunks. A loader gives all."""
-    if not data.random_access:
-        return (chunk[random.permutation(len(chunk))] for _, chunk in data)
-    order = data.pick(count, random)[random.on_host().permutation(count)]
-    return (data.take(order[rows]) for rows in chunks(count, data.features, data.device))
 
 
 @dataclass
@@ -59,11 +50,11 @@ class OnlineRule(KohonenRule):
         for chunk in shuffled(self.data, count, random):
             chunk = self.metric.project(chunk)
             heading, gaps = self.metric.heading(chunk, self.weight), self.metric.has_gaps(chunk)
-            present = Replay(partial(self._present, heading, gaps), chunk.device)
+            present = GraphedStep(partial(self._present, heading, gaps), chunk.device)
             for run in chunk.split(RUN):
                 done += len(run)
                 share = min(1.0, (start + (stop - start) * done / count) / max(1, self.epochs))
-                sigma, rate = (geometric(span, share, 2) for span in (self.sigma, self.learning_rate))
+                sigma, rate = (exponential(span, share, 2) for span in (self.sigma, self.learning_rate))
                 present(run, sigma, rate)
         return {"sigma": sigma, "learning_rate": rate}
 

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from ..lattice import Lattice
 from ..ops.cells import plane_sums
 from ..ops.runtime import chunks, product_dtype
-from ..ops.search import highest
+from ..ops.search import top_k
 from .rule import Epoch
 
 EPOCHS = 4
@@ -77,7 +77,7 @@ class SplittingRule:
         (sets, slabs, _, _), units = self._slabs.shape, self.units.to(self._slabs.dtype)
         right = torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2)[:, None]
         winners = [
-            highest((right[some] @ self._slabs[some, part]).flatten(0, 1), 1)[1]
+            top_k((right[some] @ self._slabs[some, part]).flatten(0, 1), 1)[1]
             for some in chunks(sets, slabs * _SLAB * units.shape[1] // 4, units.device)
             for part in chunks(slabs, _SLAB * units.shape[1] // 4, units.device)
         ]

@@ -8,15 +8,16 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..geometry.flat import Cells, Euclidean
 from ..lattice import Lattice
 from ..ops import nearest
 from ..ops.runtime import chunks
-from ..ops.spectra import principal_axes
-from ..ops.waiting import HOST, send
+from ..ops.statistics import principal_axes
+from ..ops.sync import CPU, to_device
 from .batch import BatchRule
 from .rule import Epoch
-from .schedules import geometric
+from .schedules import exponential
 
 _ROWS_PER_NEIGHBORHOOD = 100
 _FEWEST_ROWS = 4096
@@ -40,7 +41,7 @@ class ThinnedRule(BatchRule):
         self._shadows = Shadows(self._pool, self.metric, self.random.fork("shadows")) if wide else None
 
     def step(self, epoch: int) -> Epoch:
-        sigma, random = geometric(self.sigma, epoch, self.epochs), self.random.fork(epoch)
+        sigma, random = exponential(self.sigma, epoch, self.epochs), self.random.fork(epoch)
         self._learn_from_sample(sigma, random, last=False)
         if epoch == self.epochs - 1:  # a second step at the last width gains more than sampling loses
             self._learn_from_sample(sigma, random, last=True)
@@ -51,7 +52,7 @@ class ThinnedRule(BatchRule):
         if sigma < 0.99 or (shadows := self._shadows) is None:
             self.learn(((x, weight[rows]) for rows, x in self._pool.read(places)), sigma)
             return
-        x = shadows.rows.index_select(0, send(places, weight.device))
+        x = shadows.rows.index_select(0, to_device(places, weight.device))
         units = shadows.cast(self.metric.project(self.weight))
         winners = nearest(x, units)[:, 0]
         if last:  # the rows themselves give the units what lies outside the shadows' axes
@@ -78,7 +79,7 @@ class Pool:
     """
 
     def __init__(self, data: Samples, metric: Euclidean, count: int, random: Random) -> None:
-        probe, weight = data.subset(_PROBE_ROWS, random)
+        probe, weight = weighted_sample(data, _PROBE_ROWS, random)
         probe = metric.project(probe)
         mean = (weight[:, None] * probe).nansum(0) / (weight @ (~probe.isnan()).to(weight.dtype))
 
@@ -98,7 +99,9 @@ class Pool:
             odds = odds if data.weight is None else (odds * data.weight[rows]).nan_to_num_()
             index = (random.uniform(len(odds)) < odds * count).nonzero()[:, 0]
             kept.append((index + rows.start, odds[index]))
-        self._index, self._odds = (data.team.join(torch.cat(part)).cpu() for part in zip(*kept, strict=True))
+        self._index, self._odds = (
+            data.group.all_gather(torch.cat(part)).cpu() for part in zip(*kept, strict=True)
+        )
         self._data, self._chance = data, (self._odds * count).clamp_(max=1)
 
     def __len__(self) -> int:
@@ -107,9 +110,9 @@ class Pool:
     def draw(self, count: int, random: Random) -> tuple[Tensor, Tensor]:
         """The places in the pool of about `count` rows, and their weights."""
         chance = (self._odds * count).minimum(self._chance)
-        places = (random.on_host().uniform(len(self)) * self._chance < chance).nonzero()[:, 0]
-        weight = 1 if self._data.odds is None else self._data.odds[self._index[places]]
-        return places, send(weight / chance[places], self._data.device)
+        places = (random.on_cpu().uniform(len(self)) * self._chance < chance).nonzero()[:, 0]
+        weight = 1 if self._data.cpu_weight is None else self._data.cpu_weight[self._index[places]]
+        return places, to_device(weight / chance[places], self._data.device)
 
     def read(self, places: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """The rows at these places, in chunks."""
@@ -131,7 +134,7 @@ class Shadows:
         _, axes = principal_axes(probe - self._mean, sketch)
         self._axes = torch.linalg.qr(torch.cat([axes, self._mean[:, None]], 1)).Q  # a cosine map rescales it
         self.rows = probe.new_empty(len(pool), _SHADOW_FEATURES)
-        for rows, x in pool.read(torch.arange(len(pool), device=HOST)):
+        for rows, x in pool.read(torch.arange(len(pool), device=CPU)):
             self.rows[rows] = self.cast(metric.project(x))
 
     def cast(self, x: Tensor) -> Tensor:

@@ -1,0 +1,124 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+
+from helpers import events
+from torchgeosom import (
+    SOM,
+    Callback,
+    Checkpoint,
+    GeodesicSOM,
+    ProgressBar,
+    TensorBoardLogger,
+    load,
+    metrics,
+    segment,
+)
+from torchgeosom.analysis import plot_graph
+from torchgeosom.maps import Map
+
+
+class StopAt(Callback):
+    def __init__(self, epoch):
+        self.epoch = epoch
+
+    def on_epoch_end(self, progress):
+        progress.stop |= progress.epoch == self.epoch
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_segmentation_run(shaded_balls, tmp_path, channels):
+    image = shaded_balls(size=50)[0][:channels]
+    result = segment(image, (2, 2), callbacks=[TensorBoardLogger(tmp_path)], epochs=3, sigma=(1, 0.5))
+    run = events(tmp_path)
+    curve = run.Scalars("quality/psnr")
+    assert [point.step for point in curve] == [0, 1, 2, 3]
+    assert curve[-1].value == pytest.approx(metrics.psnr(image, result.image).item())
+    for tag in "image/original_and_result", "image/palette", "map/graph":
+        assert [picture.step for picture in run.Images(tag)] == [0, 3]
+    assert b"| shape | (2, 2) |" in run.Tensors("settings/text_summary")[0].tensor_proto.string_val[0]
+    assert torch.equal(result.image, segment(image, (2, 2), epochs=3, sigma=(1, 0.5)).image)
+
+
+def test_without_a_logger_the_pixels_are_labelled_once(shaded_balls, monkeypatch):
+    calls, predict = [], Map.predict
+    monkeypatch.setattr(Map, "predict", lambda som, x: calls.append(som) or predict(som, x))
+    segment(shaded_balls(size=50)[0], callbacks=[ProgressBar(disable=True)])
+    assert len(calls) == 1
+
+
+def test_runs_do_not_mix_and_a_stopped_one_is_drawn(moons, shaded_balls, tmp_path):
+    logger = TensorBoardLogger(tmp_path / "run", every=2)
+    segment(shaded_balls(size=30)[0], callbacks=[logger])
+    GeodesicSOM((2, 4)).fit(moons[0], callbacks=[logger, StopAt(5)])
+    assert logger.folder == tmp_path / "run-2"
+    run = events(logger.folder)
+    assert run.Tags()["scalars"] == ["quality/quantization_error", "quality/topographic_error", "train/sigma"]
+    assert [point.step for point in run.Scalars("train/sigma")] == [2, 4, 5]
+    assert [picture.step for picture in run.Images("map/graph")] == [0, 5]
+
+
+def test_callbacks_are_closed_after_an_interrupt(moons):
+    class Interrupt(Callback):
+        ended = False
+
+        def on_epoch_end(self, progress):
+            raise KeyboardInterrupt
+
+        def on_fit_end(self, progress):
+            self.ended = True
+
+    som, callback = GeodesicSOM(2), Interrupt()
+    with pytest.raises(KeyboardInterrupt):
+        som.fit(moons[0], callbacks=[callback])
+    assert callback.ended
+    assert len(som.predict(moons[0]).unique()) == 2
+
+
+def test_a_flat_run_logs_its_errors_and_its_codebook(moons, tmp_path):
+    som = SOM((4, 5), topology="hex", epochs=3).fit(moons[0], callbacks=[TensorBoardLogger(tmp_path)])
+    run = events(tmp_path)
+    assert run.Scalars("quality/quantization_error")[-1].value == pytest.approx(
+        som.quantization_error(moons[0])
+    )
+    assert run.Scalars("quality/topographic_error")[-1].value == pytest.approx(
+        som.topographic_error(moons[0])
+    )
+    assert [picture.step for picture in run.Images("map/u_matrix")] == [0, 3]
+    assert "codebook" in (tmp_path / "projector_config.pbtxt").read_text()
+    assert np.allclose(np.loadtxt(tmp_path / "00003/codebook/tensors.tsv"), som.weight)
+
+
+def test_a_checkpoint_lets_a_broken_run_finish(moons, tmp_path):
+    path = tmp_path / "map.pt"
+    SOM((4, 5)).fit(moons[0], callbacks=[Checkpoint(path, every=3), StopAt(7)])
+    assert load(path).epoch == 7
+    assert torch.equal(load(path).resume(moons[0]).weight, SOM((4, 5)).fit(moons[0]).weight)
+    with pytest.raises(FileExistsError):
+        Checkpoint(path)
+
+
+def test_the_progress_bar_counts_epochs(moons):
+    screen = io.StringIO()
+    GeodesicSOM((2, 4), epochs=7).fit(moons[0], callbacks=[ProgressBar(file=screen)])
+    assert "7/7" in screen.getvalue()
+
+
+def test_the_plot_holds_the_data_the_graph_and_the_lattice(moons):
+    som, ax = GeodesicSOM((2, 3)).fit(moons[0]), Figure().subplots()
+    assert plot_graph(som, moons[0], ax=ax) is ax
+    points, edges, links, units = ax.collections
+    assert len(points.get_offsets()) == len(moons[0])
+    assert (len(edges.get_segments()), len(links.get_segments())) == (len(som.graph.edges), 7)
+    assert units.get_offsets().tolist() == som.weight.tolist()
+
+
+def test_a_refused_segmentation_leaves_the_logger_clean(moons, tmp_path):
+    logger = TensorBoardLogger(tmp_path)
+    with pytest.raises(ValueError, match="init"):
+        segment(torch.rand(3, 4, 4), callbacks=[logger], init=[0])
+    GeodesicSOM(2).fit(moons[0], callbacks=[logger])
+    assert events(tmp_path).Tags()["images"] == ["map/u_matrix", "map/graph"]

@@ -1,0 +1,77 @@
+"""Ctrl-C, at each write of each verb, leaves the folder as it was; and in a fit, the last whole epoch."""
+
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from torchgeosom import SOM, GrowingSOM, files, write_image
+from torchgeosom.cli import app
+from torchgeosom.ops.cuda_graphs import GraphedStep
+
+pytestmark = pytest.mark.usefixtures("without_cards")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("line", "writes"),
+    [
+        ("segment in/0.png -o out/a.png --labels out/b.npy", 2),
+        ("quantize in/0.png -k 4 -o out/a.png", 1),
+        ("cluster rows.npy -k 2 -o out", 3),
+        ("cluster in -k 1 --shape 2x2 -o out", 4),
+    ],
+)
+def test_nothing_is_left_half_written(line, writes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", torch.randn(30, 2).numpy())
+    for number in range(4):
+        write_image(torch.rand(3, 8, 8), f"in/{number}.png")
+    assert CliRunner().invoke(app, line).exit_code == 0
+    for path in tmp_path.glob("out/*"):
+        path.write_text("an earlier result")
+    before, together = contents(tmp_path), files.all_or_none
+
+    for fatal in range(writes):
+
+        @contextmanager
+        def interrupted(fatal=fatal, calls=count()):  # noqa: B008
+            with together() as drafts:
+                yield drafts
+                if next(calls) == fatal:
+                    raise KeyboardInterrupt
+
+        # `atomic` finds this one, and the verbs do not.
+        monkeypatch.setattr(files, "all_or_none", interrupted)
+        assert CliRunner().invoke(app, f"{line} --force").exit_code == 130
+        assert contents(tmp_path) == before
+
+
+def test_a_folder_in_the_way_spoils_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_image(torch.rand(3, 8, 8), "a.png")
+    (tmp_path / "b.png").mkdir()
+    before, done = contents(tmp_path), CliRunner().invoke(app, "segment a.png -o a.png --labels b.png -f")
+    assert (done.output, contents(tmp_path)) == ("error: b.png is a folder\n", before)
+
+
+@pytest.mark.parametrize("make", [partial(SOM, 4, mode="online", frequency_sensitive=True), GrowingSOM])
+def test_a_fit_cut_short_within_an_epoch_resumes_to_the_same_map(make):
+    x, som, calls, step = torch.rand(64, 2), make(epochs=2), count(), GraphedStep.__call__
+
+    def interrupted(*arguments):
+        if next(calls) == 6:
+            raise KeyboardInterrupt
+        step(*arguments)
+
+    with patch.object(GraphedStep, "__call__", interrupted), pytest.raises(KeyboardInterrupt):
+        som.fit(x)
+    assert torch.equal(som.resume(x).weight, make(epochs=2).fit(x).weight)

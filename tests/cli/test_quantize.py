@@ -1,0 +1,187 @@
+import io
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image, ImageCms, PngImagePlugin
+from typer.testing import CliRunner
+
+from helpers import ramp, soft_disc
+from torchgeosom import metrics, quantize, read_image, write_image
+from torchgeosom.cli import app, common
+from torchgeosom.image import read_frames, read_palette, write_indexed
+from torchgeosom.image.color import visible
+
+pytestmark = pytest.mark.usefixtures("without_cards")
+
+
+@pytest.fixture(autouse=True)
+def image(shaded_balls, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_image(image := shaded_balls(size=60)[0], "in/balls.png")
+    return image
+
+
+def run(line, **options):
+    return CliRunner().invoke(app, ["quantize", *line.split()], **options)
+
+
+def files():
+    return {path.as_posix(): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "settings"),
+    [
+        ("", "in/balls-or8.png", {}),
+        ("-k 5 --floyd=0.5", "in/balls-fs8.png", {"colors": 5, "dither": 0.5}),
+        ("-k 5 --floyd 1 --nofs --strip --ext .small.gif", "in/balls.small.gif", {"colors": 5}),
+        ("--psnr 28 --space rgb -o out.PNG", "out.PNG", {"psnr": 28, "space": "rgb"}),
+        (
+            "-k 9 --pin 00ff00 --method median -o out",
+            "out/balls.png",
+            {"colors": 9, "pinned": ["lime"], "method": "median"},
+        ),
+    ],
+)
+def test_the_command_is_the_function(image, options, name, settings):
+    result, expected = run(f"in/balls.png --export p.gpl {options}"), quantize(image, **settings)
+    assert Image.open(name).mode == "P"
+    assert torch.equal(read_image(name), expected.image)
+    assert torch.equal(read_palette("p.gpl")[:, :3], expected.palette)
+    assert f"PSNR {metrics.psnr(image, expected.image):.2f} dB" in result.stdout
+    assert f"-> {Path(name).stat().st_size:,} bytes" in result.stdout
+
+
+def test_pipes(image):
+    content = Path("in/balls.png").read_bytes()
+    for line in "- -k 7", "in/balls.png -k 7 -o -", "- -k 7 --format gif":
+        result = run(line, input=content)
+        assert torch.equal(read_frames(result.stdout_bytes).images[0], quantize(image, 7).image)
+        assert "7 colours" in result.stderr
+
+
+def test_a_larger_result_can_be_skipped():
+    Image.open("in/balls.png").save("small.jpg", quality=5)
+    assert "so skipped" in run("small.jpg --skip-if-larger").stdout
+    assert not Path("small-or8.png").exists()
+    assert run("small.jpg --skip-if-larger -o -").stdout_bytes == Path("small.jpg").read_bytes()
+
+
+def test_one_bad_file_does_not_stop_a_folder(image):
+    for number in range(4):
+        write_image(image.roll(number, 0), f"in/deep/{number}.bmp")
+    write_image(image, "in/balls.tif")
+    Path("in/cut.png").write_bytes(Path("in/balls.png").read_bytes()[:999])
+    result = run("in -o in/out -k 4")
+    assert result.exit_code == 3
+    assert result.stdout.endswith("5 files done, 2 failed\n")
+    assert "taken by in/balls.png" in result.stderr
+    assert "cut.png: image file is truncated" in result.stderr
+    assert torch.equal(read_image("in/out/deep/2.png"), quantize(image.roll(2, 0), 4).image)
+    before = files()
+    assert run("in -o in/out -k 4").exit_code == 1
+    assert run("in -o in/out -k 4 --force").stdout == result.stdout
+    assert files() == before
+
+
+def test_a_shared_palette_is_the_same_bytes_in_each_file():
+    write_image(ramp((40, 0, 0), (255, 0, 0), 9, 200), "red.png")
+    write_image(ramp((0, 0, 40), (0, 0, 255), 30, 70), "blue.png")
+    assert run("red.png blue.png --shared -k 16 --export p.hex").exit_code == 0
+    palette = read_palette("p.hex")[:, :3].flatten().tolist()
+    assert Image.open("red-or8.png").getpalette() == Image.open("blue-or8.png").getpalette() == palette
+    assert metrics.psnr(read_image("blue.png"), read_image("blue-or8.png")) > 30
+    assert run("blue.png --map p.hex -o again.png").exit_code == 0
+    assert Path("again.png").read_bytes() == Path("blue-or8.png").read_bytes()
+
+
+def test_alpha_is_whole_in_a_png_and_a_cut_in_a_gif():
+    write_image(disc := soft_disc(), "disc.png")
+    assert run("disc.png -o a.png").exit_code == run("disc.png -o a.gif").exit_code == 0
+    assert torch.equal(read_image("a.png"), quantize(disc).image)
+    assert torch.equal(read_image("a.gif")[3] == 255, disc[3] > 127)
+
+
+def test_a_rotated_file_with_a_profile_looks_the_same(image):
+    srgb, exif = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), Image.Exif()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    exif[0x0112] = 6
+    Image.open("in/balls.png").transpose(Image.Transpose.ROTATE_90).save(
+        "a.png", exif=exif, icc_profile=swapped
+    )
+    run("a.png -o b.png")
+    assert metrics.psnr(read_image("b.png"), image.flip(0)) > 35
+    assert not Image.open("b.png").info
+
+
+def test_a_pngs_gamma_goes_with_its_values():
+    (chunks := PngImagePlugin.PngInfo()).add(b"gAMA", (100_000).to_bytes(4))
+    Image.open("in/balls.png").save("a.png", pnginfo=chunks)
+    assert Image.open(io.BytesIO(run("a.png -o -").stdout_bytes)).info == {"gamma": 1}
+
+
+@pytest.mark.parametrize("source", ["a.gif", "a.png", "a.webp"])
+@pytest.mark.parametrize("target", ["b.gif", "b.png"])
+@pytest.mark.parametrize("clear", [False, True])
+def test_an_animation_keeps_its_frames_and_timing(source, target, clear):
+    frames = [Image.new("RGBA", (20, 10), (0, 0, 0, 0) if clear else "white") for _ in range(4)]
+    for step, frame in enumerate(frames):
+        frame.paste((60 * step, 99, 0, 255), (5 * step, 2, 5 * step + 5, 7))
+    options = {"disposal": 2} if source == "a.gif" else {"lossless": True}
+    frames[0].save(
+        source, save_all=True, append_images=frames[1:], duration=[50, 100, 150, 200], loop=3, **options
+    )
+    assert run(f"{source} -o {target}").exit_code == 0
+    before, after = read_frames(source), read_frames(target)
+    assert (after.durations, after.plays) == ([50, 100, 150, 200], before.plays)
+    assert torch.equal(
+        *(
+            visible(one.images.transpose(0, 1)) / (255 if one.images.shape[1] == 3 else 1)
+            for one in (before, after)
+        )
+    )
+
+
+def test_the_pixel_limit_counts_every_frame(image, monkeypatch):
+    write_indexed(quantize(torch.stack([image, ~image]), shared=True), "two.gif")
+    monkeypatch.setattr(common, "MAX_PIXELS", 7000)
+    assert "2 frames exceed the limit of 7000" in run("two.gif").stderr
+
+
+def test_a_gif_cut_anywhere_is_an_error_line(image):
+    write_indexed(quantize(torch.stack([image, ~image])[..., :6, :6], 4, shared=True), "two.gif")
+    content = Path("two.gif").read_bytes()
+    for length in range(0, len(content), 3):
+        assert isinstance(run("-", input=content[:length]).exception, SystemExit | None)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("absent.png", "No such file"),
+        ("in/balls.png -o in/balls.png", "exists; pass --force"),
+        ("in/balls.png --ext .png", "exists; pass --force"),
+        ("in/balls.png -o a.jpg", "end the name in .png or .gif"),
+        ("in -o a.png", "name a folder"),
+        ("in -o -", "one image"),
+        ("64 in/balls.png", "-k 64"),
+        ("in/balls.png --pin rouge", "got 'rouge'"),
+        ("in/balls.png --map in/balls.png", "256 colours at most"),
+        ("in/balls.png --export p.aco", "end a palette's name"),
+    ],
+)
+def test_an_error_is_one_line_and_changes_no_file(line, message):
+    before, result = files(), run(line)
+    assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
+    assert message in result.stderr
+    assert files() == before
+
+
+def test_every_public_format_survives_the_trip(data):
+    assert run(f"{data}/formats --ext .x.png -o out").exit_code == 0
+    for path in (data / "formats").rglob("*"):
+        if path.suffix in (".png", ".jpg", ".tif", ".webp", ".bmp", ".gif"):
+            copy = Path("out", path.relative_to(data / "formats")).with_suffix(".x.png")
+            before, after = (visible(read_frames(one).images.transpose(0, 1)) for one in (path, copy))
+            assert metrics.psnr(before, after) > 24, path

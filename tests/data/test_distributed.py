@@ -1,0 +1,152 @@
+"""Two Gloo ranks on loopback. One pair of processes runs every case, and the tests read what they saw."""
+
+import datetime
+import gc
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as distributed
+from torch.testing import assert_close
+
+from torchgeosom import SOM, Callback, GeodesicSOM, GrowingSOM, MedianSOM, StopOnCDbw, load
+
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+CASES = {  # a map, the rows, those of rank 0, and whether they are weighted
+    "batch": (partial(SOM, (4, 5)), 500, 120, False),
+    "empty shard": (partial(SOM, (4, 5)), 500, 0, True),
+    "subsampled": (partial(SOM, (4, 5), epochs=3), 20_000, 13_000, False),
+    "textbook": (partial(SOM, (4, 5), epochs=3, subsample=False), 20_000, 20_000, True),
+    "manhattan": (partial(SOM, (3, 3), metric="manhattan"), 500, 0, False),
+    "gaps": (partial(SOM, (3, 3), missing=True), 500, 499, False),
+    "median": (partial(MedianSOM, (3, 3)), 500, 77, True),
+    "median, in blocks": (partial(MedianSOM, (3, 3), epochs=2, warmup=1), 200_000, 90_000, False),
+    "growing": (partial(GrowingSOM, 5), 100, 30, False),
+    "geodesic": (partial(GeodesicSOM, 4, vertices=40), 9000, 0, False),
+    "online": (partial(SOM, 4, mode="online", epochs=1), 100, 30, False),
+}
+
+
+def table(name):
+    make, rows, cut, weighted = CASES[name]
+    generator = torch.Generator().manual_seed(0)
+    x, weight = torch.randn(rows, 3, generator=generator), torch.rand(rows, generator=generator)
+    if name == "gaps":
+        x[::3, 1] = torch.nan
+    return make, x, weight if weighted else None, cut
+
+
+class Fails(Callback):
+    def on_epoch_end(self, progress):
+        raise OSError("the disk is full")
+
+
+def member(rank, folder):
+    torch.set_num_threads(1)
+    wait = datetime.timedelta(seconds=60)
+    distributed.init_process_group("gloo", f"file://{folder}/store", wait, world_size=2, rank=rank)
+    torch.save(run_cases(rank, distributed.group.WORLD), f"{folder}/{rank}.pt")
+    gc.collect()  # tracebacks hold the group, and Gloo can abort if its threads outlive the interpreter
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+def run_cases(rank, group):
+    seen = {}
+    for name in CASES:
+        make, x, weight, cut = table(name)
+        own = slice(cut, None) if rank else slice(cut)
+        seen[name] = make().fit(x[own], None if weight is None else weight[own], group=group).weight
+
+    x, stop = table("batch")[1][250 * rank :][:250], StopOnCDbw(patience=1)
+    seen["stopped"] = MedianSOM((4, 4), seed=None).fit(x, callbacks=[stop], group=group).weight
+    seen["watched"] = bool(stop.history)
+    for name, som, shard, callbacks in [
+        ("bad value", SOM(3), x / (1 - rank), None),
+        ("bad width", SOM(3), x[:, rank:], None),
+        ("no rows", SOM(3), x[:0], None),
+        ("other settings", SOM(3 + rank), x, None),
+        ("bad start", SOM(3, init=x[: 3 + rank]), x, None),
+        ("bad callback", SOM(3), x, [Fails()]),
+    ]:
+        with pytest.raises((ValueError, RuntimeError, OSError)) as caught:
+            som.fit(shard, callbacks=callbacks, group=group)
+        seen[name] = str(caught.value)
+    for subsample in False, True:
+        for rows in 30_000, 300_000:
+            with patch.object(distributed, "all_reduce", wraps=distributed.all_reduce) as spy:
+                SOM((4, 4), subsample=subsample).fit(torch.randn(rows, 3), group=group)
+            seen[f"traffic {subsample} {rows}"] = sum(call.args[0].numel() for call in spy.call_args_list)
+    return seen
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    members = [
+        subprocess.Popen([sys.executable, __file__, str(rank), folder], env=LOOPBACK) for rank in (0, 1)
+    ]
+    try:
+        assert [process.wait(120) for process in members] == [0, 0]
+    finally:
+        for process in members:
+            process.kill()
+    return [torch.load(folder / f"{rank}.pt") for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_two_ranks_give_the_map_of_one_process(ranks, name):
+    make, x, weight, _ = table(name)
+    assert torch.equal(ranks[0][name], ranks[1][name])
+    assert_close(ranks[0][name], make().fit(x, weight).weight, atol=2e-3, rtol=0)
+
+
+def test_rank_0_alone_watches_and_all_follow_it(ranks):
+    assert [seen["watched"] for seen in ranks] == [True, False]
+    assert torch.equal(ranks[0]["stopped"], ranks[1]["stopped"])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("bad value", "must be finite"),
+        ("bad width", "one width"),
+        ("no rows", "one width"),
+        ("other settings", "same settings"),
+        ("bad start", "init must"),
+        ("bad callback", "disk is full"),
+    ],
+)
+def test_a_fault_on_one_rank_is_raised_on_both(ranks, name, message):
+    assert all(message in seen[name] for seen in ranks)
+
+
+@pytest.mark.parametrize("subsample", [False, True])
+def test_traffic_does_not_grow_with_the_rows(ranks, subsample):
+    assert 0 < ranks[0][f"traffic {subsample} 300000"] < 1.1 * ranks[0][f"traffic {subsample} 30000"]
+
+
+def test_the_example_script(tmp_path):
+    np.save(tmp_path / "rows.npy", x := table("batch")[1].numpy())
+    script = Path(__file__).parents[2] / "scripts/train_distributed.py"
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run(
+        [sys.executable, *launch, script, "rows.npy", "--side=4"],
+        cwd=tmp_path,
+        env=LOOPBACK | {"CUDA_VISIBLE_DEVICES": ""},
+        check=True,
+        timeout=120,
+    )
+    assert_close(load(tmp_path / "map.pt").weight, SOM((4, 4)).fit(x).weight)
+    assert len(list(tmp_path.rglob("*tfevents*"))) == 1
+
+
+if __name__ == "__main__":
+    member(int(sys.argv[1]), sys.argv[2])

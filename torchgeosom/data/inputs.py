@@ -1,0 +1,51 @@
+"""From what a user passes to the `Samples` that a model reads."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ..ops.statistics import median
+from .arrays import ArrayLike
+from .loaders import LoaderSamples
+from .samples import Samples
+
+_FLOAT32_SPREAD = 1e-4  # data whose spread is below this share of its magnitude keeps too few digits
+_FLOAT32_RANGE = 1e12  # beyond this magnitude, or its inverse, sums of squares overflow or underflow
+
+
+def as_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, **options: Any) -> Samples:
+    """The arguments are those of `Samples`, and `x` may be a DataLoader."""
+    return (LoaderSamples if isinstance(x, DataLoader) else Samples)(x, like, weight, **options)
+
+
+def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **options: Any) -> Samples:
+    """`as_samples` with every row validated now, so that bad data is refused before a model changes.
+
+    The dtype becomes float64 for data that float32 cannot resolve, such as timestamps. With `features`,
+    training goes on from the units in `like`, which count toward the data's spread.
+    """
+    data = as_samples(x, like, weight, **options)
+    double = data.source.itemsize > 4
+    data.dtype = torch.float64 if double else like.dtype
+    magnitude, spread, centre = 0.0, 0.0, None
+    if double and options.get("features"):
+        centre = like[0].double()
+        spread = float((like - centre).abs().amax())
+    for _, chunk in data:
+        low, high = (chunk.nan_to_num() if data.missing else chunk).aminmax()
+        magnitude = max(magnitude, -float(low), float(high))
+        if double:
+            centre = median(chunk[:64]) if centre is None else centre
+            offsets = chunk[:: 1 + len(chunk) // 1024] - centre
+            spread = max(spread, float(offsets.nan_to_num_().abs_().amax()))
+        if data.random_access and len(chunk) == len(data):  # a single chunk stays on the device
+            data.source = chunk
+    if not len(data):
+        raise ValueError(f"{data.name} must have at least one row, got none")
+    unresolved = 0 < spread < _FLOAT32_SPREAD * magnitude
+    out_of_range = magnitude > _FLOAT32_RANGE or 0 < magnitude < 1 / _FLOAT32_RANGE
+    data.dtype = torch.float64 if unresolved or out_of_range else like.dtype
+    data.validated = data.random_access
+    return data

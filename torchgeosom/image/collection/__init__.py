@@ -1,0 +1,1 @@
+"""Image collections: descriptors, clustering and contact sheets."""

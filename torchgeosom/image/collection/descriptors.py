@@ -1,0 +1,116 @@
+"""Many image files at once: finding them, and describing them on every core."""
+
+import mimetypes
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...files import Pathname
+from ..io.reading import ImageError, read_image
+from ..io.workers import in_workers, typical_size
+from .color_layout import ColorLayout
+
+RESULTS = r"clusters\.csv|map\.png|cluster-(\d+|noise)\.png|model\.pt"
+_CAMERA_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"}
+_DETAIL = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
+_BYTES_FOR_WORKERS = 4_000_000  # with less to read, starting them takes longer than the work
+
+
+class Listing(NamedTuple):
+    images: list[Path]
+    others: int  # the number of files that are not images by their names
+    errors: list[str]  # a line for each folder that could not be listed
+
+
+class Described(NamedTuple):
+    descriptors: Tensor  # (N, 12)
+    paths: list[Path]  # of those N images
+    errors: list[str]  # a line for each file that could not be read, with the cause
+
+
+def find_images(folder: Pathname) -> Listing:
+    """The files under `folder` whose suffix names an image format, in a fixed order.
+
+    Hidden files and folders are left out, and so are the results of `torchgeosom cluster`. A linked folder
+    is followed once.
+    """
+    from PIL import Image
+
+    suffixes = {
+        suffix
+        for suffix, kind in Image.registered_extensions().items()
+        if "image/" in Image.MIME.get(kind, "")
+    }
+    suffixes |= _CAMERA_SUFFIXES | {
+        suffix for suffix, kind in mimetypes.types_map.items() if "image/" in kind
+    }
+    images: list[Path] = []
+    errors: list[str] = []
+    others, seen = 0, {os.path.realpath(folder)}
+    for parent, folders, names in os.walk(
+        folder,
+        onerror=lambda error: errors.append(f"cannot read {error.filename}: {error.strerror}"),
+        followlinks=True,
+    ):
+        here = Path(parent)
+        real = {
+            os.path.realpath(here / name): name for name in sorted(folders, reverse=True) if name[0] != "."
+        }
+        folders[:] = sorted(name for path, name in real.items() if path not in seen)
+        seen.update(real)
+        results = {name for name in names if re.fullmatch(RESULTS, name)} if "clusters.csv" in names else ()
+        names = sorted(name for name in names if name[0] != "." and name not in results)
+        found = [here / name for name in names if name[name.rfind(".") :].lower() in suffixes]
+        images += found
+        others += len(names) - len(found)
+    return Listing(images, others, errors)
+
+
+def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None = None) -> Described:
+    """Read the files in worker processes, and give each its Color Layout. A bad file does not stop the rest.
+
+    Args:
+        paths: Images of any sizes and formats.
+        on_progress: Is told how many more files are done, as they are.
+    """
+    size = 4096 + typical_size(paths)
+    length = max(1, min(256, int(1e6 / size)))
+    runs = [paths[start : start + length] for start in range(0, len(paths), length)]
+    parts, errors = [np.empty((0, 12), np.float32)], []
+    for part, failures in in_workers(_describe_run, runs, parallel=size * len(paths) > _BYTES_FOR_WORKERS):
+        parts.append(part)
+        errors += failures
+        if on_progress:
+            on_progress(len(part))
+    descriptors = torch.from_numpy(np.concatenate(parts))
+    read = ~descriptors[:, 0].isnan()
+    return Described(
+        descriptors[read], [path for path, ok in zip(paths, read.tolist(), strict=True) if ok], errors
+    )
+
+
+def _describe_run(paths: Sequence[Path]) -> tuple[np.ndarray[Any, Any], list[str]]:
+    """NaN for a file that cannot be read. Small images of one size are described together."""
+    layout, errors = ColorLayout(), []
+    descriptors = torch.full((len(paths), 12), torch.nan, device="cpu")
+    small: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
+    for place, path in enumerate(paths):
+        try:
+            image = read_image(path, at_least=_DETAIL)
+        except ImageError as error:
+            errors.append(str(error))
+            continue
+        if image.numel() > 2**17:
+            descriptors[place] = layout(image)
+        else:
+            small[image.shape][place] = image
+    for images in small.values():
+        descriptors[list(images)] = layout(torch.stack(list(images.values())))
+    return descriptors.numpy(), errors

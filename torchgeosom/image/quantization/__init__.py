@@ -1,0 +1,1 @@
+"""Colour quantization: choosing a palette, and mapping pixels to it."""

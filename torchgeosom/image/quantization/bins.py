@@ -1,0 +1,82 @@
+"""Distinct colours merged into the few thousand bins that a palette is trained on."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from ...ops.cells import cumsum
+from ...ops.sync import CPU, to_device
+
+_COLORS_PER_BIN = 12
+
+
+class Bins(NamedTuple):
+    """The bins of several sets of colours, set by set."""
+
+    means: Tensor  # (N, C), on [0, 1]
+    weight: Tensor  # (N,), in a unit of each set's own
+    opaque: Tensor  # (N,): the share of that weight which is opaque
+    sizes: list[int]  # how many each set has
+
+
+def summarize(colors: Tensor, weight: Tensor, sizes: list[int], parts: int) -> Bins:
+    """Merge each set's colours into bins that are small where pixels are many, and never wide.
+
+    Along a Z-order curve, a bin ends at every `parts`-th of the set's weight, and at every 16 levels. All
+    sums are of whole numbers, so a set's bins do not depend on the others.
+
+    Args:
+        colors: `(U, C)` uint8, set by set.
+        weight: `(U,)` float64: whole numbers, not all 0 in any set.
+        sizes: The colours in each set.
+        parts: About how many bins a set gets.
+    """
+    owner, place, weight = _thinned(weight, sizes, _COLORS_PER_BIN * parts)
+    planes = colors.T.gather(1, place.expand(colors.shape[1], -1))
+    curve = _spaced_bits(len(planes), planes.device).gather(1, planes.long()).sum(0, dtype=torch.int32)
+    curve, order = (curve if len(sizes) == 1 else curve + (owner << 32)).sort(stable=True)
+    planes, weight = planes.gather(1, order.expand_as(planes)), weight.gather(0, order)
+
+    opaque = planes[3:] == 255 if len(planes) == 4 else torch.ones_like(planes[:1])
+    totals = pad(torch.cat([planes, opaque, torch.ones_like(opaque)]), (1, 0)).long()
+    totals.mul_(pad(weight.long(), (1, 0))).cumsum_(1)
+    sets = torch.arange(len(sizes) + 1, device=owner.device)
+    starts = totals[-1].gather(0, torch.searchsorted(owner, sets))
+    unit, box = (parts / starts.diff().double()).gather(0, owner), curve >> 4 * len(planes)
+    before = totals[-1, :-1] - starts.gather(0, owner)
+    part = before.double().mul_(unit).floor_()  # in which a colour starts
+    heavy = (weight * unit)[1:] >= 1  # such a colour is a bin by itself
+    ends = (part[1:] != part[:-1]) | heavy | (box[1:] != box[:-1])
+    edges = pad(ends, (1, 1), value=True).nonzero()[:, 0]
+    sums = totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1).double()
+    counts = torch.searchsorted(owner.gather(0, edges[:-1]), sets).diff().tolist()
+    return Bins(
+        (sums[:-2] / (255 * sums[-1])).float().T, sums[-1].float(), (sums[-2] / sums[-1]).float(), counts
+    )
+
+
+def _thinned(weight: Tensor, sizes: list[int], most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Thin each set's lightest colours evenly, to `most`. Gives the set, place and weight of those left."""
+    table = weight[None] if len(sizes) == 1 else pad_sequence(list(weight.split(sizes)), batch_first=True)
+    lengths = to_device(torch.tensor(sizes, device=CPU), weight.device)
+    if max(sizes) > most:
+        upto = cumsum(table)
+        steps = (upto[:, -1:] / most).where(lengths[:, None] > most, 1)
+        table = upto.div_(steps).floor_().diff(prepend=torch.zeros_like(steps))
+    kept = table.view(-1).nonzero()[:, 0]
+    rows = torch.arange(len(sizes) + 1, device=table.device) * table.shape[1]
+    owner = torch.repeat_interleave(torch.searchsorted(kept, rows).diff(), output_size=len(kept))
+    padding = rows[:-1] - (lengths.cumsum(0) - lengths)  # before each set
+    return owner, kept - padding.gather(0, owner), table.view(-1).gather(0, kept)
+
+
+@cache
+def _spaced_bits(channels: int, device: torch.device) -> Tensor:
+    """`(channels, 256)`: each byte's share of a place on the Z-order curve."""
+    bit, byte = torch.arange(8, device=device), torch.arange(256, device=device)
+    spaced = ((byte[:, None] >> bit & 1) << channels * bit).sum(1)
+    return (spaced << torch.arange(channels, device=device)[:, None]).int()

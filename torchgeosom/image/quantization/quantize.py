@@ -1,0 +1,115 @@
+"""Images in few colours."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ... import checks
+from ...choices import Method, SpaceName
+from ...maps import Callback
+from ...ops.runtime import chunks, no_autocast_no_compile
+from ..color import check_image, to_uint8
+from ..io.palettes import Colors, as_rgba
+from ..results import PaletteImage
+from .canvas import Canvas, as_colour, painted
+from .choosing import MAX_COLORS, Chooser
+from .dither import diffuse
+
+
+@no_autocast_no_compile
+def quantize(
+    image: Tensor,
+    colors: int = 256,
+    method: Method = "batch",
+    space: SpaceName = "lab",
+    dither: float = 0.0,
+    seed: int | None = 0,
+    *,
+    shared: bool = False,
+    pinned: Colors = (),
+    palette: Colors | None = None,
+    psnr: float | None = None,
+    callbacks: Iterable[Callback] | None = None,
+) -> PaletteImage:
+    """Choose a palette for an image, and give each pixel its nearest entry.
+
+    An image whose colours all fit comes back unchanged, with the palette's spare rows repeating its last.
+    Clear pixels stay clear, and opaque ones opaque.
+
+    Args:
+        image: `(C, H, W)` or `(B, C, H, W)`, uint8 or float in [0, 1], which is rounded to 8 bits. C is 1 or
+            3, or one more for alpha.
+        colors: The palette's length, up to 4,096.
+        method: The map that chooses it: `"batch"`, `"geodesic"`, `"median"` or `"growing"`.
+        space: Where colours are compared: `"lab"`, `"luv"`, or `"rgb"`, which gives the highest PSNR.
+        dither: The strength of error diffusion, from 0 to 1.
+        seed: For the other methods. The batch map draws nothing.
+        shared: Give a batch one palette, where by default each image gets its own.
+        pinned: Colours that the palette starts with: `"#rrggbb"` or names, rows of integers up to 255, or
+            rows of floats up to 1.
+        palette: The whole palette, in any of those forms, so that none is chosen. A clear entry is added
+            if the image needs one.
+        psnr: Use the fewest colours, up to `colors`, that reach this many dB without dithering.
+        callbacks: What watches the training, such as a `TensorBoardLogger`.
+
+    Example:
+        >>> ramp = torch.arange(0, 250, 50, dtype=torch.uint8).view(1, 1, 5)
+        >>> quantize(ramp, palette=["black", "#808080", "white"]).image.tolist()
+        [[[0, 0, 128, 128, 255]]]
+    """
+    check_image(image)
+    dither = checks.number("dither", dither, high=1)
+    chooser = Chooser.checked(colors, method, space, pinned, seed)
+    given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
+    if given is not None and (len(chooser.pinned) or psnr is not None):
+        raise ValueError("a given palette leaves no room for pinned or psnr")
+    checks.count("the palette's length", 1 if given is None else len(given))
+    batch = image.detach().as_subclass(Tensor).reshape(-1, *image.shape[-3:])
+    fixed = chooser.pinned if given is None else given
+    _check_channels(fixed, batch.shape[1], whole=given is not None or len(fixed) == colors)
+    faintest = int(to_uint8(batch[:, -1].amin())) if batch.shape[1] % 2 == 0 else 255
+    if given is not None and faintest == 0 and given[:, 3].all():
+        fixed = pad(given, (0, 0, 0, 1))
+    alpha = faintest < 255 or bool((fixed[:, 3] < 255).any())
+
+    psnr, callbacks = None if psnr is None else checks.number("psnr", psnr), list(callbacks or ())
+    one_by_one = given is None and (psnr is not None or bool(callbacks))
+    if shared or given is not None:
+        canvases = [Canvas(batch, alpha, chooser.space)]
+    elif one_by_one:
+        canvases = [Canvas(one, alpha, chooser.space) for one in batch.split(1)]
+    else:  # small images, and on a GPU large ones too, go through each step together
+        runs = chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)
+        canvases = [Canvas(batch[run], alpha, chooser.space, shared=False) for run in runs]
+    if given is not None:
+        palettes = [fixed[:, : 3 + alpha]]
+    elif one_by_one:
+        palettes = [canvas.choose(chooser, colors, psnr, callbacks) for canvas in canvases]
+    else:
+        palettes = chooser.choose([canvas.histogram for canvas in canvases], colors)
+
+    queue = iter(palettes)
+    found = [canvas.nearest(list(islice(queue, len(canvas.histogram.sizes)))) for canvas in canvases]
+    indices = found[0] if len(found) == 1 else torch.cat(found)
+    length = colors if given is None and psnr is None else max(map(len, palettes))
+    entries = torch.stack([_lengthened(one, length) for one in palettes]).expand(len(batch), -1, -1)
+    if dither:
+        indices = diffuse(as_colour(batch, alpha), indices.long(), entries, dither)
+    result = painted(indices, entries, batch)
+    return result if image.ndim == 4 else PaletteImage(*(field[0] for field in result))
+
+
+def _lengthened(palette: Tensor, length: int) -> Tensor:
+    spare = length - len(palette)
+    return torch.cat([palette, palette[-1:].expand(spare, -1)]) if spare else palette
+
+
+def _check_channels(colors: Tensor, channels: int, whole: bool) -> None:
+    """Refuse colours `(K, 4)` that an image of so many channels could not show."""
+    if channels < 3 and (colors[:, :3] != colors[:, :1]).any():
+        raise ValueError("a grey image cannot show a palette's colours: expand it to three channels")
+    if channels % 2 and whole and (colors[:, 3] < 255).all():
+        raise ValueError("an image without alpha needs an opaque colour in its palette")

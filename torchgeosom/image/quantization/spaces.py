@@ -1,0 +1,47 @@
+"""The spaces in which colours are compared."""
+
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from ... import checks
+from ...choices import SpaceName
+from ..color import convert, to_float, to_uint8
+
+
+class Space:
+    """Colours as points about mid-grey, with black and white 100 or so apart.
+
+    With alpha, a point is scaled by it and gains a fourth coordinate. A squared distance is then about the
+    mean of those that the two colours have over black and over white.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = checks.choice("space", name, *get_args(SpaceName))
+        self.perceptual = name != "rgb"  # judged by the mean distance, where RGB is by its square
+        self._reach = 50.0 if self.perceptual else 55.0  # from mid-grey to white
+
+    def points(self, colors: Tensor) -> Tensor:
+        """`(N, 3)` or `(N, 4)`, uint8 or on [0, 1], as float32 points."""
+        if self.name == "rgb":  # exact for 8 bits, so that ties are too
+            levels = colors[:, :3].float() if colors.dtype == torch.uint8 else colors[:, :3] * 255
+            points = (levels - 127.5) / 4
+        else:
+            points = convert(colors[:, :3], f"rgb_to_{self.name}")
+            points[:, 0] -= 50
+        if colors.shape[1] == 3:
+            return points
+        alpha = to_float(colors[:, 3:])
+        return torch.cat([points * alpha, self._reach * (alpha - 1)], 1)
+
+    def colors(self, points: Tensor) -> Tensor:
+        """The nearest uint8 colours."""
+        alpha = (1 + points[:, 3:] / self._reach).clamp_(max=1)
+        points = points[:, :3] / (alpha.clamp(min=1e-3) if alpha.numel() else 1)
+        if self.name == "rgb":
+            rgb = (4 * points + 127.5) / 255
+        else:
+            points[:, 0] = (points[:, 0] + 50).clamp(min=1e-3)
+            rgb = convert(points, f"{self.name}_to_rgb").nan_to_num()
+        return to_uint8(torch.cat([rgb, alpha], 1))

@@ -1,0 +1,31 @@
+"""Where a cloud of points lies: its middle, and its leading principal axes."""
+
+import torch
+from torch import Tensor
+
+
+def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of `x.T @ x`, falling, and its eigenvectors as columns, each with a fixed sign.
+
+    With a `sketch` `(D, R)` of random numbers, about the R leading ones are found by `steps` power steps,
+    which in many dimensions is much quicker than the whole spectrum.
+    """
+    if sketch is not None:
+        for _ in range(steps):
+            sketch = torch.linalg.qr(x.T @ (x @ sketch)).Q
+        x = x @ sketch
+    values, axes = torch.linalg.eigh(x.double().T @ x.double())
+    values, axes = values.flip(0).clamp_(min=0).to(x.dtype), axes.flip(1).to(x.dtype)
+    axes = axes if sketch is None else sketch @ axes
+    return values, axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+
+
+def median(x: Tensor) -> Tensor:
+    """Each column's lower median, leaving out NaN: a centre that no outlier moves.
+
+    A GPU sorts, since its `median` is refused under `torch.use_deterministic_algorithms`.
+    """
+    if x.is_cpu:
+        return x.nanmedian(0).values
+    place = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
+    return x.sort(0).values.gather(0, place)[0]

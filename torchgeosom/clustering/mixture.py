@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..ops.gaussians import expand_quadratic
 from ..ops.runtime import chunks
 from ..state import Fitted, empty
 
@@ -35,10 +36,9 @@ class Mixture(Fitted):
             pooled = scatter.sum(0)
             pooled.diagonal().add_(1e-3 * pooled.diagonal().mean() + 1e-10)
             covariances = (scatter + prior * pooled) / (mass[..., None] + prior)
-            inverses = covariances.inverse()
-            slopes = (inverses @ means[..., None])[..., 0]
-            level = mass.log() - ((slopes * means).sum(1) + covariances.logdet())[:, None] / 2
-            self.coefficients = torch.cat([level, slopes, inverses.flatten(1) / -2], 1)
+            form = covariances.inverse() / -2
+            linear, constant = expand_quadratic(form, means, covariances.logdet() / -2)
+            self.coefficients = torch.cat([mass.log() + constant, linear, form.flatten(1)], 1)
             scores = terms @ self.coefficients.T
             best = scores.amax(1, keepdim=True)
             total = (shares := scores.sub_(best).clamp_(min=-40).exp_()).sum(1, keepdim=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..data.randomness import Random
 from ..geometry.cmeans import draw_seeds, k_means
 from ..ops import cell_sums, nearest
-from ..ops.disjoint_sets import root
+from ..ops.merge_tree import merge_tree
 
 _LINKS = 10
 _CELLS = 600
@@ -77,18 +77,13 @@ class NeighborGraph:
             .minimum(mass[:, None] - dimension * gaps[:, : links.shape[1]].log())
         )
         levels, order = passes.flatten().sort(descending=True, stable=True)
-
-        tops, parent, size = height.tolist(), list(range(len(height))), [1] * len(height)
-
-        found = []
-        ends = (order // links.shape[1]).tolist(), links.flatten()[order].tolist()
-        for a, b, level in zip(*ends, levels.tolist(), strict=True):
-            if (a := root(parent, a)) != (b := root(parent, b)):
-                low, high = (a, b) if tops[a] < tops[b] else (b, a)
-                if 2 * min(size[a], size[b]) >= reach:
-                    found.append((tops[low] - level) * math.sqrt(reach))
-                parent[low], size[high] = high, size[a] + size[b]
-        return found + [math.inf for row, own in enumerate(parent) if row == own]
+        sources, targets = (order // links.shape[1]).tolist(), links.flatten()[order].tolist()
+        depth = (-height).tolist()
+        merges = merge_tree(zip(sources, targets, levels.tolist(), strict=True), depth)
+        found = [
+            (-depth[peak] - level) * math.sqrt(reach) for peak, level, size in merges if 2 * size >= reach
+        ]
+        return found + [math.inf] * (len(depth) - len(merges))  # the highest peak of each connected component
 
     def _spectrum(self, random: Random) -> Tensor:
         """The normalized Laplacian's eigenvalues, rising, of the graph between small cells of rows."""

@@ -10,7 +10,7 @@ from .. import checks
 from ..data.arrays import ArrayLike, as_labels
 from ..data.samples import Samples
 from ..ops.adjacency import neighbor_lists
-from ..ops.cells import add_to_cells, cell_sums, segment_argmin, segment_min
+from ..ops.cells import add_to_cells, cell_sums, farthest_first, segment_argmin, segment_min
 from ..ops.runtime import chunks, no_autocast_no_compile
 from ..ops.statistics import median
 
@@ -56,7 +56,7 @@ def cdbw(
     like = torch.empty(0, dtype=torch.float64, device=x.device if isinstance(x, Tensor) else "cpu")
     clusters = _Clusters(Samples(x, like), labels)
     if representative_labels is None:
-        outline = clusters.farthest_first(checks.count("representatives, without labels,", representatives))
+        outline = clusters.choose(checks.count("representatives, without labels,", representatives))
     else:
         outline = clusters.given(representatives, representative_labels)
     if clusters.count == 1:
@@ -91,17 +91,21 @@ class _Clusters:
             for part in chunks(len(chunk), 2 * width, chunk.device):
                 yield chunk[part] - self.origin, self.cells[rows][part]
 
-    def farthest_first(self, most: int) -> tuple[Tensor, Tensor]:
-        """Up to `most` distinct rows of each cluster, and their clusters."""
-        gap, latest, chosen = self.size.new_empty(len(self.data)), self.centroid, []
-        for turn in range(min(most, int(self.size.max()))):
+    def choose(self, most: int) -> tuple[Tensor, Tensor]:
+        """Choose up to `most` distinct representatives per cluster. Returns them and their clusters."""
+
+        def squares_to(points: Tensor) -> Tensor:
+            squares = self.size.new_empty(len(self.data))
             for rows, x in self.data:
-                squares = (x - self.origin).sub_(latest[self.cells[rows]]).square_().sum(1)
-                gap[rows] = squares if turn < 2 else squares.minimum(gap[rows])
-            farthest = segment_argmin(-gap, self.cells, self.count)
-            latest = self.data.take(farthest) - self.origin
-            chosen.append(farthest[gap[farthest] > 0] if turn else farthest)
-        index = torch.cat(chosen)
+                squares[rows] = (x - self.origin).sub_(points[self.cells[rows]]).square_().sum(1)
+            return squares
+
+        first = segment_argmin(-squares_to(self.centroid), self.cells, self.count)
+        steps = min(most, int(self.size.max())) - 1
+        later = farthest_first(
+            first, lambda rows: squares_to(self.data.take(rows) - self.origin), steps, self.cells, self.count
+        )
+        index = torch.cat([first, *(rows[distance > 0] for rows, distance in later)])
         return self.data.take(index) - self.origin, self.cells[index]
 
     def given(self, points: ArrayLike, labels: ArrayLike) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,8 @@ A GPU adds floats in whatever order its threads arrive, which changes their last
 such sum in the library is therefore taken here, in a way that has no order.
 """
 
+from collections.abc import Callable, Iterator
+
 import torch
 from torch import Tensor
 
@@ -59,6 +61,21 @@ def segment_argmin(values: Tensor, cells: Tensor, count: int, share: float = 0, 
     limit = (least + share * least.abs() if share else least) + margin
     row = torch.arange(len(values), device=values.device).view(-1, *[1] * (values.ndim - 1))
     return segment_min(row.where(values <= limit[cells], len(values)), cells, count)
+
+
+def farthest_first(
+    chosen: Tensor, distance_to: Callable[[Tensor], Tensor], steps: int, cells: Tensor, count: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Farthest-first traversal of every cell at once, starting from the rows `chosen`.
+
+    `distance_to(rows)` gives each row's distance `(N,)` to the nearest of `rows` in its cell. Each step
+    yields every cell's next row, and that row's distance to those chosen before, both `(count,)`.
+    """
+    distance = None
+    for _ in range(steps):
+        distance = distance_to(chosen) if distance is None else distance_to(chosen).minimum(distance)
+        chosen = segment_argmin(-distance.index_fill_(0, chosen, -1), cells, count)
+        yield chosen, distance[chosen]
 
 
 def _unordered(values: Tensor) -> bool:

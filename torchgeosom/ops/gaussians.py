@@ -16,6 +16,12 @@ _PASS_COST = 40  # squaring and summing one projection costs about this many ter
 _SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
 
 
+def expand_quadratic(form: Tensor, means: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """The linear `(M, D)` and constant `(M, 1)` coefficients of `(x - mean)^T form (x - mean) + bias`."""
+    product = (form @ means[..., None])[..., 0]
+    return -2 * product, (product * means).sum(1, keepdim=True) + bias[:, None]
+
+
 class Gaussians:
     """Weighted Gaussians, prepared for evaluation.
 
@@ -51,10 +57,8 @@ class Gaussians:
             # A full quadratic form is cheaper.
             identity = torch.eye(features, dtype=torch.float64, device=means.device)
             form = axes.mT @ axes - isotropic[..., None] * identity
-            pull = (form @ means[..., None])[..., 0]
             self._pairs = torch.triu_indices(features, features, device=means.device)
-            products = (form * (2 - identity))[:, *self._pairs]
-            terms = [products, -2 * pull, (pull * means).sum(1, keepdim=True) + bias[:, None]]
+            terms = [(form * (2 - identity))[:, *self._pairs], *expand_quadratic(form, means, bias)]
             self._width = count + features**2 // 2
         else:
             terms = [-isotropic, 2 * isotropic * means, bias[:, None] - cancelling]

@@ -129,7 +129,7 @@ def test_workers_give_what_one_process_does(monkeypatch):
         ("absent", "there is no absent"),
         ("empty", "no readable image"),
         ("photos -o photos", "a folder of their own"),
-        ("photos -k 37", "36 at most"),
+        ("photos -k 37", "36 clusters at most"),
         ("photos --shape 9", "ROWSxCOLUMNS"),
         ("photos --blend 2", "from 0 to 1"),
         ("photos --model photos/red0.png", "not a saved torchgeosom model"),

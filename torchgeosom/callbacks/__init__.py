@@ -1,7 +1,7 @@
 """Ways to watch a map as it trains. No map imports them."""
 
+from ..analysis.cdbw import StopOnCDbw, TrackCDbw
 from ..maps import Callback, Progress
-from .cdbw import StopOnCDbw, TrackCDbw
 from .checkpoint import Checkpoint
 from .progress import ProgressBar
 from .tensorboard import TensorBoardLogger

@@ -1,4 +1,4 @@
-"""What clustering a folder and clustering a table share."""
+"""Options and steps shared by `cluster FOLDER` and `cluster TABLE`."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,14 +27,12 @@ class Job(NamedTuple):
         model = GeodesicClustering(self.clusters, self.seed, noise=self.noise, **settings)
         return model.to(self.device).fit(x, callbacks=watchers(self.logdir))
 
-    def outcome(self, labels: Tensor, noun: str) -> str:
-        found, strays = len(labels[labels >= 0].unique()), int((labels < 0).sum())
+    def summary(self, labels: Tensor, noun: str) -> str:
+        found, noise = len(labels[labels >= 0].unique()), int((labels < 0).sum())
         if self.clusters and found < self.clusters:
-            warn(f"note: the {noun}s are too alike for {self.clusters} clusters")
-        return (
-            f"{counted(len(labels), noun)} in {counted(found, 'cluster')}"
-            + f", {strays:,} as noise" * bool(strays)
-        )
+            warn(f"note: the {noun}s are too similar to form {self.clusters} clusters")
+        text = f"{counted(len(labels), noun)} in {counted(found, 'cluster')}"
+        return f"{text}, {noise:,} as noise" if noise else text
 
 
 def scatter(model: GeodesicClustering, x: Any) -> Tensor:

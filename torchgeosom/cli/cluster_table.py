@@ -61,7 +61,7 @@ def cluster_table(
         *[f"carried along: {listed(carried)}"] * bool(carried),
         *[f"imputed: {counted(gaps, 'empty cell')}"] * bool(gaps),
         f"scaling: {model.view.describe()}",
-        f"{target}: {job.outcome(labels, 'row')}",
+        f"{target}: {job.summary(labels, 'row')}",
     ]:
         typer.echo(printable(line))
     shares = (x / model.view.scale).var(0).nan_to_num()

@@ -1,5 +1,6 @@
-"""Images: their files, their colours, and their segmentation, palettes and descriptors."""
+"""Images: file I/O, colour spaces, segmentation, quantization, descriptors and clustering."""
 
+from .collection.clustering import cluster_images
 from .collection.color_layout import ColorLayout
 from .collection.descriptors import describe, find_images
 from .collection.sheets import contact_sheet, plot_collection
@@ -19,6 +20,7 @@ __all__ = [
     "Frames",
     "ImageError",
     "PaletteImage",
+    "cluster_images",
     "contact_sheet",
     "describe",
     "find_images",

@@ -4,11 +4,11 @@ import math
 from typing import get_args
 
 from .. import checks
-from ..analysis import score_regions
 from ..data.randomness import Random
 from ..data.sampling import sample_rows
 from ..maps import Callback, Progress
 from ..metrics.validity import Variant
+from .scoring import score_regions
 
 _ROWS = 20_000
 

@@ -1,25 +1,25 @@
-"""Checks of settings, for use at the public boundary."""
+"""Argument validation for the public API."""
 
 import math
 from numbers import Integral, Real
 
 
 def count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
-    """Return `value` as an int, if it is a whole number within `[minimum, maximum]`."""
+    """Return `value` as an int, if it is an integer within `[minimum, maximum]`."""
     if isinstance(value, bool) or not (isinstance(value, Integral) and minimum <= int(value) <= maximum):
-        raise ValueError(f"{name} must be an integer {_span(minimum, maximum)}, got {value!r}")
+        raise ValueError(f"{name} must be an integer {_range_text(minimum, maximum)}, got {value!r}")
     return int(value)
 
 
 def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
     """Return `value` as a float, if it is finite and within `[low, high]`."""
     if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):
-        raise ValueError(f"{name} must be a finite number {_span(low, high)}, got {value!r}")
+        raise ValueError(f"{name} must be a finite number {_range_text(low, high)}, got {value!r}")
     return float(value)
 
 
 def seed(value: object) -> int | None:
-    """Return `value`, if it is None or a whole number that is not negative."""
+    """Return `value`, if it is None or a non-negative integer."""
     return None if value is None else count("seed", value, minimum=0)
 
 
@@ -31,7 +31,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def endpoints(name: str, value: object, high: float = math.inf) -> tuple[float, float]:
-    """Return a schedule's first and last values. One number stands for both."""
+    """Return a schedule's first and last values. A single number is used for both."""
     pair = value if isinstance(value, tuple | list) else (value, value)
     if len(pair) != 2:
         raise ValueError(f"{name} must be a number or a pair (first, last), got {value!r}")
@@ -45,5 +45,5 @@ def choice(name: str, value: str, *options: str) -> str:
     return value
 
 
-def _span(low: float, high: float) -> str:
+def _range_text(low: float, high: float) -> str:
     return f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

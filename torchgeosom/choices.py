@@ -1,4 +1,4 @@
-"""The values of the settings that the command line offers too. Importing this loads no torch."""
+"""Option values shared by the library and the command line. Importing this does not load torch."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all."""
+"""Atomic file writes."""
 
 import os
 import secrets
@@ -10,7 +10,7 @@ from pathlib import Path
 
 Pathname = str | os.PathLike[str]
 
-# The drafts that `all_or_none` holds back, and their places.
+# Inside `all_or_none`: each temporary file, and the path that it will replace.
 _pending: ContextVar[dict[Path, Path] | None] = ContextVar("pending", default=None)
 
 
@@ -24,7 +24,7 @@ def check_free(path: Pathname, overwrite: bool) -> None:
 
 @contextmanager
 def all_or_none() -> Iterator[dict[Path, Path]]:
-    """Hold back the files that `atomic` writes inside this, until the last of them is whole."""
+    """Delay the renames of all `atomic` writes in this block until the block succeeds."""
     if (drafts := _pending.get()) is not None:
         yield drafts
         return
@@ -43,9 +43,9 @@ def all_or_none() -> Iterator[dict[Path, Path]]:
 
 @contextmanager
 def atomic(path: Pathname, overwrite: bool) -> Iterator[Path]:
-    """Give a draft beside `path`, with the same suffix in lower case, which takes its place once whole."""
+    """Yield a temporary path beside `path`, with its suffix in lower case, and rename it on success."""
     check_free(path, overwrite)
-    suffix, path = Path(path).suffix.lower(), Path(path).resolve()  # a link stays one
+    suffix, path = Path(path).suffix.lower(), Path(path).resolve()  # write through a symbolic link
     path.parent.mkdir(parents=True, exist_ok=True)
     with all_or_none() as drafts:
         drafts[draft := path.with_name(f".{secrets.token_hex(8)}{suffix}")] = path

@@ -37,19 +37,19 @@ class Quantize(v2.Transform):  # type: ignore[misc]
     def __init__(self, colors: int = 256, **settings: Any) -> None:
         super().__init__()
         self.colors, self.settings = colors, settings
-        self._reduced(torch.zeros(3, 1, 1, device="cpu"))  # so that a bad setting is refused now
+        self._quantize(torch.zeros(3, 1, 1, device="cpu"))  # validate the settings now
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if isinstance(inpt, PIL.Image.Image):
             picture = inpt if inpt.mode in ("L", "LA") else in_srgb(inpt)
-            return v2.functional.to_pil_image(self._reduced(v2.functional.pil_to_tensor(picture)))
+            return v2.functional.to_pil_image(self._quantize(v2.functional.pil_to_tensor(picture)))
         if isinstance(inpt, tv_tensors.Video):
             clips = inpt.as_subclass(Tensor).reshape(-1, *inpt.shape[-4:])
-            result = torch.stack([self._reduced(clip, shared=True) for clip in clips])
+            result = torch.stack([self._quantize(clip, shared=True) for clip in clips])
         else:
-            result = self._reduced(inpt.reshape(-1, *inpt.shape[-3:]))
+            result = self._quantize(inpt.reshape(-1, *inpt.shape[-3:]))
         result = result.reshape(inpt.shape)
         return tv_tensors.wrap(result, like=inpt) if isinstance(inpt, tv_tensors.TVTensor) else result
 
-    def _reduced(self, images: Tensor, **settings: Any) -> Tensor:
+    def _quantize(self, images: Tensor, **settings: Any) -> Tensor:
         return quantize(images, self.colors, **self.settings | settings).image

@@ -126,7 +126,7 @@ def test_workers_give_what_one_process_does(monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("absent", "there is no absent"),
+        ("absent", "absent does not exist"),
         ("empty", "no readable image"),
         ("photos -o photos", "a folder of their own"),
         ("photos -k 37", "36 clusters at most"),

@@ -64,7 +64,7 @@ def test_every_form_gives_the_same_numbers_and_keeps_its_bytes(content):
 
 def test_a_table_is_clustered_and_its_model_labels_another():
     result = run("t.csv")
-    assert "used: a, b\ncarried along: id, name\nscaling: one factor" in result.stdout
+    assert "used: a, b\nnot used: id, name\nscaling: one factor" in result.stdout
     assert result.stdout.endswith("t-clusters/clusters.csv: 90 rows in 3 clusters\n")
     out = pd.read_csv("t-clusters/clusters.csv")
     assert out.drop(columns="cluster").equals(FRAME)
@@ -103,7 +103,7 @@ def test_an_empty_cell_is_named_or_imputed():
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (b"", "", "no column of numbers"),
+        (b"", "", "no numeric column"),
         ("a,b\n1,2\n".encode("utf-16"), "", "UTF-16"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "", "line 3 has 3 cells"),
         (b"a,b\n1,2\n3,4\n5,6 kg\n", "", "line 4, column 'b': '6 kg'"),
@@ -121,7 +121,7 @@ def test_an_empty_cell_is_named_or_imputed():
         (b"a,b\n1,2\n3,4\n", "--columns a,z", "no column 'z'"),
         (b"a,b\n1,2\n3,4\n", "-k 3", "n_clusters"),
         (b"a,b\n1,2\n3,4\n", "--blend 1", "does not apply to a table"),
-        (b"a,b\n1,2\n3,4\n", "-o out.npy", "go back as .csv"),
+        (b"a,b\n1,2\n3,4\n", "-o out.npy", "only be written as .csv"),
     ],
 )
 def test_an_error_is_one_line_and_writes_nothing(content, options, message):

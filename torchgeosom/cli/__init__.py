@@ -1,6 +1,6 @@
-"""The command line: one module a verb, with arguments in and files out.
+"""The command line: one module per command, which parses arguments and writes files.
 
-A verb's own module holds its options, and imports its work when it runs, so that `--help` needs no torch.
+Each command imports its implementation only when it runs, so that `--help` does not load torch.
 """
 
 import gc
@@ -23,9 +23,9 @@ def overview() -> None:
 
 
 def main() -> None:
-    # torch's import makes about this many objects, and scanning them is a fifth of its time.
+    # Importing torch creates about this many objects, and garbage collection would be a fifth of its time.
     gc.set_threshold(500_000)
     try:
         app(prog_name="torchgeosom")
     finally:
-        gc.freeze()  # or they would all be scanned at exit
+        gc.freeze()  # skip the full collection at exit

@@ -1,99 +1,81 @@
 """`torchgeosom cluster`: its options, and the choice between a folder and a table."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from ..choices import Scaling
 from .options import Device, Force, Logdir, Seed
 
-
-def _folder_option(text: str, default: str) -> Any:
-    return typer.Option(help=text, show_default=default, rich_help_panel="For a folder")
-
-
-def _table_option(*names: str, text: str, default: str | bool = False) -> Any:
-    return typer.Option(*names, help=text, show_default=default, rich_help_panel="For a table")
+_folder_option = partial(typer.Option, rich_help_panel="For a folder")
+_table_option = partial(typer.Option, rich_help_panel="For a table")
 
 
 def cluster(
     source: Annotated[
         Path,
-        typer.Argument(
-            metavar="FOLDER|TABLE", help="A folder of images, or a CSV, TSV, Parquet or .npy file."
-        ),
+        typer.Argument(metavar="FOLDER|TABLE", help="Image folder, or CSV, TSV, Parquet or .npy file."),
     ],
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            help="A folder for the results, or a table's file.",
-            show_default="NAME-clusters, here",
-        ),
+        typer.Option("--output", "-o", help="Output folder or table file.", show_default="./NAME-clusters"),
     ] = None,
     clusters: Annotated[
-        int | None, typer.Option("--clusters", "-k", min=1, help="How many.", show_default="found")
+        int | None, typer.Option("--clusters", "-k", min=1, help="Number of clusters.", show_default="auto")
     ] = None,
-    noise: Annotated[
-        bool, typer.Option("--noise", help="Give -1 to what lies in no geodesic cluster.")
-    ] = False,
-    model: Annotated[Path | None, typer.Option(help="Label with this saved model, and train none.")] = None,
-    pictures: Annotated[bool, typer.Option(help="Draw the plots and the contact sheets.")] = True,
+    noise: Annotated[bool, typer.Option("--noise", help="Label outliers -1 (geodesic method).")] = False,
+    model: Annotated[Path | None, typer.Option(help="Apply this saved model; do not train.")] = None,
+    pictures: Annotated[bool, typer.Option(help="Write plots and contact sheets.")] = True,
     method: Annotated[
         Literal["ovmmsom", "geodesic"] | None,
-        _folder_option("Geodesic tells many more kinds apart.", "ovmmsom"),
+        _folder_option(help="Clustering method; geodesic separates more classes.", show_default="ovmmsom"),
     ] = None,
-    shape: Annotated[str | None, _folder_option("The map's ROWSxCOLUMNS.", "by the number of images")] = None,
+    shape: Annotated[str | None, _folder_option(help="Map size, ROWSxCOLUMNS.", show_default="auto")] = None,
     blend: Annotated[
-        str | None, _folder_option("From 0, VMSOM, to 1, MMSOM; or 'auto', to choose by CDbw.", "0.35")
+        str | None,
+        _folder_option(help="0 (vector median) to 1 (marginal median), or 'auto'.", show_default="0.35"),
     ] = None,
     columns: Annotated[
-        str | None, _table_option(text="The columns to use, parted by commas.", default="the measurements")
+        str | None, _table_option(help="Comma-separated columns to use.", show_default="numeric features")
     ] = None,
-    ignore: Annotated[str | None, _table_option(text="Columns to carry along unused.")] = None,
-    scale: Annotated[
-        Scaling | None, _table_option(text="Whether to standardize the columns.", default="auto")
-    ] = None,
+    ignore: Annotated[str | None, _table_option(help="Comma-separated columns not to use.")] = None,
+    scale: Annotated[Scaling | None, _table_option(help="Column scaling.", show_default="auto")] = None,
     missing: Annotated[
-        bool, _table_option("--missing", text="Impute empty cells, for the clustering alone.")
+        bool, _table_option("--missing", help="Impute empty cells for clustering; they stay empty on output.")
     ] = False,
-    decimal: Annotated[
-        Literal[".", ","] | None, _table_option(text="The decimal mark, if it is in doubt.")
-    ] = None,
-    header: Annotated[
-        int | None, _table_option(text="The header's line, or 0 for none, if it is in doubt.")
-    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, _table_option(help="Decimal mark, if ambiguous.")] = None,
+    header: Annotated[int | None, _table_option(help="Header's line number, or 0 for no header.")] = None,
     device: Device = None,
     seed: Seed = 0,
     logdir: Logdir = None,
     force: Force = False,
 ) -> None:
-    """Group a folder's images, or a table's rows. Exits with 3 if some images were unreadable."""
+    """Cluster a folder's images or a table's rows. Exits with 3 if some images were unreadable."""
     from .cluster_folder import cluster_folder
     from .cluster_job import Job
     from .cluster_table import cluster_table
     from .common import choose_device, plain_errors, quiet_pillow
 
-    of_map = {"shape": shape, "blend": blend}
-    of_columns = {"columns": columns, "ignore": ignore, "scale": scale, "missing": missing}
+    map_options = {"shape": shape, "blend": blend}
+    table_options = {"columns": columns, "ignore": ignore, "scale": scale, "missing": missing}
     with plain_errors(), quiet_pillow():
         if not source.exists():
-            raise ValueError(f"there is no {source}")
+            raise ValueError(f"{source} does not exist")
         if model:
-            of_training = {"clusters": clusters, "noise": noise, "logdir": logdir, "method": method}
-            _refuse("with --model, which trains nothing", **of_training, **of_map, **of_columns)
+            fit_options = {"clusters": clusters, "noise": noise, "logdir": logdir, "method": method}
+            _refuse("with --model, which trains nothing", **fit_options, **map_options, **table_options)
         job = Job(
             source, output, clusters, noise, model, pictures, choose_device(device), seed, logdir, force
         )
         if not source.is_dir():
-            _refuse("to a table", method=method == "ovmmsom", **of_map)
+            _refuse("to a table", method=method == "ovmmsom", **map_options)
             cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header)
             return
-        _refuse("to a folder", **of_columns, decimal=decimal, header=header is not None)
+        _refuse("to a folder", **table_options, decimal=decimal, header=header is not None)
         if method == "geodesic":
-            _refuse("to the geodesic method", **of_map)
+            _refuse("to the geodesic method", **map_options)
         else:
             _refuse("without --method geodesic", noise=noise)
         status = cluster_folder(job, method == "geodesic", shape, blend)

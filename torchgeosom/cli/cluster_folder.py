@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-import typer
 from torch import Tensor
 
 from ..analysis.drawing import new_figure, pixels
@@ -19,7 +18,7 @@ from ..maps import Map
 from ..ops import nearest
 from ..saving import load, save
 from .cluster_job import Job, scatter
-from .common import SOME_FAILED, counted, printable, progress_bar, warn, watchers
+from .common import SOME_FAILED, counted, echo, progress_bar, training_callbacks, warn
 
 
 def cluster_folder(job: Job, geodesic: bool, shape: str | None, blend: str | None) -> int:
@@ -41,12 +40,12 @@ def cluster_folder(job: Job, geodesic: bool, shape: str | None, blend: str | Non
     if model is None and geodesic:
         model = job.geodesic(x, scale="none")
     elif model is None:
-        callbacks = watchers(job.logdir)
+        callbacks = training_callbacks(job.logdir)
         model = cluster_images(
             x, job.clusters, shape=map_shape, blend=map_blend, seed=job.seed, callbacks=callbacks
         )
         if map_blend == "auto":
-            typer.echo(f"the best blend is {model.blend:g}")
+            echo(f"the best blend is {model.blend:g}")
     if isinstance(model := model.to(job.device), Map):
         units = model.predict(x).cpu()
         labels = model.labels.cpu()[units]
@@ -69,7 +68,7 @@ def cluster_folder(job: Job, geodesic: bool, shape: str | None, blend: str | Non
         summary += f"; {counted(len(errors), 'file')} unreadable"
     if listing.others:
         summary += f"; {counted(listing.others, 'other file')} ignored"
-    typer.echo(printable(summary))
+    echo(summary)
     return SOME_FAILED if errors else 0
 
 

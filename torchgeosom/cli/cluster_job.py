@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..analysis.drawing import new_figure, pixels
 from ..clustering import GeodesicClustering, plot_clusters
-from .common import counted, warn, watchers
+from .common import counted, training_callbacks, warn
 
 
 class Job(NamedTuple):
@@ -25,7 +25,7 @@ class Job(NamedTuple):
 
     def geodesic(self, x: Any, **settings: Any) -> GeodesicClustering:
         model = GeodesicClustering(self.clusters, self.seed, noise=self.noise, **settings)
-        return model.to(self.device).fit(x, callbacks=watchers(self.logdir))
+        return model.to(self.device).fit(x, callbacks=training_callbacks(self.logdir))
 
     def summary(self, labels: Tensor, noun: str) -> str:
         found, noise = len(labels[labels >= 0].unique()), int((labels < 0).sum())

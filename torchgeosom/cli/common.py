@@ -1,4 +1,4 @@
-"""What the verbs' work shares: its device, what it reports, and how it fails."""
+"""Helpers shared by the commands: device selection, output and error handling."""
 
 import warnings
 from collections.abc import Iterator
@@ -12,67 +12,66 @@ import typer
 from ..callbacks import Callback, ProgressBar, TensorBoardLogger
 
 MAX_PIXELS = 250_000_000
-SOME_FAILED = 3  # the exit status when the work is done but for some files; 1 is an error, and 2 bad usage
+SOME_FAILED = 3  # exit status when only some files failed; 1 is an error, and 2 is bad usage
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The device of that name, or else the best present."""
-    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cuda", *cards, "cpu"] if cards else ["cpu"]
-    if name is not None and name not in present:
-        raise ValueError(f"device {name!r} is not present; this machine has {', '.join(present)}")
-    return torch.device(name or present[0])
+    """The named device. By default CUDA if it is available, otherwise the CPU."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    available = ["cuda", *gpus, "cpu"] if gpus else ["cpu"]
+    if name is not None and name not in available:
+        raise ValueError(f"device {name!r} is not available; this machine has {', '.join(available)}")
+    return torch.device(name or available[0])
 
 
-def watchers(logdir: Path | None) -> list[Callback]:
-    """A progress bar on a terminal, and a logger on request."""
+def training_callbacks(logdir: Path | None) -> list[Callback]:
+    """A progress bar, shown only on a terminal, and a TensorBoard logger if `logdir` is given."""
     return [ProgressBar(disable=None, leave=False), *([TensorBoardLogger(logdir)] if logdir else [])]
 
 
-def progress_bar(total: int, verb: str, unit: str) -> Any:
-    """A bar that shows on a terminal alone."""
+def progress_bar(total: int, description: str, unit: str) -> Any:
+    """A tqdm bar, shown only on a terminal."""
     from tqdm import tqdm
 
-    return tqdm(total=total, desc=verb, unit=unit, disable=None, leave=False)
+    return tqdm(total=total, desc=description, unit=unit, disable=None, leave=False)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def echo(message: str, err: bool = False) -> None:
+    """Print `message` as one line, escaping any bytes of a file name that are not UTF-8."""
+    typer.echo(" ".join(message.splitlines()).encode(errors="backslashreplace").decode(), err=err)
 
 
 def warn(message: str) -> None:
-    """One line on standard error."""
-    typer.echo(printable(message), err=True)
+    echo(message, err=True)
 
 
-def printable(text: str) -> str:
-    """`text` on one line, with the bytes of a file name that are not UTF-8 spelt out."""
-    return " ".join(text.splitlines()).encode(errors="backslashreplace").decode()
-
-
-def explained(error: Exception) -> str:
-    ours = isinstance(error, FileExistsError) and not error.errno
-    return f"{error}; pass --force to overwrite it" if ours else str(error)
+def report(error: Exception) -> None:
+    from_check_free = isinstance(error, FileExistsError) and not error.errno
+    warn(f"error: {error}; pass --force to overwrite it" if from_check_free else f"error: {error}")
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Turn what a user can get wrong into one line on standard error, and exit status 1."""
+    """Turn user errors into one line on standard error and exit status 1."""
     try:
         yield
     except (OSError, ValueError) as error:
-        warn(f"error: {explained(error)}")
+        report(error)
         raise typer.Exit(1) from None
 
 
 @contextmanager
 def quiet_pillow() -> Iterator[None]:
-    """Let Pillow decode up to `MAX_PIXELS`, and keep its warnings out of a one-line error."""
+    """Let Pillow decode up to `MAX_PIXELS`, and silence its warnings."""
     from PIL import Image
 
-    usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # it refuses at twice this
+    previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # Pillow raises at twice this
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        Image.MAX_IMAGE_PIXELS = usual
+        Image.MAX_IMAGE_PIXELS = previous

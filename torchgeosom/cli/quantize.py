@@ -1,4 +1,4 @@
-"""`torchgeosom quantize`. Where pngquant has an option for the same thing, it is spelt the same."""
+"""`torchgeosom quantize`. Options that pngquant also has use pngquant's names."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,52 +11,48 @@ from .options import Device, Force, Logdir, Seed
 
 def quantize(
     sources: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE...", help="Files, folders, or - for the standard input.")
+        list[Path], typer.Argument(metavar="IMAGE...", help="Files, folders, or - for stdin.")
     ],
-    colors: Annotated[int, typer.Option("--colors", "-k", min=1, max=256, help="The most colours.")] = 256,
+    colors: Annotated[int, typer.Option("--colors", "-k", min=1, max=256, help="Maximum colours.")] = 256,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", help="A file, a folder, or - for a pipe.", show_default="beside each input"
-        ),
+        typer.Option("--output", "-o", help="File, folder, or - for stdout.", show_default="beside input"),
     ] = None,
     ext: Annotated[
         str | None,
-        typer.Option(help="What replaces an input's suffix.", show_default="-or8.png; dithered, -fs8.png"),
+        typer.Option(help="Suffix for output file names.", show_default="-or8.png, or -fs8.png if dithered"),
     ] = None,
     kind: Annotated[
         Literal["png", "gif"] | None,
-        typer.Option("--format", help="Where no name says.", show_default="gif for a GIF, else png"),
+        typer.Option("--format", help="Format, if no file name sets it.", show_default="png; gif for a GIF"),
     ] = None,
     floyd: Annotated[
-        float, typer.Option("--floyd", "--dither", min=0, max=1, help="The dithering's strength.")
+        float, typer.Option("--floyd", "--dither", min=0, max=1, help="Floyd-Steinberg dithering strength.")
     ] = 0,
-    nofs: Annotated[bool, typer.Option("--nofs", help="Do not dither, which is the default.")] = False,
+    nofs: Annotated[bool, typer.Option("--nofs", help="Do not dither (the default).")] = False,
     psnr: Annotated[
-        float | None, typer.Option(min=0, help="Use the fewest colours that reach these dB.")
+        float | None, typer.Option(min=0, help="Use the fewest colours that reach this PSNR, in dB.")
     ] = None,
     pin: Annotated[
         list[str] | None, typer.Option(help="Keep this colour, such as ff0000. Repeat for more.")
     ] = None,
-    given: Annotated[
+    palette_file: Annotated[
         Path | None, typer.Option("--map", help="Use the palette of this image, .hex, .json or .gpl.")
     ] = None,
     shared: Annotated[bool, typer.Option("--shared", help="Choose one palette for all the inputs.")] = False,
-    export: Annotated[Path | None, typer.Option(help="Save the palette too: .hex, .json or .gpl.")] = None,
-    method: Annotated[Method, typer.Option(help="The map that chooses the palette.")] = "batch",
-    space: Annotated[
-        SpaceName, typer.Option(help="Where colours are compared; rgb is best for PSNR.")
-    ] = "lab",
+    export: Annotated[Path | None, typer.Option(help="Also save the palette: .hex, .json or .gpl.")] = None,
+    method: Annotated[Method, typer.Option(help="Type of map that learns the palette.")] = "batch",
+    space: Annotated[SpaceName, typer.Option(help="Colour space; rgb maximizes PSNR.")] = "lab",
     skip_if_larger: Annotated[
-        bool, typer.Option("--skip-if-larger", help="Write no file that is larger than its input.")
+        bool, typer.Option("--skip-if-larger", help="Skip outputs that are larger than their input.")
     ] = False,
-    strip: Annotated[bool, typer.Option("--strip", help="Accepted: metadata is never copied.")] = False,
+    strip: Annotated[bool, typer.Option("--strip", help="No effect: metadata is never copied.")] = False,
     device: Device = None,
     seed: Seed = 0,
     logdir: Logdir = None,
     force: Force = False,
 ) -> None:
-    """Write images as indexed PNG or GIF. Exits with 3 if some of them failed, and 1 if all did."""
+    """Quantize images to indexed PNG or GIF. Exits with 3 if some of them failed, and 1 if all did."""
     from ..image.io.palettes import as_rgba, check_palette_target, read_palette, write_palette
     from .common import SOME_FAILED, choose_device, counted, plain_errors, quiet_pillow, warn
     from .quantize_plan import plan
@@ -65,16 +61,18 @@ def quantize(
     with plain_errors(), quiet_pillow():
         dither = 0 if nofs else floyd
         jobs, failures = plan(sources, output, ext, kind, dither, force)
-        if given and (pin or psnr is not None or shared):
+        if palette_file and (pin or psnr is not None or shared):
             raise ValueError("--map gives the whole palette, so --pin, --psnr and --shared cannot apply")
         if export:
             check_palette_target(export, overwrite=force)
-            if len(jobs) > 1 and not (shared or given):
+            if len(jobs) > 1 and not (shared or palette_file):
                 raise ValueError("--export saves one palette: give one image, or --shared")
-        choice = {"colors": colors, "pinned": as_rgba("--pin", pin or [], most=colors), "psnr": psnr}
-        choice = {"palette": as_rgba("--map", read_palette(given), most=256)} if given else choice
-        work = Work(choice | {"method": method, "seed": seed}, space, dither, choose_device(device), logdir)
-        work = work.sharing(jobs) if shared and jobs else work
+        settings = {"colors": colors, "pinned": as_rgba("--pin", pin or [], most=colors), "psnr": psnr}
+        if palette_file:
+            settings = {"palette": as_rgba("--map", read_palette(palette_file), most=256)}
+        work = Work(settings | {"method": method, "seed": seed}, space, dither, choose_device(device), logdir)
+        if shared and jobs:
+            work = work.with_shared_palette(jobs)
 
         for failure in failures:
             warn(f"error: {failure}")
@@ -85,5 +83,7 @@ def quantize(
     total = len(jobs) + len(failures)
     failed = total - len(palettes)
     if total > 1:
-        typer.echo(f"{counted(total - failed, 'file')} done" + f", {failed:,} failed" * bool(failed))
-    raise typer.Exit(0 if not failed else 1 if failed == total else SOME_FAILED)
+        summary = f"{counted(len(palettes), 'file')} done"
+        typer.echo(f"{summary}, {failed:,} failed" if failed else summary)
+    if failed:
+        raise typer.Exit(SOME_FAILED if palettes else 1)

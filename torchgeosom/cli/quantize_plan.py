@@ -1,4 +1,4 @@
-"""Which files `torchgeosom quantize` reads, and where each one's result goes."""
+"""Resolving the input and output paths of `torchgeosom quantize`."""
 
 import sys
 from pathlib import Path
@@ -14,27 +14,27 @@ class Job(NamedTuple):
     source: Path
     target: Path
     kind: str
-    content: bytes | None = None  # of the standard input
+    content: bytes | None = None  # the bytes read from standard input
 
 
 def plan(
     sources: list[Path], output: Path | None, ext: str | None, kind: str | None, dither: float, force: bool
 ) -> tuple[list[Job], list[str]]:
-    """Where each input goes, and a line for each that can go nowhere."""
+    """Returns a job for each input that can be written, and an error message for each that cannot."""
     if ext and output and output.suffix and not output.is_dir():
         raise ValueError("--ext has no meaning when --output names a file")
     if len(sources) > 1 and sources[0].name.isdigit() and not sources[0].exists():
         raise ValueError(f"give the number of colours as -k {sources[0]}")
     if PIPE in sources or output == PIPE:
         if len(sources) > 1 or sources[0].is_dir():
-            raise ValueError("a pipe carries one image")
+            raise ValueError("standard input and output take only one image")
         output = output or PIPE
     single = len(sources) == 1 and not sources[0].is_dir()
     to_file = output is not None and not output.is_dir() and (output == PIPE or output.suffix[1:].isalpha())
     if to_file and kind and output and output != PIPE and indexed_format(output) != kind.upper():
         raise ValueError(f"--format {kind} does not match {output}")
     if to_file and not single:
-        raise ValueError(f"several images cannot all go to {output}: name a folder")
+        raise ValueError(f"cannot write several images to {output}: name a folder")
 
     inputs: dict[Path, tuple[Path, Path]] = {}
     failures: list[str] = []
@@ -45,8 +45,10 @@ def plan(
         listing = find_images(source)
         inside = output is not None and source.resolve() in output.resolve().parents
         stems = {path.parent / path.stem for path in listing.images}
-        endings = ["-or8", "-fs8", *filter(None, [(ext or "").rpartition(".")[0]])]
-        for path in listing.images:  # but not the results of an earlier run
+        endings = ["-or8", "-fs8"]
+        if ext and (ending := ext.rpartition(".")[0]):
+            endings.append(ending)
+        for path in listing.images:  # skip the outputs of an earlier run
             earlier = any(
                 path.stem.endswith(end) and path.parent / path.stem.removesuffix(end) in stems
                 for end in endings
@@ -58,7 +60,7 @@ def plan(
         raise ValueError(f"there is no image in {sources[0]}")
 
     jobs, taken = [], {path: source for path, (source, _) in inputs.items()}
-    for own, (source, relative) in inputs.items():
+    for resolved_source, (source, relative) in inputs.items():
         suffix = f".{kind or ('gif' if source.suffix.lower() == '.gif' else 'png')}"
         if output is None:
             target = source.parent / (source.stem + (ext or ("-fs8" if dither else "-or8") + suffix))
@@ -66,13 +68,13 @@ def plan(
             target = output if to_file else output / relative.parent / (source.stem + (ext or suffix))
         if target == PIPE:
             jobs.append(Job(source, target, suffix[1:].upper()))
-        elif (place := target.resolve()) != own and place in taken:
-            failures.append(f"{source} cannot go to {target}, which is taken by {taken[place]}")
+        elif (resolved := target.resolve()) != resolved_source and resolved in taken:
+            failures.append(f"cannot write {source} to {target}, which is taken by {taken[resolved]}")
         elif target.exists() and not force:
             failures.append(f"{target} exists; pass --force to overwrite it")
         else:
-            taken[place] = source
+            taken[resolved] = source
             jobs.append(Job(source, target, indexed_format(target)))
-    return [
-        job._replace(content=sys.stdin.buffer.read()) if job.source == PIPE else job for job in jobs
-    ], failures
+    if PIPE in sources:
+        jobs = [job._replace(content=sys.stdin.buffer.read()) for job in jobs]
+    return jobs, failures

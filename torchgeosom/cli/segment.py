@@ -12,34 +12,33 @@ from .options import Device, Force, Logdir, Seed
 
 def segment(
     image: Annotated[
-        Path | None, typer.Argument(help="The photograph.", show_default="a built-in sample")
+        Path | None, typer.Argument(help="Input image.", show_default="a built-in sample")
     ] = None,
-    segments: Annotated[int, typer.Option("--segments", "-k", help="How many segments.")] = 8,
+    segments: Annotated[int, typer.Option("--segments", "-k", help="Number of segments.")] = 8,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The painted image.", show_default="NAME-segments.png, here"),
+        Path | None, typer.Option("--output", "-o", help="Output image.", show_default="./NAME-segments.png")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(help="Save the label map too: .png, .tif or .npy.")] = None,
-    mode: Annotated[Mode, typer.Option(help="The rule; online is the published one.")] = "batch",
+    labels: Annotated[Path | None, typer.Option(help="Also save the label map: .png, .tif or .npy.")] = None,
+    mode: Annotated[Mode, typer.Option(help="Update rule; online is the paper's.")] = "batch",
     cost: Annotated[
-        Cost, typer.Option(help="What a path pays for: thin colours, or changes in density.")
+        Cost, typer.Option(help="Path cost: low density, or change in density (rattray).")
     ] = "density",
     beta: Annotated[
         float | None,
-        typer.Option(help="How strongly paths keep to dense colours.", show_default="2/3; online, 1"),
+        typer.Option(help="How strongly paths avoid low-density colours.", show_default="2/3; 1 if online"),
     ] = None,
     device: Device = None,
     seed: Seed = 0,
     logdir: Logdir = None,
     force: Force = False,
 ) -> None:
-    """Segment a photograph by colour, and paint each segment its mean."""
+    """Segment a photograph by colour, and fill each segment with its mean colour."""
     from .. import image as images
     from .. import metrics
     from ..callbacks import TensorBoardLogger
     from ..image.color import visible
     from ..image.io.writing import check_target
-    from .common import choose_device, counted, plain_errors, quiet_pillow, watchers
+    from .common import choose_device, counted, plain_errors, quiet_pillow, training_callbacks
 
     with plain_errors():
         source = image or images.sample_photograph()
@@ -48,11 +47,11 @@ def segment(
         if labels:
             check_target(labels, overwrite=force, labels=True)
             if labels.resolve() == output.resolve():
-                raise ValueError(f"the image and the labels cannot both go to {output}")
+                raise ValueError(f"the image and the labels cannot both be written to {output}")
         with quiet_pillow():
             original = images.read_image(source).to(choose_device(device))
 
-        callbacks = watchers(logdir)
+        callbacks = training_callbacks(logdir)
         result = images.segment(
             original, segments, seed, callbacks=callbacks, mode=mode, cost=cost, beta=beta
         )

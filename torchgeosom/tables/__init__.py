@@ -1,4 +1,4 @@
-"""Tables in files: their columns of numbers, and the same rows written back with one more column."""
+"""Reading numeric columns from table files, and writing the rows back with a label column."""
 
 from pathlib import Path
 
@@ -15,12 +15,12 @@ def read_table(path: Path, decimal: str | None = None, header: int | None = None
     """Open a table by its suffix. The other arguments are for a `TextTable`."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise ValueError(f"cannot read {path}: a table's name ends in {', '.join(SUFFIXES)}")
+        raise ValueError(f"cannot read {path}: the suffix must be one of {', '.join(SUFFIXES)}")
     try:
-        return (
-            {".parquet": ParquetTable, ".npy": ArrayTable}[suffix](path)
-            if suffix in SUFFIXES[3:]
-            else TextTable(path, decimal, header)
-        )
+        if suffix == ".parquet":
+            return ParquetTable(path)
+        if suffix == ".npy":
+            return ArrayTable(path)
+        return TextTable(path, decimal, header)
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None

@@ -1,4 +1,4 @@
-"""What every kind of table offers, and which of its columns are measurements."""
+"""The interface of all table formats, and the selection of feature columns."""
 
 import re
 from abc import ABC, abstractmethod
@@ -24,77 +24,74 @@ class Table(ABC):
     """Named columns, of which some hold numbers.
 
     Attributes:
-        names: Of all the columns.
-        numeric: The places of those that hold numbers.
-        notes: What a user should know about how the file was read.
+        names: The names of all columns.
+        numeric: The indices of the numeric columns.
+        notes: Remarks for the user on how the file was read.
     """
 
-    suffixes: tuple[str, ...]  # of the files that it can be written as
+    suffixes: tuple[str, ...]  # the formats that `write` supports
     names: list[str]
     numeric: list[int]
     notes: list[str]
 
     @abstractmethod
-    def column(self, place: int) -> NDArray:
+    def column(self, index: int) -> NDArray:
         """A numeric column, with NaN for an empty cell."""
 
     @abstractmethod
     def write(self, path: Path, name: str, labels: NDArray) -> None:
-        """Write the rows as they came, with a last column of labels."""
+        """Write the original rows, with the labels as a last column."""
 
     def row_name(self, row: int) -> str:
         return f"row {row + 1}"
 
     def free_name(self, name: str) -> str:
-        return next(one for n in count(1) if (one := f"{name}_{n}" if n > 1 else name) not in self.names)
+        candidates = (f"{name}_{n}" if n > 1 else name for n in count(1))
+        return next(candidate for candidate in candidates if candidate not in self.names)
 
     def choose(self, columns: Sequence[str] | None, ignored: Sequence[str]) -> list[int]:
-        """The places of these columns; by default, of the numeric ones that do not name or class the rows."""
-        skipped = {place for name in ignored for place in self._places(name)}
+        """The indices of `columns`. By default, all numeric columns that are not IDs or class labels."""
+        skipped = {index for name in ignored for index in self._indices(name)}
         if columns is None:
-            chosen = [place for place in self.numeric if place not in skipped and self._measures(place)]
+            chosen = [index for index in self.numeric if index not in skipped and self._is_feature(index)]
         else:
-            chosen = [place for name in columns for place in self._places(name) if place not in skipped]
-        for one in set(chosen) - set(self.numeric):
-            raise ValueError(f"the column {self.names[one]!r} does not hold numbers")
+            chosen = [index for name in columns for index in self._indices(name) if index not in skipped]
+        if non_numeric := set(chosen) - set(self.numeric):
+            raise ValueError(f"the column {self.names[min(non_numeric)]!r} is not numeric")
         if not chosen:
-            raise ValueError(f"there is no column of measurements among {listed(self.names)}")
+            raise ValueError(f"there is no numeric feature column among {listed(self.names)}")
         return chosen
 
-    def numbers(self, places: Sequence[int], missing: bool) -> NDArray:
+    def numbers(self, indices: Sequence[int], missing: bool) -> NDArray:
         """These columns, `(N, D)`. An infinite cell is refused, and so is an empty one unless `missing`."""
-        x = np.stack([self.column(place) for place in places], 1)
-        for row, column in np.argwhere(np.isinf(x) if missing else ~np.isfinite(x))[:1]:
-            fault = (
-                "is empty; pass --missing to fill such cells in"
-                if np.isnan(x[row, column])
-                else "is infinite"
-            )
-            raise ValueError(f"{self.row_name(row)}, column {self.names[places[column]]!r}, {fault}")
-        for row in np.flatnonzero(np.isnan(x).all(1))[:1]:
-            raise ValueError(f"{self.row_name(row)} has no number at all")
+        x = np.stack([self.column(index) for index in indices], 1)
+        if len(invalid := np.argwhere(np.isinf(x) if missing else ~np.isfinite(x))):
+            row, column = invalid[0]
+            problem = "is infinite" if np.isinf(x[row, column]) else "is empty; pass --missing to impute it"
+            raise ValueError(f"{self.row_name(row)}, column {self.names[indices[column]]!r}, {problem}")
+        if len(empty := np.flatnonzero(np.isnan(x).all(1))):
+            raise ValueError(f"{self.row_name(empty[0])} is empty in every selected column")
         return x
 
-    def _places(self, name: str) -> list[int]:
-        """The column of this name, in any letter case, or the parts of a column of lists."""
-        parts = [place for place, one in enumerate(self.names) if one.startswith(f"{name}[")]
-        for same in str, str.casefold:
-            if found := [place for place, one in enumerate(self.names) if same(one) == same(name)]:
+    def _indices(self, name: str) -> list[int]:
+        """The index of the named column, in any letter case, or the indices of a list column's elements."""
+        parts = [index for index, other in enumerate(self.names) if other.startswith(f"{name}[")]
+        for normalize in str, str.casefold:
+            if found := [
+                index for index, other in enumerate(self.names) if normalize(other) == normalize(name)
+            ]:
                 return parts if parts and found[0] not in self.numeric else found[:1]
         raise ValueError(f"there is no column {name!r}; there are {listed(self.names)}")
 
-    def _is_code(self, place: int) -> bool:
-        """Whether the file's own form shows that a column's numbers are names."""
+    def _is_identifier(self, index: int) -> bool:
+        """Whether the file's formatting or metadata marks a numeric column as an identifier."""
         return False
 
-    def _measures(self, place: int) -> bool:
-        if (
-            _ID_NAME.fullmatch(name := self.names[place])
-            or _CLASS_NAME.fullmatch(name)
-            or self._is_code(place)
-        ):
+    def _is_feature(self, index: int) -> bool:
+        name = self.names[index]
+        if _ID_NAME.fullmatch(name) or _CLASS_NAME.fullmatch(name) or self._is_identifier(index):
             return False
-        values = self.column(place)
+        values = self.column(index)
         counter = len(values) >= 10 and values[0] % 1 == 0 and (np.diff(np.sort(values)) == 1).all()
         return not (counter or np.isnan(values).all())
 
@@ -111,4 +108,4 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 def listed(names: Sequence[str], most: int = 12) -> str:
     shown = ", ".join(name or "(unnamed)" for name in names[:most])
-    return shown + f" and {len(names) - most:,} more" * (len(names) > most)
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

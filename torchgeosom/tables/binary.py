@@ -17,7 +17,7 @@ class ParquetTable(Table):
         with path.open("rb") as file:
             self._table = pyarrow.parquet.read_table(file)
         self.notes = []
-        self.names, self._parts = list(self._table.column_names), dict(enumerate(self._table.columns))
+        self.names, self._columns = list(self._table.column_names), dict(enumerate(self._table.columns))
         for name, column in zip(self._table.column_names, self._table.columns, strict=True):
             if hasattr(column.type, "value_type") and types.is_floating(column.type.value_type):  # embeddings
                 lengths = set(column.combine_chunks().value_lengths().to_pylist())
@@ -25,21 +25,21 @@ class ParquetTable(Table):
                     self.notes.append(f"the lists in {name} differ in length")
                     continue
                 values = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
-                for index, part in enumerate(values.reshape(len(column), -1).T):
-                    self._parts[len(self.names)] = pyarrow.array(part)
-                    self.names.append(f"{name}[{index}]")
+                for element, array in enumerate(values.reshape(len(column), -1).T):
+                    self._columns[len(self.names)] = pyarrow.array(array)
+                    self.names.append(f"{name}[{element}]")
         kinds = types.is_integer, types.is_floating, types.is_decimal
         self.numeric = [
-            place for place, part in self._parts.items() if any(kind(part.type) for kind in kinds)
+            index for index, array in self._columns.items() if any(kind(array.type) for kind in kinds)
         ]
         if not len(self._table):
             raise ValueError("it has no rows")
 
-    def column(self, place: int) -> NDArray:
-        return self._parts[place].cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    def column(self, index: int) -> NDArray:
+        return self._columns[index].cast("float64", safe=False).to_numpy(zero_copy_only=False)
 
-    def _is_code(self, place: int) -> bool:
-        return self.names[place] in (self._table.schema.pandas_metadata or {}).get("index_columns", ())
+    def _is_identifier(self, index: int) -> bool:
+        return self.names[index] in (self._table.schema.pandas_metadata or {}).get("index_columns", ())
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         import pyarrow.parquet
@@ -53,14 +53,14 @@ class ArrayTable(Table):
     def __init__(self, path: Path) -> None:
         array = np.lib.format.open_memmap(path, "r")
         if array.ndim not in (1, 2) or array.dtype.kind not in "biuf" or not array.size:
-            raise ValueError(f"it must hold (N, D) numbers, and holds {array.shape} of {array.dtype}")
+            raise ValueError(f"expected a numeric (N, D) array, got {array.shape} of {array.dtype}")
         self._rows = array.reshape(len(array), -1)
         self.notes = []
         self.numeric = list(range(self._rows.shape[1]))
-        self.names = [f"column {place + 1}" for place in self.numeric]
+        self.names = [f"column {index + 1}" for index in self.numeric]
 
-    def column(self, place: int) -> NDArray:
-        return self._rows[:, place].astype(np.result_type(self._rows.dtype, np.float32))
+    def column(self, index: int) -> NDArray:
+        return self._rows[:, index].astype(np.result_type(self._rows.dtype, np.float32))
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         if path.suffix == ".npy":

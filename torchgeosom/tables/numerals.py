@@ -1,11 +1,11 @@
-"""Numbers as people write them in cells."""
+"""Parsing numbers with locale-specific decimal marks and thousands separators."""
 
 import re
 from collections.abc import Iterable
 
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
-_MARKS = ".,", ",."  # the decimal one, and the other, which like a space may part the thousands
+_MARKS = ".,", ",."  # each pair is a decimal mark and its thousands separator
 _NUMBER = {
     mark: re.compile(
         r"[-+\N{MINUS SIGN}]?(inf|"
@@ -29,17 +29,16 @@ def is_number(cell: str) -> bool:
 
 
 def parse(cell: str, mark: str) -> float | None:
-    """NaN for an empty cell, and None for one that is no number with this decimal mark."""
+    """NaN for an empty cell, and None for a cell that is not a number with this decimal mark."""
     if _NUMBER[mark].fullmatch(cell):
         return float(cell.translate(_PLAIN[mark]))
     return float("nan") if is_empty(cell) else None
 
 
 def decimal_mark(cells: Iterable[str], trust_points: bool) -> str | None:
-    """A column's mark, from its first number that can be read one way alone, as 1.5 can and 1,500 cannot.
+    """A column's decimal mark, from its first unambiguous number (1.5 is unambiguous, 1,500 is not).
 
-    If there is none, the mark is in doubt, and None is returned. With `trust_points`, a column whose
-    numbers all have a point is not in doubt.
+    Returns None if all are ambiguous, unless `trust_points` is set and they all use a point.
     """
     seen = set()
     for cell in cells:

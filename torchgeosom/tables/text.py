@@ -15,7 +15,7 @@ from .base import NDArray, Table, distinct
 from .numerals import decimal_mark, is_empty, is_number, parse
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_PROBE = 1000
+_SNIFF_LINES = 1000
 
 
 class _Record(NamedTuple):
@@ -25,50 +25,52 @@ class _Record(NamedTuple):
 
 
 class TextTable(Table):
-    """The separator is the first of the usual ones that parts the lines into cells, some of them numbers.
+    """A delimited text file. The separator is the first candidate that yields numeric columns.
 
-    Records that fill half the usual cells or fewer are titles. The first one after them is the header if it
-    has text above the numbers.
+    Leading records with at most half of their cells filled are titles. The next record is the header if it
+    has text in the numeric columns.
 
     Args:
         path: The file.
-        decimal: The decimal mark. By default each column's numbers show it.
+        decimal: The decimal mark. By default it is detected for each column.
         header: The header's line, or 0 if there is none.
     """
 
     def __init__(self, path: Path, decimal: str | None, header: int | None) -> None:
-        # Bytes that are not UTF-8 are carried through unread, so any 8-bit encoding comes back as it came.
+        # surrogateescape preserves bytes that are not UTF-8, so any 8-bit encoding round-trips.
         with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
             lines = file.readlines()
         if any("\0" in line for line in lines[:2]):
             raise ValueError("it is UTF-16, or not text; save it as UTF-8")
-        self._separator, self._decimal = _separator(lines[:_PROBE], decimal), decimal
+        self._separator, self._decimal = _separator(lines[:_SNIFF_LINES], decimal), decimal
         self._records = list(_records(lines, self._separator, strict=True))
         filled = [record for record in self._records if any(record.cells)]
-        width, self.numeric = _layout([record.cells for record in filled[:: 1 + len(filled) // _PROBE]])
+        width, self.numeric = _layout([record.cells for record in filled[:: 1 + len(filled) // _SNIFF_LINES]])
         if not self.numeric:
-            raise ValueError("it has no column of numbers")
-        self._header, self._rows = self._parts(filled, width, header)
+            raise ValueError("it has no numeric column")
+        self._header, self._rows = self._split_header(filled, width, header)
         self._check(width)
         self.names = distinct(
             self._header.cells if self._header else [f"column {n + 1}" for n in range(width)]
         )
         self.suffixes = (path.suffix.lower(), ".txt")
         self.notes = [f"header on line {self._header.line}" if self._header else "no header"]
-        self.notes += [f"cells parted by {_SEPARATORS[self._separator]}"] * (width > 1)
+        if width > 1:
+            self.notes.append(f"cells separated by {_SEPARATORS[self._separator]}")
         self._columns: dict[int, NDArray] = {}
 
     def row_name(self, row: int) -> str:
         return f"line {self._rows[row].line}"
 
-    def column(self, place: int) -> NDArray:
-        if place not in self._columns:
-            self._columns[place] = self._parsed(place)
-        return self._columns[place]
+    def column(self, index: int) -> NDArray:
+        if index not in self._columns:
+            self._columns[index] = self._parsed(index)
+        return self._columns[index]
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         added = {record.line: str(label) for record, label in zip(self._rows, labels.tolist(), strict=True)}
-        added |= {self._header.line: name} if self._header else {}
+        if self._header:
+            added[self._header.line] = name
         with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
             for line, text, _ in self._records:
                 body = text.rstrip("\r\n")
@@ -76,14 +78,16 @@ class TextTable(Table):
                     f"{body}{self._separator}{added[line]}{text[len(body) :]}" if line in added else text
                 )
 
-    def _is_code(self, place: int) -> bool:
+    def _is_identifier(self, index: int) -> bool:
         """Postcodes and telephone numbers start with a zero or a plus."""
-        return any(re.fullmatch(r"0\d{2,}|\+\d{8,}", record.cells[place]) for record in self._rows[:_PROBE])
+        return any(
+            re.fullmatch(r"0\d{2,}|\+\d{8,}", record.cells[index]) for record in self._rows[:_SNIFF_LINES]
+        )
 
-    def _parts(
+    def _split_header(
         self, records: list[_Record], width: int, line: int | None
     ) -> tuple[_Record | None, list[_Record]]:
-        """The header and the rows."""
+        """Split the records into the header and the data rows."""
         if line:
             if not (later := [record for record in records if record.line >= line]) or later[0].line != line:
                 raise ValueError(f"no header starts on line {line}")
@@ -93,31 +97,26 @@ class TextTable(Table):
             filled = [cell for cell in cells if cell]
             return not all(map(is_number, filled)) and (2 * len(filled) <= width or len(cells) > width)
 
-        first = next((place for place, record in enumerate(records) if not is_title(record.cells)), 0)
+        first = next((index for index, record in enumerate(records) if not is_title(record.cells)), 0)
         top, *rest = records[first:]
-        if (
-            line is None
-            and first
-            and width == 2
-            and self._separator == ","
-            and all(map(str.isdigit, top.cells))
-        ):
+        two_integers = width == 2 and self._separator == "," and all(map(str.isdigit, top.cells))
+        if line is None and first and two_integers:
             raise ValueError(f"line {top.line} could be one number or two: pass --decimal , or --header 0")
         return (top, rest) if line is None and self._is_header(top, rest) else (None, [top, *rest])
 
     def _is_header(self, top: _Record, rest: list[_Record]) -> bool:
-        def rising(record: _Record) -> list[int]:
-            """Its numbers, if they are whole and evenly spaced, as years, wavelengths and places are."""
+        def integer_series(record: _Record) -> list[int]:
+            """The record's numbers if they are evenly spaced integers, such as years or column indices."""
             cells = [cell for cell in record.cells if is_number(cell)]
             values = list(map(int, cells)) if all(map(str.isdecimal, cells)) else []
             steps = {b - a for a, b in pairwise(values)}
             return values if steps == {1} or (len(steps) == 1 and min(steps) > 0 and len(values) > 2) else []
 
-        cells = [top.cells[place] for place in self.numeric if place < len(top.cells)]
+        cells = [top.cells[index] for index in self.numeric if index < len(top.cells)]
         text = any(not (is_number(cell) or is_empty(cell)) for cell in cells)
         if text and all(cell.isdecimal() for cell in cells if is_number(cell)):
             return True
-        series = [] if any(map(rising, rest[:1])) else rising(top)
+        series = [] if any(map(integer_series, rest[:1])) else integer_series(top)
         if series[:1] == [0] and (len(series) > 2 or not top.cells[0]):  # as pandas numbers its columns
             return True
         if text or series:
@@ -137,8 +136,8 @@ class TextTable(Table):
                 if len(parts) >= width > 1 and is_number(parts[self.numeric[0]].strip()):
                     raise ValueError(f"a quotation mark on line {line} is closed only in a later row")
 
-    def _parsed(self, place: int) -> NDArray:
-        cells, name = [record.cells[place] for record in self._rows], self.names[place]
+    def _parsed(self, index: int) -> NDArray:
+        cells, name = [record.cells[index] for record in self._rows], self.names[index]
         mark = self._decimal or decimal_mark(cells, trust_points=self._separator != ";")
         if mark is None and not (self._separator == "," and "," not in "".join(cells)):
             example = next(cell for cell in cells if "," in cell or "." in cell)
@@ -151,7 +150,7 @@ class TextTable(Table):
             row = values.index(None)
             raise ValueError(
                 f"{self.row_name(row)}, column {name!r}: {cells[row]!r} is not a number with a decimal "
-                f"{mark or '.'!r}; mend it, or pass --ignore with the column"
+                f"{mark or '.'!r}; correct it, or pass --ignore with the column"
             )
         return np.array(values)
 
@@ -161,7 +160,7 @@ def _separator(lines: Sequence[str], decimal: str | None) -> str:
         width, numeric = _layout([cells for _, _, cells in _records(lines, separator) if any(cells)])
         if width > 1 and numeric and not (separator == decimal and '"' not in "".join(lines)):
             return separator
-    return ";" if "," in "".join(lines) and decimal == "," else ","  # of one column
+    return ";" if "," in "".join(lines) and decimal == "," else ","  # a single column
 
 
 def _records(lines: Sequence[str], separator: str, strict: bool = False) -> Iterator[_Record]:
@@ -178,11 +177,11 @@ def _records(lines: Sequence[str], separator: str, strict: bool = False) -> Iter
 
 
 def _layout(rows: list[list[str]]) -> tuple[int, list[int]]:
-    """The usual number of cells, and the columns in which most are numbers."""
+    """The most common number of cells, and the indices of the mostly numeric columns."""
     widths = Counter(len(cells) for cells in reversed(rows))
     width = max(widths, key=widths.__getitem__, default=0)
     columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
     filled = [[cell for cell in column if not is_empty(cell)] for column in columns]
     return width, [
-        place for place, cells in enumerate(filled) if 2 * sum(map(is_number, cells)) >= len(cells) > 0
+        index for index, cells in enumerate(filled) if 2 * sum(map(is_number, cells)) >= len(cells) > 0
     ]

@@ -48,7 +48,7 @@ def test_the_kernels_compile(capability):
     from torchgeosom.ops import gaussians_triton, minplus_triton, search_triton
 
     def build(kernel, floats, **constants):
-        pointers = dict.fromkeys(floats.split(), "*fp32") | {"found": "*i64", "places": "*i64"}
+        pointers = dict.fromkeys(floats.split(), "*fp32") | {"found": "*i64", "b_rows": "*i64"}
         code = compiled(kernel, pointers, constants, capability)
         assert code["cubin"]
         narrow = [line for line in code["ttir"].splitlines() if "arith.muli" in line and "xi32" in line]
@@ -56,8 +56,8 @@ def test_the_kernels_compile(capability):
         return code["ptx"]
 
     for features, flag in product([3, 34], [False, True]):
-        floats, shape = "x units centred norms centre inverse", search_triton.tile_shape(features)
-        assert ("mma" in build(search_triton.search_kernel, floats, GAPS=flag, **shape)) == (features > 16)
+        floats, shape = "x units centred norms centre inverse_scale", search_triton.tile_shape(features)
+        assert ("mma" in build(search_triton.search_kernel, floats, MISSING=flag, **shape)) == (features > 16)
         build(minplus_triton.min_plus_kernel, "out a b", SPARSE=flag, **minplus_triton.TILE)
     for features in 3, 8:
         floats, tile = "x means whitening bias out", gaussians_triton.TILE
@@ -65,11 +65,14 @@ def test_the_kernels_compile(capability):
 
 
 @pytest.mark.parametrize(
-    "twin", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda twin: twin.name
+    "twin", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda dispatch: dispatch.name
 )
-def test_a_kernel_that_is_wrong_or_missing_is_off_after_one_warning(twin, recwarn):
-    assert not twin.agrees(lambda *given: torch.zeros(()), CPU)
-    wrong = replace(twin, module="cells", name="cell_sums", agrees=lambda *_: False, _tried={})
-    for broken in wrong, replace(twin, module="absent", _tried={}):
+def test_a_kernel_that_is_wrong_or_missing_is_off_after_one_warning(dispatch, recwarn):
+    assert not dispatch.agrees(lambda *given: torch.zeros(()), CPU)
+    wrong = replace(dispatch, module="cells", name="cell_sums", agrees=lambda *_: False, _tried={})
+    for broken in wrong, replace(dispatch, module="absent", _tried={}):
         assert broken.checked(CPU) is broken.checked(CPU) is None
-    assert [str(one.message).split(": ")[1][:12] for one in recwarn] == ["it disagrees", "ModuleNotFou"]
+    assert [str(warning.message).split(": ")[1][:12] for warning in recwarn] == [
+        "it disagrees",
+        "ModuleNotFou",
+    ]

@@ -7,24 +7,24 @@ from ..data.randomness import Random
 from ..ops import cell_sums, nearest
 from ..ops.runtime import chunks
 
-_SETTLED = 1e-6  # the mean squared step at which centres have converged, for data of unit spread
+_TOLERANCE = 1e-6  # convergence threshold on the centres' mean squared step, for data of unit spread
 
 
 def draw_seeds(x: Tensor, weight: Tensor, count: int, random: Random, spread: bool) -> Tensor:
     """Draw up to `count` distinct rows by weight, doubling their number in each round.
 
-    With `spread`, a row's odds also grow with its squared distance to those drawn before, as in k-means++.
+    With `spread`, sampling weights are multiplied by the squared distance to the nearest seed (k-means++).
     """
     seeds = x[:0]
-    gap = torch.full_like(weight, torch.inf)
-    odds = weight
-    patience = random.exponential(len(x)).to(x.dtype)
-    while size := min(max(1, len(seeds)), count - len(seeds), int(odds.count_nonzero())):
-        new = x[(odds / patience).topk(size).indices]
+    squared_distance = torch.full_like(weight, torch.inf)
+    sampling_weight = weight
+    noise = random.exponential(len(x)).to(x.dtype)  # top-k of weight / Exp(1) samples without replacement
+    while size := min(max(1, len(seeds)), count - len(seeds), int(sampling_weight.count_nonzero())):
+        new = x[(sampling_weight / noise).topk(size).indices]
         new = new[nearest(new, new)[:, 0].unique()]
         seeds = torch.cat([seeds, new])
-        gap = gap.minimum((x - new[nearest(x, new)[:, 0]]).square().sum(1))
-        odds = weight * (gap if spread else gap > 0)
+        squared_distance = squared_distance.minimum((x - new[nearest(x, new)[:, 0]]).square().sum(1))
+        sampling_weight = weight * (squared_distance if spread else squared_distance > 0)
     return seeds
 
 
@@ -46,7 +46,7 @@ def fuzzy_c_means(x: Tensor, weight: Tensor, centres: Tensor, fuzziness: float, 
             log_membership = affinity(x[rows], centres, fuzziness).log_softmax(1)
             sums += log_membership.mul_(fuzziness).clamp_(min=-60).exp_().T @ weighted[rows]
         previous, centres = centres, sums[:, :-1] / sums[:, -1:]
-        if (centres - previous).square().sum(1).mean() < _SETTLED:
+        if (centres - previous).square().sum(1).mean() < _TOLERANCE:
             break
     return centres
 

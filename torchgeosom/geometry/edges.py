@@ -1,4 +1,4 @@
-"""Which vertices a graph joins. Edges are `(E, 2)` and undirected."""
+"""Building a graph's edges, which are `(E, 2)` and undirected."""
 
 import torch
 from torch import Tensor
@@ -8,20 +8,20 @@ from ..ops.statistics import median
 
 
 def from_links(links: Tensor) -> Tensor:
-    """Join each vertex to its row of `links` `(V, k)`. Each edge comes once, and loops are dropped."""
-    own = torch.arange(len(links), device=links.device)[:, None].expand_as(links)
-    return _distinct(own.flatten(), links.flatten(), len(links))
+    """Join each vertex to its row of `links` `(V, k)`. Duplicates and self-loops are dropped."""
+    source = torch.arange(len(links), device=links.device)[:, None].expand_as(links)
+    return _distinct(source.flatten(), links.flatten(), len(links))
 
 
 def connect(vertices: Tensor, edges: Tensor) -> Tensor:
     """Add the shortest straight edges that make the graph connected, by Borůvka's algorithm."""
     vertices = vertices - median(vertices)
-    while (part := _components(edges, len(vertices))).any():
-        gap, partner = vertices.new_empty(len(vertices)), torch.empty_like(part)
+    while (label := _components(edges, len(vertices))).any():
+        distance, partner = vertices.new_empty(len(vertices)), torch.empty_like(label)
         for rows in chunks(len(vertices), len(vertices), vertices.device):
-            gaps = torch.cdist(vertices[rows], vertices).masked_fill_(part[rows, None] == part, torch.inf)
-            gap[rows], partner[rows] = gaps.min(1)
-        shortest = gap == gap.scatter_reduce(0, part, gap, "amin", include_self=False)[part]
+            table = torch.cdist(vertices[rows], vertices)
+            distance[rows], partner[rows] = table.masked_fill_(label[rows, None] == label, torch.inf).min(1)
+        shortest = distance == distance.scatter_reduce(0, label, distance, "amin", include_self=False)[label]
         ends = shortest.nonzero()[:, 0]
         edges = torch.cat([edges, _distinct(ends, partner[ends], len(vertices))])
     return edges
@@ -34,11 +34,11 @@ def _distinct(a: Tensor, b: Tensor, size: int) -> Tensor:
 
 def _components(edges: Tensor, size: int) -> Tensor:
     """Label each vertex with the lowest one that it is connected to."""
-    part = torch.arange(size, device=edges.device)
+    label = torch.arange(size, device=edges.device)
     while True:
-        ends = part[edges]
-        merged = part.scatter_reduce(0, ends.flatten(), ends.flip(1).flatten(), "amin")
+        ends = label[edges]
+        merged = label.scatter_reduce(0, ends.flatten(), ends.flip(1).flatten(), "amin")
         merged = merged[merged]
-        if torch.equal(merged, part):
-            return part
-        part = merged
+        if torch.equal(merged, label):
+            return label
+        label = merged

@@ -22,12 +22,12 @@ from ..state import empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
 from .pooling import Members, component_axes, fuzzy_members, hard_members
 
-_VARIANCE_FLOOR = 1e-6  # as a share of the data's squared scale
-_MAX_RANK = 32
+_VARIANCE_FLOOR = 1e-6  # as a fraction of the data's squared scale
+_MAX_RANK = 32  # eigenvectors per component: more fit high-dimensional data better, and evaluate slower
 
 
 def default_samples(components: int) -> int:
-    """Enough rows to give each component a covariance, and to meet a class of one in a thousand."""
+    """Enough rows to give each component a covariance, and to include a class that is 0.1% of the data."""
     return max(8192, 16 * components)
 
 
@@ -39,16 +39,16 @@ class SmoothParzen(Model):
 
     Args:
         components: The number of Gaussians. Data with fewer distinct rows gets fewer.
-        window: The samples in a window, its own included.
-        alpha: The share of a covariance's trace that the kept eigenvalues reach. At most 32 are kept.
+        window: The samples in a window, including the central one.
+        alpha: The fraction of a covariance's trace that the kept eigenvalues explain. At most 32 are kept.
         gamma: The noise variance, as a multiple of the last eigenvalue kept.
         fuzziness: The exponent of c-means. 1 is k-means. With many features, 2 draws the centres of a
             cluster together, and a value nearer to 1 keeps them apart.
-        blur: More noise, as a multiple of the squared distance to the next components, per feature.
-        equal_weights: Weigh the components equally, as published, or else by their share of the data.
-        iterations: The most steps of c-means.
-        samples: The most rows to fit on; of more, this many are drawn. By default 16 for each component,
-            and 8,192 at least.
+        blur: More noise, as a multiple of the squared distance to the nearest components, per feature.
+        equal_weights: Weigh the components equally, as published. False weighs them by their mass.
+        iterations: The maximum number of c-means iterations.
+        samples: The maximum number of rows to fit on; larger data is subsampled. By default 16 per
+            component, and at least 8,192.
         seed: Seeds `fit`. None is a new seed each time.
 
     Attributes:
@@ -108,14 +108,14 @@ class SmoothParzen(Model):
         centre = median(x)
         x = x - centre
         radii = x.square().mean(1).sqrt()
-        scale = radii[radii > 0].nanmedian().nan_to_num(1)  # a median, so that an outlier sets no floor
+        scale = radii[radii > 0].nanmedian().nan_to_num(1)  # a median, so that outliers do not inflate it
         x = x / scale
 
         rank = min(features, _MAX_RANK)
         blocks = self._pool(x, weight, random)
         mass, means, trace, values, directions = component_axes(blocks, min(self.components, len(x)), rank)
-        short = cumsum(values) < self.alpha * trace[:, None]
-        kept = short.sum(1, keepdim=True).clamp_(max=rank - 1) + 1
+        below_alpha = cumsum(values) < self.alpha * trace[:, None]
+        kept = below_alpha.sum(1, keepdim=True).clamp_(max=rank - 1) + 1
         noise = self.gamma * values.gather(1, kept - 1)[:, 0]
         if self.blur and len(means) > 1:
             others = means[nearest(means, means, min(4, len(means)))[:, 1:]]
@@ -136,7 +136,7 @@ class SmoothParzen(Model):
         if self._gaussians is None:
             self._require_fit(self.means)
             parts = self.weights, self.means, self.directions, self.variances, self.noise
-            with torch.inference_mode(False):  # or a later call could not be differentiated
+            with torch.inference_mode(False):  # keep later calls differentiable
                 self._gaussians = Gaussians(*parts)
         return self._gaussians.log_mixture(x.reshape(-1, x.shape[-1])).view(x.shape[:-1])
 
@@ -154,14 +154,14 @@ class SmoothParzen(Model):
         """Draw `(count, D)` points. Without a seed, each call draws new ones."""
         self._require_fit(self.means)
         random = Random(seed, self.device)
-        which = random.choice(self.weights, checks.count("count", count, 0))[random.permutation(count)]
+        component = random.choice(self.weights, checks.count("count", count, 0))[random.permutation(count)]
         _, rank, features = self.directions.shape
         out = random.normal(count, features, dtype=self.means.dtype)
         for rows in chunks(count, rank * features, self.device):
-            own = which[rows]
-            along = random.normal(len(own), 1, rank, dtype=out.dtype) * self.variances[own, None].sqrt()
-            out[rows] *= self.noise[own, None].sqrt()
-            out[rows] += self.means[own] + (along @ self.directions[own])[:, 0]
+            chosen = component[rows]
+            along = random.normal(len(chosen), 1, rank, dtype=out.dtype) * self.variances[chosen, None].sqrt()
+            out[rows] *= self.noise[chosen, None].sqrt()
+            out[rows] += self.means[chosen] + (along @ self.directions[chosen])[:, 0]
         return out
 
     @no_autocast_no_compile

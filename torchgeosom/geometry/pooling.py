@@ -1,4 +1,4 @@
-"""Which samples make up each of a density's components, and the Gaussian that they give.
+"""Pooling samples into a density's components, and fitting each component's Gaussian.
 
 Smooth Parzen windows average the means and covariances of small windows. That equals the plain weighted
 mean and covariance of the windows' members, so no covariance is ever formed for a single window.
@@ -14,13 +14,13 @@ from ..ops.cells import add_to_cells
 from ..ops.runtime import chunks
 from .cmeans import affinity
 
-_MOST_MATRICES = 4096  # cuSOLVER refuses a batch of many more
+_MAX_EIGH_BATCH = 4096  # cuSOLVER fails on much larger batches
 
 
 class Members(NamedTuple):
     """A block of B components, each with L samples and their shares of the data."""
 
-    points: Tensor  # (B, L, D), or (1, L, D) where all have the same
+    points: Tensor  # (B, L, D), or (1, L, D) if all components share them
     share: Tensor  # (B, L)
 
 
@@ -62,9 +62,9 @@ def component_axes(blocks: Iterator[Members], count: int, rank: int) -> list[Ten
     for members in blocks:
         parts = _block_axes(members, rank)
         results = results or [part.new_empty(count, *part.shape[1:]) for part in parts]
-        rows = slice(done, done := done + len(members.share))
+        start, done = done, done + len(members.share)
         for result, part in zip(results, parts, strict=True):
-            result[rows] = part
+            result[start:done] = part
     return [result[:done] for result in results]
 
 
@@ -73,14 +73,14 @@ def _block_axes(members: Members, rank: int) -> tuple[Tensor, ...]:
     share = (members.share / mass)[..., None]
     mean = (share * members.points).sum(1, keepdim=True)
     deviations = (members.points - mean).mul_(share.sqrt())
-    if deviations.shape[1] < deviations.shape[2]:  # fewer samples than features: spare the D x D matrix
+    if deviations.shape[1] < deviations.shape[2]:  # fewer samples than features: avoid the D x D matrix
         _, singular, vectors = torch.linalg.svd(deviations, full_matrices=False)
         values = singular.square()
     else:
         # In float32, LAPACK can fail to converge on a covariance of low rank.
-        spectra = map(torch.linalg.eigh, (deviations.mT @ deviations).double().split(_MOST_MATRICES))
+        spectra = map(torch.linalg.eigh, (deviations.mT @ deviations).double().split(_MAX_EIGH_BATCH))
         values, vectors = (torch.cat(part).to(deviations) for part in zip(*spectra, strict=True))
         values, vectors = values.flip(1).clamp_(min=0), vectors.mT.flip(1)
-    missing = rank - values.shape[1]  # padding by a negative amount crops
+    padding = rank - values.shape[1]  # padding by a negative amount crops
     pad = torch.nn.functional.pad
-    return mass[:, 0], mean[:, 0], values.sum(1), pad(values, (0, missing)), pad(vectors, (0, 0, 0, missing))
+    return mass[:, 0], mean[:, 0], values.sum(1), pad(values, (0, padding)), pad(vectors, (0, 0, 0, padding))

@@ -16,7 +16,7 @@ LogDensity = Callable[[Tensor], Tensor]  # (N, D) -> (N,); it need not be normal
 
 
 def checked_beta(beta: float | None, cost: str) -> float:
-    """`beta`, which is 1 unless it is given, and belongs to one cost alone."""
+    """`beta`, or 1 by default. It applies only to `cost="density"`."""
     if checks.choice("cost", cost, *get_args(Cost)) == "rattray" and beta is not None:
         raise ValueError("beta has no meaning with cost='rattray'")
     return 1.0 if beta is None else checks.number("beta", beta)
@@ -36,16 +36,21 @@ class SegmentIntegrator:
         return self.log_pieces(a, b).logsumexp(-1)
 
     def log_pieces(self, a: Tensor, b: Tensor) -> Tensor:
-        """Those of their pieces, `(*, steps)`."""
+        """The log-lengths of the segments' pieces, `(*, steps)`."""
         span = b - a
         norm = torch.linalg.vector_norm(span, dim=-1, keepdim=True)
-        marks = torch.arange(self.steps + 1, dtype=span.dtype, device=span.device)
+        knots = torch.arange(self.steps + 1, dtype=span.dtype, device=span.device)
         if self.cost == "rattray":
-            log_p = self._log_p(a, span, marks / self.steps)
-            barred = log_p == -torch.inf
-            pieces = log_p.diff().abs().log().masked_fill(barred[..., 1:] | barred[..., :-1], torch.inf)
+            log_p = self._log_p(a, span, knots / self.steps)
+            zero_density = log_p == -torch.inf
+            pieces = (
+                log_p.diff()
+                .abs()
+                .log()
+                .masked_fill(zero_density[..., 1:] | zero_density[..., :-1], torch.inf)
+            )
         else:
-            log_p = self._log_p(a, span, (marks[1:] - 0.5) / self.steps)
+            log_p = self._log_p(a, span, (knots[1:] - 0.5) / self.steps)
             log_cost = (-self.beta * log_p).where(log_p != -torch.inf, torch.inf)
             pieces = log_cost + norm.log() - math.log(self.steps)
         return pieces.masked_fill_(norm == 0, -torch.inf)
@@ -54,9 +59,7 @@ class SegmentIntegrator:
         points = torch.addcmul(start[..., None, :], fractions[:, None], span[..., None, :]).flatten(0, -2)
         log_p = torch.as_tensor(self.log_density(points), dtype=span.dtype, device=span.device)
         if log_p.shape != points.shape[:1]:
-            raise ValueError(
-                f"log_density must map {tuple(points.shape)} to one value a row, got {log_p.shape}"
-            )
+            raise ValueError(f"log_density must give one value a row of {points.shape}, got {log_p.shape}")
         return log_p.view(*span.shape[:-1], len(fractions))
 
 
@@ -85,9 +88,8 @@ def log_segment_length(
         >>> round(log_segment_length(flat, torch.zeros(2), torch.tensor([3.0, 4.0])).exp().item(), 4)
         5.0
     """
-    return SegmentIntegrator(
-        log_density, cost, checked_beta(beta, cost), checks.count("steps", steps)
-    ).log_lengths(a, b)
+    integrator = SegmentIntegrator(log_density, cost, checked_beta(beta, cost), checks.count("steps", steps))
+    return integrator.log_lengths(a, b)
 
 
 def point_along(corners: Tensor, pieces: Tensor, fraction: Tensor) -> Tensor:
@@ -99,7 +101,7 @@ def point_along(corners: Tensor, pieces: Tensor, fraction: Tensor) -> Tensor:
     goal = fraction[:, None] * covered[:, -1:]
     piece = torch.searchsorted(covered, goal).clamp_(max=share.shape[1] - 1)
     within = 1 - ((covered.gather(1, piece) - goal) / share.gather(1, piece)).nan_to_num_(1).clamp_(0, 1)
-    leg, row = piece[:, 0] // steps, torch.arange(len(corners), device=corners.device)
-    point = corners[row, leg].lerp(corners[row, leg + 1], (piece % steps + within) / steps)
-    # Pieces too cheap to change the sum would otherwise cut the ends off.
+    segment, row = piece[:, 0] // steps, torch.arange(len(corners), device=corners.device)
+    point = corners[row, segment].lerp(corners[row, segment + 1], (piece % steps + within) / steps)
+    # Return the exact endpoints, which pieces too short to change the sum would otherwise hide.
     return point.where(fraction[:, None] < 1, corners[:, -1]).where(fraction[:, None] > 0, corners[:, 0])

@@ -1,4 +1,4 @@
-"""Measures of a result's quality."""
+"""Quality metrics for clusterings and images."""
 
 from .agreement import nmi
 from .fidelity import psnr

@@ -1,4 +1,4 @@
-"""How far two clusterings agree."""
+"""Agreement between two clusterings."""
 
 import torch
 from torch import Tensor
@@ -18,8 +18,8 @@ def nmi(a: ArrayLike, b: ArrayLike) -> Tensor:
         as_labels(name, labels, (len(a),), device).unique(return_inverse=True)[1]
         for name, labels in [("a", a), ("b", b)]
     )
-    apart = _entropy(first) + _entropy(second)
-    return (2 - 2 * _entropy(first * len(a) + second) / apart).nan_to_num(1).clamp(0, 1)
+    entropy_sum = _entropy(first) + _entropy(second)
+    return (2 - 2 * _entropy(first * len(a) + second) / entropy_sum).nan_to_num(1).clamp(0, 1)
 
 
 def _entropy(labels: Tensor) -> Tensor:

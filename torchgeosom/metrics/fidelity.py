@@ -21,9 +21,7 @@ def psnr(a: Tensor, b: Tensor) -> Tensor:
         20.0
     """
     if a.shape != b.shape or not a.numel():
-        raise ValueError(
-            f"images must have one shape, and not be empty, got {tuple(a.shape)}, {tuple(b.shape)}"
-        )
+        raise ValueError(f"expected non-empty images of one shape, got {tuple(a.shape)}, {tuple(b.shape)}")
     a, b = a.flatten(), b.flatten()
     total = torch.zeros((), dtype=torch.float64, device=a.device)
     for rows in chunks(len(a), 2, a.device):

@@ -1,4 +1,4 @@
-"""CDbw: how dense clusters are inside, against how dense and narrow the gaps between them are."""
+"""The CDbw validity index: density within clusters, against density and distance between them."""
 
 from collections.abc import Iterator
 from typing import Literal, get_args
@@ -16,8 +16,8 @@ from ..ops.statistics import median
 
 Variant = Literal["wu-chow", "halkidi"]
 
-MAX_CLUSTERS = 2000  # the index weighs every pair of clusters
-_EDGE = 1e-13  # the share of the squared lengths within which a row counts as lying on a ball's edge
+MAX_CLUSTERS = 2000  # time and memory are quadratic in the number of clusters
+_TOLERANCE = 1e-13  # relative tolerance on squared distances, for a row that lies on a ball's boundary
 
 
 @no_autocast_no_compile
@@ -31,13 +31,12 @@ def cdbw(
 ) -> Tensor:
     """The CDbw index of a clustering. Higher is better, and the clusters' numbering does not matter.
 
-    One cluster scores 0, having nothing to be apart from. A singleton, like any cluster of equal rows, has
-    no spread, and there is no density between two such. If no cluster has any spread, `"halkidi"` divides
-    by it and is infinite.
+    A single cluster scores 0. A cluster of identical rows has zero spread, and the density between two such
+    clusters is 0. If all clusters have zero spread, `"halkidi"` is infinite.
 
     Args:
         x: The rows, `(N, D)`. The work is done on their device.
-        labels: An integer for each row. Every value is a cluster, -1 too. There can be 2,000.
+        labels: An integer for each row. Every value is a cluster, including -1. At most 2,000 clusters.
         variant: `"wu-chow"`, as Sánchez Huertas et al. (2013) use it, which grows with N and with the units
             of `x`; or `"halkidi"`, of Halkidi and Vazirgiannis (2008).
         representatives: The points that outline the clusters, `(R, D)`, such as a map's units; or how many
@@ -56,16 +55,16 @@ def cdbw(
     like = torch.empty(0, dtype=torch.float64, device=x.device if isinstance(x, Tensor) else "cpu")
     clusters = _Clusters(Samples(x, like), labels)
     if representative_labels is None:
-        outline = clusters.choose(checks.count("representatives, without labels,", representatives))
+        reps = clusters.choose(checks.count("representatives, without labels,", representatives))
     else:
-        outline = clusters.given(representatives, representative_labels)
+        reps = clusters.given(representatives, representative_labels)
     if clusters.count == 1:
         return like.new_zeros(())
-    return (_wu_chow if variant == "wu-chow" else _halkidi)(clusters, _Outline(*outline, clusters.count))
+    return (_wu_chow if variant == "wu-chow" else _halkidi)(clusters, _Representatives(*reps, clusters.count))
 
 
 class _Clusters:
-    """Rows about their median, in clusters numbered by their first rows, so that labels leave no trace."""
+    """Rows centred on their median. Clusters are renumbered by first row, so label values do not matter."""
 
     def __init__(self, data: Samples, labels: ArrayLike) -> None:
         self.data = data
@@ -76,7 +75,7 @@ class _Clusters:
         self.origin = median(data.take(torch.arange(0, len(data), 1 + len(data) // 64, device=data.device)))
 
         self.size = self.cells.bincount().double()
-        anchors = data.take(first) - self.origin  # from which a cluster of equal rows differs by exactly 0
+        anchors = data.take(first) - self.origin  # so that identical rows give a spread of exactly 0
         sums, squares = torch.zeros_like(anchors), torch.zeros_like(self.size)
         for x, cell in self.chunks():
             add_to_cells(sums, x - anchors[cell], cell)
@@ -86,7 +85,7 @@ class _Clusters:
         self.spread = (squares / (self.size - 1).clamp(min=1)).sqrt()
 
     def chunks(self, width: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        """The rows and their clusters, few enough at a time to hold `width` numbers for each."""
+        """The rows and their clusters, in chunks sized for temporaries of `width` elements per row."""
         for rows, chunk in self.data:
             for part in chunks(len(chunk), 2 * width, chunk.device):
                 yield chunk[part] - self.origin, self.cells[rows][part]
@@ -112,94 +111,103 @@ class _Clusters:
         points = Samples(points, self.size, features=self.data.features, name="representatives").whole()
         labels = as_labels("representative_labels", labels, (len(points),), points.device)
         point, cell = (labels[:, None] == self.names).nonzero().unbind(1)
-        for name in self.names[cell.bincount(minlength=self.count) == 0][:1].tolist():
-            raise ValueError(f"every cluster needs a representative, and cluster {name} has none")
+        if lacking := self.names[cell.bincount(minlength=self.count) == 0].tolist():
+            raise ValueError(f"every cluster needs a representative, and cluster {lacking[0]} has none")
         return points[point] - self.origin, cell
 
 
-class _Outline:
-    """The representatives.
+class _Representatives:
+    """The points that represent the clusters.
 
     Attributes:
-        facing: `(R, c)`: for each of them, the nearest one in each cluster.
-        gap: `(R, c)`: how far that is.
+        closest: `(R, c)`: for each point, the index of the nearest point in each cluster.
+        distance: `(R, c)`: the distance to it.
     """
 
     def __init__(self, points: Tensor, cells: Tensor, count: int) -> None:
         self.points, self.cells = points, cells
-        self.facing, self.gap = cells.new_empty(len(points), count), points.new_empty(len(points), count)
+        self.closest, self.distance = (
+            cells.new_empty(len(points), count),
+            points.new_empty(len(points), count),
+        )
         for rows in chunks(len(points), len(points), points.device):
             table = torch.cdist(points, points[rows], compute_mode="donot_use_mm_for_euclid_dist")
             nearest = segment_argmin(table, cells, count)
-            self.facing[rows], self.gap[rows] = nearest.T, table.gather(0, nearest).T
+            self.closest[rows], self.distance[rows] = nearest.T, table.gather(0, nearest).T
         self._squares = points.square().sum(1)
 
     def squares(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows' squared distances to all of them, `(N, R)`, and the rounding error in those, `(N, 1)`."""
+        """The rows' squared distances to all points, `(N, R)`, and the rounding error in those, `(N, 1)`."""
         own = x.square().sum(1, keepdim=True)
-        return torch.addmm(own + self._squares, x, self.points.T, alpha=-2), _EDGE * own
+        return torch.addmm(own + self._squares, x, self.points.T, alpha=-2), _TOLERANCE * own
 
 
-def _wu_chow(clusters: _Clusters, outline: _Outline) -> Tensor:
+def _wu_chow(clusters: _Clusters, reps: _Representatives) -> Tensor:
     count, spread = clusters.count, clusters.spread
-    near = segment_argmin(outline.gap, outline.cells, count)  # [i, j]: the point of i that is nearest to j
-    far, gap = outline.facing.gather(0, near), outline.gap.gather(0, near)
-    # One pair for both ways, in a tie too.
+    near = segment_argmin(reps.distance, reps.cells, count)  # [i, j]: the point of i that is nearest to j
+    far, distance = reps.closest.gather(0, near), reps.distance.gather(0, near)
+    # Use the same pair of points for (i, j) and (j, i), even under ties.
     near, far = near.triu() + far.triu(1).T, far.triu() + near.triu(1).T
-    both = spread[:, None] + spread
-    # The squared distances to two points have a mean of that to their midpoint, plus their half gap squared.
-    reach = (both.square() + gap.square()) / 2 * (1 + _EDGE)
-    radius = spread.square().mean() * (1 + _EDGE)
+    spread_sum = spread[:, None] + spread
+    # |x - a|^2 + |x - b|^2 = 2 |x - midpoint|^2 + |a - b|^2 / 2, which tests for a ball around the midpoint.
+    threshold = (spread_sum.square() + distance.square()) / 2 * (1 + _TOLERANCE)
+    radius = spread.square().mean() * (1 + _TOLERANCE)
 
-    inside, between = gap.new_zeros(()), torch.zeros_like(gap)
-    for x, cell in clusters.chunks(len(outline.points)):
-        squares, error = outline.squares(x)
-        inside += ((squares <= radius + error) & (cell[:, None] == outline.cells)).sum()
+    inside, between = distance.new_zeros(()), torch.zeros_like(distance)
+    for x, cell in clusters.chunks(len(reps.points)):
+        squares, error = reps.squares(x)
+        inside += ((squares <= radius + error) & (cell[:, None] == reps.cells)).sum()
         sums = squares.gather(1, near[cell]) + squares.gather(1, far[cell])
-        add_to_cells(between, (sums <= reach[cell] + error).double(), cell)
-    inter = (gap / both * (between + between.T)).where(both > 0, 0).sum()
-    return inside / count * gap.sum() / (1 + inter)
+        add_to_cells(between, (sums <= threshold[cell] + error).double(), cell)
+    inter = (distance / spread_sum * (between + between.T)).where(spread_sum > 0, 0).sum()
+    return inside / count * distance.sum() / (1 + inter)
 
 
-def _halkidi(clusters: _Clusters, outline: _Outline) -> Tensor:
-    count, spread, cells = clusters.count, clusters.spread, outline.cells
+def _halkidi(clusters: _Clusters, reps: _Representatives) -> Tensor:
+    count, spread, cells = clusters.count, clusters.spread, reps.cells
     point = torch.arange(len(cells), device=cells.device)
-    mutual = outline.facing[outline.facing, cells[:, None]] == point[:, None]
+    mutual = reps.closest[reps.closest, cells[:, None]] == point[:, None]
     a, other = (mutual & (cells[:, None] != torch.arange(count, device=cells.device))).nonzero().unbind(1)
-    b, gap, own = outline.facing[a, other], outline.gap[a, other], cells[a]
+    b, distance, own = reps.closest[a, other], reps.distance[a, other], cells[a]
     radius = (spread[own] + spread[other]) / 2
-    reach = (2 * radius.square() + gap.square() / 2) * (1 - _EDGE)
-    pairs, members = _lists(own, count), _lists(cells, count)
+    threshold = (2 * radius.square() + distance.square() / 2) * (1 - _TOLERANCE)
+    pairs, members = _indices_by_cell(own, count), _indices_by_cell(cells, count)
 
-    typical, shrink = spread.mean(), torch.arange(1, 9, device=cells.device).to(spread)[:, None, None] / 10
-    arms = (outline.points - clusters.centroid[cells]).square().sum(1)
-    between, inside = torch.zeros_like(gap), spread.new_zeros(8)
+    mean_spread, shrink = (
+        spread.mean(),
+        torch.arange(1, 9, device=cells.device).to(spread)[:, None, None] / 10,
+    )
+    centroid_squares = (reps.points - clusters.centroid[cells]).square().sum(1)
+    between, inside = torch.zeros_like(distance), spread.new_zeros(8)
     for x, cell in clusters.chunks(max(len(cells), pairs.shape[1], 8 * members.shape[1])):
-        squares, error = outline.squares(x)
+        squares, error = reps.squares(x)
         pair, member = pairs[cell], members[cell]
         sums = squares.gather(1, a[pair]) + squares.gather(1, b[pair])
-        counted = (sums < reach[pair] - error) & (pair >= 0)
+        counted = (sums < threshold[pair] - error) & (pair >= 0)
         add_to_cells(between, counted.flatten().double(), pair.clamp(min=0).flatten())
         # Stewart's theorem gives the distance to a point between a representative and its centroid.
-        central = (x - clusters.centroid[cell]).square().sum(1, keepdim=True)
-        moved = (1 - shrink) * (
-            squares.gather(1, member % len(cells)) - shrink * arms[member]
-        ) + shrink * central
-        within = (moved <= typical.square() * (1 + _EDGE) + error) & (member >= 0)
+        to_centroid = (x - clusters.centroid[cell]).square().sum(1, keepdim=True)
+        to_members = squares.gather(1, member % len(cells))
+        to_shrunk = (1 - shrink) * (to_members - shrink * centroid_squares[member]) + shrink * to_centroid
+        within = (to_shrunk <= mean_spread.square() * (1 + _TOLERANCE) + error) & (member >= 0)
         inside += within.sum(2).double() @ (1 / (clusters.size[cell] * (member >= 0).sum(1)))
 
-    twin = torch.searchsorted(a * count + other, b * count + own)  # the same pair, seen from the other side
-    share = (between + between[twin]) / (clusters.size[own] + clusters.size[other])
-    terms = torch.stack([gap, (gap * share / (2 * radius)).where(radius > 0, 0), torch.ones_like(gap)], 1)
-    distance, density, number = cell_sums(terms, own * count + other, count**2).T.view(3, count, count)
-    nearest = (distance / number).nan_to_num_(nan=torch.inf, posinf=torch.inf).amin(1)
+    reverse = torch.searchsorted(
+        a * count + other, b * count + own
+    )  # the same pair, seen from the other side
+    share = (between + between[reverse]) / (clusters.size[own] + clusters.size[other])
+    terms = torch.stack(
+        [distance, (distance * share / (2 * radius)).where(radius > 0, 0), torch.ones_like(distance)], 1
+    )
+    pair_distance, density, number = cell_sums(terms, own * count + other, count**2).T.view(3, count, count)
+    nearest = (pair_distance / number).nan_to_num_(nan=torch.inf, posinf=torch.inf).amin(1)
     separation = nearest.mean() / (1 + (density / number.clamp(min=1)).amax(1).mean())
-    if typical == 0:
+    if mean_spread == 0:
         return separation.where(separation == 0, torch.inf)
-    intra = inside / (count * typical)
+    intra = inside / (count * mean_spread)
     return intra.mean().square() / (1 + intra.diff().abs().mean()) * separation
 
 
-def _lists(cells: Tensor, count: int) -> Tensor:
-    """For each cell, the places in `cells` that name it, padded with -1."""
+def _indices_by_cell(cells: Tensor, count: int) -> Tensor:
+    """For each cell, its indices in `cells`, padded with -1."""
     return neighbor_lists(*cells.sort(stable=True), padding=cells.new_full((count,), -1))

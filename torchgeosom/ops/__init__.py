@@ -1,4 +1,4 @@
-"""Tensor primitives that know no model."""
+"""Tensor primitives that are independent of any model."""
 
 from .cells import cell_sums
 from .distances import floyd_warshall

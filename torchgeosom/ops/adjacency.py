@@ -1,4 +1,4 @@
-"""What a graph's edges say of each vertex."""
+"""Per-vertex quantities from edge lists."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from .cells import cell_sums
 def neighbor_lists(source: Tensor, target: Tensor, padding: Tensor) -> Tensor:
     """Gather edges, sorted by `source`, into one row of targets for each source.
 
-    Row i is filled up with `padding[i]`, and there is at least one column.
+    Row i is padded with `padding[i]`, and there is at least one column.
     """
     degree = torch.bincount(source, minlength=len(padding))
     slot = torch.arange(len(source), device=source.device) - (degree.cumsum(0) - degree)[source]

@@ -1,7 +1,7 @@
 """Reductions over the cells of a partition.
 
-A GPU adds floats in whatever order its threads arrive, which changes their last bits from run to run. Every
-such sum in the library is therefore taken here, in a way that has no order.
+Floating-point atomic adds on a GPU are nondeterministic in their last bits. Every scatter sum in the library
+goes through this module, which computes it deterministically: in fixed point, or as a matrix product.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,10 +19,10 @@ def cell_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
 
 def add_to_cells(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
     """As `cell_sums`, added to `sums` in place."""
-    if _unordered(values):
+    if _nondeterministic(values):
         if values.ndim != 2 or len(sums) > values.shape[1]:
             return sums.add_(_fixed_point_sums(values, cells, len(sums)))
-        dtype = product_dtype(values.dtype, values.device)  # wide rows: a product is much the quicker
+        dtype = product_dtype(values.dtype, values.device)  # wide rows: a matmul is much faster
         members = cells == torch.arange(len(sums), device=cells.device)[:, None]
         return sums.add_(members.to(dtype) @ values.to(dtype))
     if values.ndim == 2 and values.shape[1] < NARROW:
@@ -34,31 +34,31 @@ def add_to_cells(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
 def plane_sums(planes: Tensor, cells: Tensor, count: int) -> Tensor:
     """Sum `(*, N)` along its last axis into `(*, count)`. Each plane has its own `cells`, which broadcast."""
     sums, cells = planes.new_zeros(*planes.shape[:-1], count), cells.expand_as(planes)
-    if not _unordered(planes):
+    if not _nondeterministic(planes):
         return sums.scatter_add_(-1, cells, planes)
-    firsts = torch.arange(0, sums.numel(), count, device=cells.device).view(*planes.shape[:-1], 1)
-    return add_to_cells(sums.view(-1), planes.flatten(), (firsts + cells).flatten()).view_as(sums)
+    offsets = torch.arange(0, sums.numel(), count, device=cells.device).view(*planes.shape[:-1], 1)
+    return add_to_cells(sums.view(-1), planes.flatten(), (offsets + cells).flatten()).view_as(sums)
 
 
 def cumsum(values: Tensor) -> Tensor:
-    """`cumsum` along the last axis, of finite values."""
-    if not (_unordered(values) and values.numel() == values.shape[-1] > 0):  # one run is cut among threads
+    """A deterministic `cumsum` of finite values along the last axis."""
+    if not (_nondeterministic(values) and values.numel() == values.shape[-1] > 0):  # only 1-D scans vary
         return values.cumsum(-1)
-    unit = _unit(values.abs().amax().double(), values.numel())
-    return ((values.double() / unit).round_().long().cumsum(-1) * unit).to(values.dtype)
+    scale = _fixed_point_scale(values.abs().amax().double(), values.numel())
+    return ((values.double() / scale).round_().long().cumsum(-1) * scale).to(values.dtype)
 
 
 def segment_min(values: Tensor, cells: Tensor, count: int) -> Tensor:
-    """The least of `values` `(N, *)` in each cell, `(count, *)`; 0 for an empty one."""
+    """The minimum of `values` `(N, *)` in each cell, `(count, *)`; 0 for an empty one."""
     index = cells.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
-    least = values.new_zeros(count, *values.shape[1:])
-    return least.scatter_reduce_(0, index, values, "amin", include_self=False)
+    minima = values.new_zeros(count, *values.shape[1:])
+    return minima.scatter_reduce_(0, index, values, "amin", include_self=False)
 
 
 def segment_argmin(values: Tensor, cells: Tensor, count: int, share: float = 0, margin: float = 0) -> Tensor:
-    """The lowest row of each cell whose value `(N, *)` is the least, to within this share and margin."""
-    least = segment_min(values, cells, count)
-    limit = (least + share * least.abs() if share else least) + margin
+    """The first row in each cell whose value `(N, *)` is within `share * |min| + margin` of the minimum."""
+    minima = segment_min(values, cells, count)
+    limit = (minima + share * minima.abs() if share else minima) + margin
     row = torch.arange(len(values), device=values.device).view(-1, *[1] * (values.ndim - 1))
     return segment_min(row.where(values <= limit[cells], len(values)), cells, count)
 
@@ -78,20 +78,21 @@ def farthest_first(
         yield chosen, distance[chosen]
 
 
-def _unordered(values: Tensor) -> bool:
+def _nondeterministic(values: Tensor) -> bool:
     return not values.is_cpu and values.is_floating_point()
 
 
 def _fixed_point_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
-    """`cell_sums` in float64, of the values as whole numbers of a unit that suits each cell."""
+    """`cell_sums` in float64, accumulated in int64 fixed point with a scale for each cell."""
     values = values.double()
-    sizes = values.abs().view(torch.int64)  # they order as these do, and a GPU has an atomic maximum for them
-    unit = _unit(segment_min(-sizes, cells, count).neg_().view(torch.float64), len(values))
-    steps = (values / unit[cells]).round_().long()
-    return steps.new_zeros(unit.shape).index_add_(0, cells, steps) * unit
+    # Non-negative floats order as their bit patterns do, and a GPU has an atomic maximum for integers.
+    magnitudes = values.abs().view(torch.int64)
+    scale = _fixed_point_scale(segment_min(-magnitudes, cells, count).neg_().view(torch.float64), len(values))
+    steps = (values / scale[cells]).round_().long()
+    return steps.new_zeros(scale.shape).index_add_(0, cells, steps) * scale
 
 
-def _unit(largest: Tensor, terms: int) -> Tensor:
-    """The least power of two in which so many terms fit int64. Whole numbers stay exact in it."""
+def _fixed_point_scale(largest: Tensor, terms: int) -> Tensor:
+    """The smallest power-of-two scale at which a sum of `terms` values fits int64. Integers stay exact."""
     power = (largest.view(torch.int64) >> 52) + (terms.bit_length() - 61)
     return (power.clamp_(min=1) << 52).view(torch.float64)

@@ -1,4 +1,4 @@
-"""The member of each cell with the least summed Euclidean distance to the rest, without trying them all."""
+"""Each cell's medoid under Euclidean distance, with lower bounds that prune most candidates."""
 
 import torch
 from torch import Tensor
@@ -6,38 +6,40 @@ from torch import Tensor
 from .cells import cell_sums, segment_argmin, segment_min
 from .runtime import chunks
 
-_BOUNDED_FEATURES = 48  # with more, members are all about as central, and bounds rule none out
-_FEW = 16  # measuring this many members of each cell costs as much as a bound
+_BOUNDED_FEATURES = 48  # in more dimensions the bounds prune almost nothing, so they are skipped
+_EXACT_ROWS = 16  # exact costs for this many rows per cell take as long as one round of bounds
 
 
-class Centrality:
-    """A member's cost is its mean distance to its cell. Lower bounds on it rule most members out.
+class MedoidCosts:
+    """A row's cost is its weighted mean distance to the rows of its cell.
 
     Args:
-        x: float64 rows that stand cell by cell, each relative to a point in the middle of its cell.
-        weight: Of sum 1 in each cell.
+        x: float64 rows sorted by cell, each relative to a central point of its cell.
+        weight: The rows' weights, which sum to 1 in each cell.
         cell: Each row's cell.
-        sizes: The rows in each cell, none 0.
+        sizes: The number of rows in each cell, all positive.
     """
 
     def __init__(self, x: Tensor, weight: Tensor, cell: Tensor, sizes: Tensor) -> None:
-        self._x, self._weight, self._cell, self._sizes = x, weight, cell, sizes
-        # A very remote row pulls by its direction alone, so it is brought in, where it drowns no difference.
+        self._weight, self._cell, self._sizes = weight, cell, sizes
+        # Only the direction of an extreme outlier affects the ranking, so clamp its radius to keep precision.
         radius = x.norm(dim=1)
         typical = self._mean(radius.log().nan_to_num(neginf=0)) / self._mean((radius > 0).double())
         self._x = x * (1e5 * typical.exp()[cell] / radius).nan_to_num(1).clamp_(max=1)[:, None]
 
     def costs(self) -> Tensor:
-        """Each row's cost, or infinity for a row that cannot have its cell's least."""
+        """Each row's cost, or infinity for a row that cannot be its cell's medoid."""
         x, cell, stop = self._x, self._cell, self._sizes.cumsum(0)
         start, squares = stop - self._sizes, x.square().sum(1)
         costs = torch.full_like(squares, torch.inf)
-        rivals = self._contenders()
-        # Of equal rows, the first will do.
-        if x.shape[1] <= _BOUNDED_FEATURES and len(rivals) > 8 * _FEW * len(stop):
-            kinds, kind = torch.cat([cell[rivals, None], x[rivals]], 1).unique(dim=0, return_inverse=True)
-            rivals = segment_min(rivals, kind, len(kinds))
-        for group in rivals.split(64):
+        candidates = self._candidates()
+        # Keep only the first of duplicate rows.
+        if x.shape[1] <= _BOUNDED_FEATURES and len(candidates) > 8 * _EXACT_ROWS * len(stop):
+            distinct, inverse = torch.cat([cell[candidates, None], x[candidates]], 1).unique(
+                dim=0, return_inverse=True
+            )
+            candidates = segment_min(candidates, inverse, len(distinct))
+        for group in candidates.split(64):
             first, last = int(start[cell[group[0]]]), int(stop[cell[group[-1]]])
             total = squares.new_zeros(len(group))
             for part in chunks(last - first, 4 * len(group), x.device):
@@ -49,44 +51,48 @@ class Centrality:
             costs[group] = total
         return costs
 
-    def _contenders(self) -> Tensor:
-        """A paraboloid rules out most of a round cell, and tangent planes most of a thin one."""
+    def _candidates(self) -> Tensor:
+        """The rows that survive pruning: by a quadratic bound in round cells, and tangents in thin ones."""
         x, cell, count = self._x, self._cell, len(self._sizes)
-        alive = torch.arange(len(x), device=x.device)
-        if x.shape[1] > _BOUNDED_FEATURES or len(x) < 8 * _FEW * count:
-            return alive
+        survivors = torch.arange(len(x), device=x.device)
+        if x.shape[1] > _BOUNDED_FEATURES or len(x) < 8 * _EXACT_ROWS * count:
+            return survivors
         radius = x.norm(dim=1)
-        bound, probe = self._paraboloid(radius), segment_argmin(radius, cell, count)
-        least, idle = torch.full_like(bound[:count], torch.inf), 0
-        while len(alive) > _FEW * count and idle < 3:
+        bound, probe = self._quadratic_bound(radius), segment_argmin(radius, cell, count)
+        best_cost, stalled = torch.full_like(bound[:count], torch.inf), 0
+        while len(survivors) > _EXACT_ROWS * count and stalled < 3:
             offsets = x - x[probe][cell]
             lengths = offsets.norm(dim=1)
-            cost, slope = self._mean(lengths), self._mean(offsets / lengths.clamp(min=1e-200)[:, None])
-            least, own = least.minimum(cost), cell[alive]
-            bound = bound.maximum(cost[own] - (slope[own] * offsets[alive]).sum(1))  # the cost is convex
-            kept = bound <= least[own] * (1 + 1e-9)
-            idle = idle + 1 if len(alive) - int(kept.sum()) < _FEW * count else 0
-            alive, bound = alive[kept], bound[kept]
-            left = cell[alive].bincount(minlength=count)
-            probe = alive[left.cumsum(0) - 1 - len(alive) % left]  # as good as one at random
-        return alive
+            cost, gradient = self._mean(lengths), self._mean(offsets / lengths.clamp(min=1e-200)[:, None])
+            best_cost, their_cell = best_cost.minimum(cost), cell[survivors]
+            bound = bound.maximum(
+                cost[their_cell] - (gradient[their_cell] * offsets[survivors]).sum(1)
+            )  # the cost is convex
+            kept = bound <= best_cost[their_cell] * (1 + 1e-9)
+            stalled = stalled + 1 if len(survivors) - int(kept.sum()) < _EXACT_ROWS * count else 0
+            survivors, bound = survivors[kept], bound[kept]
+            remaining = cell[survivors].bincount(minlength=count)
+            probe = survivors[
+                remaining.cumsum(0) - 1 - len(survivors) % remaining
+            ]  # a pseudo-random survivor
+        return survivors
 
-    def _paraboloid(self, radius: Tensor) -> Tensor:
+    def _quadratic_bound(self, radius: Tensor) -> Tensor:
         """A lower bound on each row's cost.
 
-        Take a member at radius r along the unit vector u. Its distance from a point d, with |d| <= reach, is
-        at least `r - u.d + (|d|^2 - (u.d)^2) / (2 (r + reach))`. Summed over the cell, that is one quadratic
-        in d. Beyond the reach, the cost's convexity continues it along a straight line.
+        Take a row at radius r along the unit vector u. Its distance from a point d, with |d| <= reach, is at
+        least `r - u.d + (|d|^2 - (u.d)^2) / (2 (r + reach))`. Summed over the cell, that is one quadratic
+        in d. Beyond `reach` it is extended linearly, which is valid because the cost is convex.
         """
         x, cell = self._x, self._cell
         innermost = segment_argmin(radius.where(radius > 0, torch.inf), cell, len(self._sizes))
         reach = (1.5 * radius[innermost] + 1e-100)[cell]
-        unit, bend = x / radius.clamp(min=1e-200)[:, None], 0.5 / (radius + reach)
-        curve = self._mean(bend)[cell] * radius.square()
+        unit, curvature = x / radius.clamp(min=1e-200)[:, None], 0.5 / (radius + reach)
+        quadratic = self._mean(curvature)[cell] * radius.square()
         for column, offset in zip(unit.T, x.T, strict=True):
-            curve -= (self._mean(unit * (column * bend)[:, None])[cell] * x).sum(1).mul_(offset)
-        plane = self._mean(radius)[cell] - (self._mean(unit)[cell] * x).sum(1)
-        return plane + curve * (reach / radius).clamp_(max=1)
+            quadratic -= (self._mean(unit * (column * curvature)[:, None])[cell] * x).sum(1).mul_(offset)
+        linear = self._mean(radius)[cell] - (self._mean(unit)[cell] * x).sum(1)
+        return linear + quadratic * (reach / radius).clamp_(max=1)
 
     def _mean(self, values: Tensor) -> Tensor:
         weight = self._weight if values.ndim == 1 else self._weight[:, None]

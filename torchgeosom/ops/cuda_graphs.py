@@ -12,86 +12,89 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_WARM_UP_CALLS = 2  # plain calls before a recording, which build the kernels and fill the caches
+_WARM_UP_CALLS = 2  # eager calls before capture, which compile kernels and fill caches
 
 
 @dataclass
 class _CapturedGraph:
-    """A step for inputs of one shape."""
+    """The CUDA graph of a step, for one set of input shapes."""
 
-    inputs: list[Tensor]  # where the graph reads them
+    inputs: list[Tensor]  # the static buffers that the graph reads
     calls: int = 0
     graph: Any = None
 
 
 @dataclass
 class _CaptureStream:
-    """Where one thread records for one card. Its graphs leave no results, so they can share their memory."""
+    """One thread's capture stream on one GPU. Its graphs have no outputs, so they share a memory pool."""
 
     stream: Any
-    latest: Any = None
-    working: bool = True
+    last_graph: Any = None
+    enabled: bool = True
 
 
 @dataclass
 class GraphedStep:
-    """Calls `step`, which on a GPU takes one launch in place of one for each operation.
+    """Calls `step`. On a GPU it is captured as a CUDA graph and replayed with a single launch.
 
-    A step must not wait for the device, and must work in place: it returns nothing and rebinds nothing. What
-    changes from call to call is among its arguments. On a GPU, a float reaches it as a 0-d float64 tensor.
+    `step` must not synchronize, and must work in place: it returns nothing and rebinds no tensor. Anything
+    that changes between calls must be an argument. On a GPU, a float arrives as a 0-d float64 tensor.
     """
 
     step: Callable[..., None]
     device: torch.device
-    _takes: dict[tuple[torch.Size, ...], _CapturedGraph] = field(default_factory=dict)
+    _graphs: dict[tuple[torch.Size, ...], _CapturedGraph] = field(default_factory=dict)
 
     def __call__(self, *inputs: Tensor | float) -> None:
         if self.device.type != "cuda":
             self.step(*inputs)
             return
-        shapes = tuple(one.shape for one in inputs if isinstance(one, Tensor))
-        if shapes not in self._takes:
-            self._takes[shapes] = _CapturedGraph([self._slot(one) for one in inputs])
-        take = self._takes[shapes]
-        for slot, one in zip(take.inputs, inputs, strict=True):
-            slot.copy_(one) if isinstance(one, Tensor) else slot.fill_(one)
-        with torch.cuda.device(self.device):
-            if take.graph is None:
-                self._warm_up(take)
+        shapes = tuple(value.shape for value in inputs if isinstance(value, Tensor))
+        if shapes not in self._graphs:
+            self._graphs[shapes] = _CapturedGraph([self._static_input(value) for value in inputs])
+        captured = self._graphs[shapes]
+        for static, value in zip(captured.inputs, inputs, strict=True):
+            if isinstance(value, Tensor):
+                static.copy_(value)
             else:
-                take.graph.replay()
+                static.fill_(value)
+        with torch.cuda.device(self.device):
+            if captured.graph is None:
+                self._warm_up(captured)
+            else:
+                captured.graph.replay()
 
-    def _slot(self, like: Tensor | float) -> Tensor:
+    def _static_input(self, like: Tensor | float) -> Tensor:
         if isinstance(like, Tensor):
             return torch.empty_like(like)
         return torch.empty((), dtype=torch.float64, device=self.device)
 
-    def _warm_up(self, take: _CapturedGraph) -> None:
-        """Take the step plainly, on the stream that records it. Recording does not take it again."""
+    def _warm_up(self, captured: _CapturedGraph) -> None:
+        """Run the step eagerly on the capture stream. After enough calls, capture it, which runs nothing."""
         capture, main = _capture_stream(self.device, threading.get_ident()), torch.cuda.current_stream()
         capture.stream.wait_stream(main)
         with torch.cuda.stream(capture.stream):
-            self.step(*take.inputs)
-            take.calls += 1
-            if take.calls == _WARM_UP_CALLS and capture.working:
+            self.step(*captured.inputs)
+            captured.calls += 1
+            if captured.calls == _WARM_UP_CALLS and capture.enabled:
                 try:
-                    take.graph = capture.latest = self._capture(take, capture)
+                    captured.graph = capture.last_graph = self._capture(captured, capture)
                 except RuntimeError as error:
-                    capture.working = False
+                    capture.enabled = False
                     warnings.warn(f"CUDA graphs are off, and online steps run slower: {error}", stacklevel=1)
         main.wait_stream(capture.stream)
 
-    def _capture(self, take: _CapturedGraph, capture: _CaptureStream) -> Any:
-        # `torch.cuda.graph` would wait for the device, and empty the allocator's cache.
-        with ExitStack() as ending:
-            if gc.isenabled():  # to collect an old graph would spoil the recording
+    def _capture(self, captured: _CapturedGraph, capture: _CaptureStream) -> Any:
+        # `torch.cuda.graph` would synchronize the device and empty the allocator's cache.
+        with ExitStack() as cleanup:
+            if gc.isenabled():  # freeing an old graph during capture would invalidate it
                 gc.disable()
-                ending.callback(gc.enable)
-            with torch.inference_mode(False):  # it makes state that the caller's own graphs will write to
-                graph, pool = torch.cuda.CUDAGraph(), capture.latest and capture.latest.pool()
+                cleanup.callback(gc.enable)
+            with torch.inference_mode(False):  # capture creates RNG state that other graphs update in place
+                graph, pool = torch.cuda.CUDAGraph(), capture.last_graph and capture.last_graph.pool()
                 graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            ending.callback(graph.capture_end)
-            self.step(*take.inputs)
+            cleanup.callback(graph.capture_end)
+            self.step(*captured.inputs)
         return graph
 
 

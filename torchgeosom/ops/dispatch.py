@@ -1,4 +1,4 @@
-"""The choice between a Triton kernel and its torch form."""
+"""Dispatch between a Triton kernel and its torch implementation."""
 
 import warnings
 from collections.abc import Callable
@@ -12,12 +12,12 @@ from torch import Tensor
 
 @dataclass
 class KernelDispatch:
-    """A kernel for float32 CUDA tensors, which is tried against its torch form on first use on each device.
+    """A kernel for float32 CUDA tensors, validated against the torch version on first use on each device.
 
     Args:
-        module: Its module in this package. Importing that imports Triton.
-        name: Its function there.
-        agrees: Given the function and a device, whether it gives the torch form's results.
+        module: The kernel's module in this package. It is imported lazily, since it imports Triton.
+        name: The function in that module.
+        agrees: Given the function and a device, whether its results match the torch version's.
     """
 
     module: str
@@ -26,22 +26,22 @@ class KernelDispatch:
     _tried: dict[torch.device, Callable[..., Any] | None] = field(default_factory=dict)
 
     def kernel_for(self, *tensors: Tensor) -> Callable[..., Any] | None:
-        """The kernel, if it should run on these."""
-        if not all(one.is_cuda and one.dtype == torch.float32 and one.numel() for one in tensors):
+        """The kernel, or None if the torch version must handle these tensors."""
+        if not all(x.is_cuda and x.dtype == torch.float32 and x.numel() for x in tensors):
             return None
         return self.checked(tensors[0].device)
 
     def checked(self, device: torch.device) -> Callable[..., Any] | None:
         if device not in self._tried:
-            self._tried[device] = None  # so that the check's own calls take the torch form
+            self._tried[device] = None  # so that the check's own calls use the torch version
             try:
                 kernel = getattr(import_module(f"{__package__}.{self.module}"), self.name)
-                fault = None if self.agrees(kernel, device) else "it disagrees with the torch form"
-            except Exception as error:  # no Triton, no compiler, or a card that is too old
-                fault = f"{type(error).__name__}: {error}"
-            if fault:
+                problem = None if self.agrees(kernel, device) else "it disagrees with the torch version"
+            except Exception as error:  # no Triton, no compiler, or a GPU that is too old
+                problem = f"{type(error).__name__}: {error}"
+            if problem:
                 warnings.warn(
-                    f"the {self.name} kernel is off, and slower torch code runs: {fault}", stacklevel=1
+                    f"the {self.name} kernel is off, and slower torch code runs: {problem}", stacklevel=1
                 )
             else:
                 self._tried[device] = kernel
@@ -49,5 +49,5 @@ class KernelDispatch:
 
 
 def integer_matrix(rows: int, columns: int, device: torch.device) -> Tensor:
-    """A fixed, irregular float32 table with many ties, on which both forms are exact."""
+    """A fixed, irregular float32 table with many ties, on which both versions are exact."""
     return (torch.arange(rows * columns, device=device).square() % 1009 % 13).float().view(rows, columns)

@@ -14,9 +14,10 @@ from .adjacency import neighbor_lists
 from .minplus import min_plus, min_plus_, sparse_min_plus
 from .runtime import chunks, to_working_dtype
 
-_SMALL = 320  # up to this many vertices, plain pivoting over the whole batch is the quickest
-_BLOCK = 32, 128  # pivots in a block, on a CPU and on a GPU, where each block is a pass over memory
-# What elimination costs, counted in dense (min, +) operations: to start a round, and to write one edge.
+_SMALL = 320  # up to this many vertices, unblocked Floyd-Warshall over the whole batch is fastest
+_CPU_BLOCK = 32  # pivots per block: larger blocks make fewer passes over memory, but overflow the cache
+_GPU_BLOCK = 128
+# The cost of starting an elimination round, and of writing one edge, in dense (min, +) operations.
 _ROUND_COST = 2_000_000
 _SCATTER_COST = 30
 
@@ -71,7 +72,7 @@ def floyd_warshall(weights: Tensor) -> Tensor:
 
 def _close_dense(graphs: Tensor) -> None:
     """Floyd-Warshall in place: on small graphs `(*, V, V)`, or in blocks on one large graph."""
-    size, block = graphs.shape[-1], _BLOCK[graphs.is_cuda]
+    size, block = graphs.shape[-1], _GPU_BLOCK if graphs.is_cuda else _CPU_BLOCK
     if size <= _SMALL:
         detour = torch.empty_like(graphs)
         for column, row in zip(graphs.split(1, -1), graphs.split(1, -2), strict=True):
@@ -112,10 +113,10 @@ def _close_sparse(graph: Tensor) -> None:
         for side, table in enumerate(tables):
             table[new, old] = sparse_min_plus(columns, lengths[side], table[old, old])
             tables[-1 - side, old, new] = table[new, old].T
-        among = sparse_min_plus(columns, lengths[0], tables[0, old, new])
-        among.diagonal().clamp_(max=0)
-        tables[-1, new, new] = among.T
-        tables[0, new, new] = among
+        within_round = sparse_min_plus(columns, lengths[0], tables[0, old, new])
+        within_round.diagonal().clamp_(max=0)
+        tables[-1, new, new] = within_round.T
+        tables[0, new, new] = within_round
         solved = new.stop
 
     for rows in chunks(len(graph), len(graph), graph.device):
@@ -124,17 +125,17 @@ def _close_sparse(graph: Tensor) -> None:
 
 
 def _eliminate(graph: Tensor, linked: Tensor) -> tuple[list[_Round], Tensor]:
-    """Remove vertices while that pays, joining their neighbours so that distances are kept.
+    """Eliminate vertices while that saves work, joining their neighbours to preserve distances.
 
     Returns the rounds and the vertices that remain. Both arguments are updated in place.
     """
     size = len(graph)
-    alive = torch.arange(size, device=graph.device)
+    remaining = torch.arange(size, device=graph.device)
     degree = _row_counts(linked)
     rounds = []
-    while len(alive) > _SMALL // 2:
-        chosen = _independent_set(linked, degree, alive)
-        saving = len(alive) ** 2 - _SCATTER_COST * int(degree[chosen].max()) ** 2
+    while len(remaining) > _SMALL // 2:
+        chosen = _independent_set(linked, degree, remaining)
+        saving = len(remaining) ** 2 - _SCATTER_COST * int(degree[chosen].max()) ** 2
         if len(chosen) * saving < _ROUND_COST:
             break
         source, target = linked[chosen].nonzero().unbind(1)
@@ -153,18 +154,18 @@ def _eliminate(graph: Tensor, linked: Tensor) -> tuple[list[_Round], Tensor]:
         touched = target.unique()
         degree[touched] = _row_counts(linked[touched])
         degree[chosen] = size
-        alive = alive[degree[alive] < size]
-    return rounds, alive
+        remaining = remaining[degree[remaining] < size]
+    return rounds, remaining
 
 
-def _independent_set(linked: Tensor, degree: Tensor, alive: Tensor) -> Tensor:
-    """Choose vertices of low degree, no two of them adjacent, by Luby's algorithm. One vertex is spared."""
+def _independent_set(linked: Tensor, degree: Tensor, remaining: Tensor) -> Tensor:
+    """Choose vertices of low degree, no two of them adjacent, by Luby's algorithm. At least one remains."""
     # Equal degrees are ordered by a hash: in index order, a chain or a grid would yield one vertex a pass.
-    order = (degree[alive] * 65_536 + alive * 40_503 % 65_536).argsort(stable=True)
-    candidates = alive[order[: len(alive) // 2]]
+    order = (degree[remaining] * 65_536 + remaining * 40_503 % 65_536).argsort(stable=True)
+    candidates = remaining[order[: len(remaining) // 2]]
     candidates = candidates[degree[candidates] <= 2 * degree[candidates[0]] + 4]
     position = torch.full_like(degree, len(candidates))
-    position[candidates] = torch.arange(len(candidates), device=alive.device)
+    position[candidates] = torch.arange(len(candidates), device=remaining.device)
     later, earlier = linked[candidates].nonzero().unbind(1)
     earlier = position[earlier]
     later, earlier = torch.stack([later, earlier])[:, earlier < later]

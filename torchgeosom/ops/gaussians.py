@@ -13,7 +13,7 @@ from .statistics import median
 
 _KERNEL_FEATURES = 8  # the kernel unrolls their square, so with more it is slow to build
 _PASS_COST = 40  # squaring and summing one projection costs about this many terms of a matrix product
-_SINGLE_PRECISION_TERM = 3e4  # float32 is kept while the terms that cancel are below this: an error of 0.003
+_SINGLE_PRECISION_TERM = 3e4  # use float32 while the cancelling terms are below this (an error of 0.003)
 
 
 def expand_quadratic(form: Tensor, means: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,20 +37,20 @@ class Gaussians:
         self, weights: Tensor, means: Tensor, directions: Tensor, variances: Tensor, noise: Tensor
     ) -> None:
         count, rank, features = directions.shape
-        self.dtype, self._given = means.dtype, (means, directions, variances, noise)
+        self.dtype, self._parameters = means.dtype, (means, directions, variances, noise)
         self._centre = median(means)
         self._scale = noise.median().sqrt()
         means = (means.double() - self._centre) / self._scale
         variances, noise = (v.double() / self._scale.double().square() for v in (variances, noise[:, None]))
 
-        # Everything is in base 2, as exp2 is the quicker. With z = x - mean, the exponent is
+        # Everything is in base 2, as exp2 is faster. With z = x - mean, the exponent is
         # bias - isotropic |z|^2 + |axes z|^2.
         log_det = (variances / noise).log1p().sum(1) + features * (2 * math.pi * noise[:, 0]).log()
         bias = (weights.log() - log_det / 2 - features * self._scale.log()) / math.log(2)
         self._bias, isotropic = bias, 1 / (2 * math.log(2) * noise)
         axes = directions * (isotropic * variances / (variances + noise)).sqrt()[..., None]
         cancelling = isotropic * means.square().sum(1, keepdim=True)
-        self._least_dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
+        self._minimum_dtype = self.dtype if cancelling.max() < _SINGLE_PRECISION_TERM else torch.float64
 
         self._axes: Tensor | None = None
         if features * (features + 1) / 2 <= rank * (features + _PASS_COST):
@@ -69,24 +69,24 @@ class Gaussians:
     @no_autocast_no_compile
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
-        few = x.shape[1] <= _KERNEL_FEATURES
-        if few and not x.requires_grad and (kernel := KERNEL.kernel_for(x, self._centre)):
+        use_kernel = x.shape[1] <= _KERNEL_FEATURES and not x.requires_grad
+        if use_kernel and (kernel := KERNEL.kernel_for(x, self._centre)):
             return kernel(self, x)
         out = x.new_empty(len(x), dtype=self.dtype)
-        dtype = product_dtype(self._least_dtype, x.device)
+        dtype = product_dtype(self._minimum_dtype, x.device)
         terms, axes = self._terms.to(dtype), None if self._axes is None else self._axes.to(dtype)
         for rows in chunks(len(x), self._width, x.device):
             exponents = self._exponents(x[rows], terms, axes)
-            top = exponents.detach().amax(1, keepdim=True)
+            maximum = exponents.detach().amax(1, keepdim=True)
             # Terms that would be denormal are slow, and add nothing.
-            total = exponents.sub_(top).clamp_(min=-100).exp2_().sum(1)
-            out[rows] = total.log2() + top[:, 0]
+            total = exponents.sub_(maximum).clamp_(min=-100).exp2_().sum(1)
+            out[rows] = total.log2() + maximum[:, 0]
         return out.mul_(math.log(2)).nan_to_num(nan=-torch.inf, neginf=-torch.inf)  # NaN: |x|^2 overflowed
 
     @cached_property
     def whitened(self) -> tuple[Tensor, ...]:
         """Means, matrices W and biases in float32: a base-2 exponent is `bias - |W (x - mean)|^2`."""
-        means, directions, variances, noise = (part.double() for part in self._given)
+        means, directions, variances, noise = (part.double() for part in self._parameters)
         shrink = 1 - (1 + variances / noise[:, None]).rsqrt()
         identity = torch.eye(means.shape[1], dtype=means.dtype, device=means.device)
         whitening = identity - directions.mT @ (directions * shrink[..., None])
@@ -94,7 +94,7 @@ class Gaussians:
         return tuple(part.float().contiguous() for part in (means, whitening, self._bias))
 
     def _exponents(self, x: Tensor, terms: Tensor, axes: Tensor | None) -> Tensor:
-        # One row a feature: torch vectorizes along the points, but not along three features.
+        # One row per feature: torch vectorizes along the points, but not along three features.
         x = (x.T.contiguous().to(terms.dtype) - self._centre[:, None]) / self._scale
         affine = torch.cat([x, torch.ones_like(x[:1])])
         if axes is None:

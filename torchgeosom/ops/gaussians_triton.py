@@ -1,4 +1,4 @@
-"""A mixture's log-density in few features as a Triton kernel, which writes no table of exponents."""
+"""A Triton kernel for a low-dimensional mixture's log-density, fused with its log-sum-exp."""
 
 import torch
 import triton
@@ -8,11 +8,11 @@ from torch import Tensor
 from .gaussians import Gaussians
 
 TILE = {"ROWS": 64, "COMPONENTS": 16}
-_LEAST = tl.constexpr(-3e38)
+_MIN_EXPONENT = tl.constexpr(-3e38)
 
 
 def log_mixture(gaussians: Gaussians, x: Tensor) -> Tensor:
-    """`Gaussians.log_mixture`. It works from differences, so no digits cancel."""
+    """`Gaussians.log_mixture`. It works from differences, so there is no cancellation."""
     (count, features), (means, whitening, bias) = x.shape, gaussians.whitened
     out = x.new_empty(count)
     with torch.cuda.device_of(x):
@@ -27,25 +27,30 @@ def log_mixture_kernel(
     x: tl.tensor, means: tl.tensor, whitening: tl.tensor, bias: tl.tensor, out: tl.tensor, count: tl.tensor,
     size: tl.tensor, FEATURES: tl.constexpr, ROWS: tl.constexpr, COMPONENTS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each lane keeps its own highest exponent, and its sum relative to that, at one `exp2` a term."""
+    """An online log-sum-exp: each lane keeps a running maximum and sum, at one `exp2` per term."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    own = x + tl.minimum(row, count - 1) * FEATURES
-    top, total = tl.full([ROWS, COMPONENTS], _LEAST, tl.float32), tl.zeros([ROWS, COMPONENTS], tl.float32)
+    row_ptr = x + tl.minimum(row, count - 1) * FEATURES
+    lane_max, total = (
+        tl.full([ROWS, COMPONENTS], _MIN_EXPONENT, tl.float32),
+        tl.zeros([ROWS, COMPONENTS], tl.float32),
+    )
     for first in range(0, size, COMPONENTS):
         component = first + tl.arange(0, COMPONENTS)
         at = tl.minimum(component, size - 1).to(tl.int64)
         squares = tl.zeros([ROWS, COMPONENTS], tl.float32)
         for axis in tl.static_range(FEATURES):
-            along = tl.zeros([ROWS, COMPONENTS], tl.float32)
+            projected = tl.zeros([ROWS, COMPONENTS], tl.float32)
             for feature in tl.static_range(FEATURES):
-                gap = tl.load(own + feature)[:, None] - tl.load(means + at * FEATURES + feature)[None, :]
-                along += gap * tl.load(whitening + (at * FEATURES + axis) * FEATURES + feature)[None, :]
-            squares += along * along
+                diff = tl.load(row_ptr + feature)[:, None] - tl.load(means + at * FEATURES + feature)[None, :]
+                projected += diff * tl.load(whitening + (at * FEATURES + axis) * FEATURES + feature)[None, :]
+            squares += projected * projected
         exponent = tl.load(bias + at)[None, :] - squares
-        exponent = tl.where((exponent > _LEAST) & (component < size)[None, :], exponent, _LEAST)  # NaN too
-        ratio = tl.exp2(-tl.abs(exponent - top))
-        total = tl.where(exponent > top, total * ratio + 1, total + ratio)
-        top = tl.maximum(top, exponent)
-    highest = tl.max(top, 1)
-    result = (highest + tl.log2(tl.sum(total * tl.exp2(top - highest[:, None]), 1))) * 0.6931471805599453
-    tl.store(out + row, tl.where(highest > _LEAST, result, -float("inf")), row < count)
+        exponent = tl.where(
+            (exponent > _MIN_EXPONENT) & (component < size)[None, :], exponent, _MIN_EXPONENT
+        )  # NaN too
+        ratio = tl.exp2(-tl.abs(exponent - lane_max))
+        total = tl.where(exponent > lane_max, total * ratio + 1, total + ratio)
+        lane_max = tl.maximum(lane_max, exponent)
+    row_max = tl.max(lane_max, 1)
+    result = (row_max + tl.log2(tl.sum(total * tl.exp2(lane_max - row_max[:, None]), 1))) * 0.6931471805599453
+    tl.store(out + row, tl.where(row_max > _MIN_EXPONENT, result, -float("inf")), row < count)

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .cells import cell_sums, cumsum, segment_argmin, segment_min
-from .centrality import Centrality
+from .centrality import MedoidCosts
 from .runtime import chunk_budget, chunks, no_autocast_no_compile, to_working_dtype
 
-BALANCED = 1e-9  # two halves whose weights differ by less than this share are equal
+BALANCED = 1e-9  # relative tolerance within which the weights on the two sides of a median are equal
 
 
 class Medians(NamedTuple):
@@ -28,8 +28,8 @@ def cell_medians(
 ) -> Medians:
     """Find each cell's marginal median, and the member with the least summed distance to the rest.
 
-    Where the weight parts evenly between two values, the marginal median is their mean. A tie between
-    members goes to the lowest row.
+    Where the weight splits evenly between two values, the marginal median is their mean. A tie between
+    members goes to the lowest row index.
 
     Args:
         x: Rows, `(N, D)`. With `norm=None`, a NaN is left out of its column.
@@ -57,33 +57,33 @@ def read_medians(
     norm: int | None,
     member_of: tuple[int, int] = (0, 1),
 ) -> Medians:
-    """As `cell_medians`, for rows like those of `like`, which `read` fetches a few cells at a time.
+    """As `cell_medians`, but `read(indices)` fetches the rows, in the dtype and width of `like`.
 
-    With `member_of`, a rank and the number of ranks, all rows are read but just that rank's cells are solved.
+    `member_of` is `(rank, world_size)`: every rank reads all rows, but solves only its own share of cells.
     """
-    shares = torch.ones_like(cells).double() if weight is None else weight.double()
-    if weight is not None:  # rows of no weight go to a spare cell
-        cells, shares = cells.where(weight > 0, count), shares.where(weight > 0, 1)
+    row_weight = torch.ones_like(cells).double() if weight is None else weight.double()
+    if weight is not None:  # rows of zero weight go to an extra cell, which is dropped
+        cells, row_weight = cells.where(weight > 0, count), row_weight.where(weight > 0, 1)
     medians = Medians(like.new_full((count + 1, like.shape[1]), torch.nan), cells.new_full((count + 1,), -1))
-    (rank, ranks), parts = member_of, _parts(cells, count, like.shape[1], norm)
-    for first in range(0, len(parts), ranks):
-        # Reading is a collective, so it is done for all the ranks before any goes to work.
-        fetched = [(read(part.rows), *part) for part in parts[first : first + ranks]]
-        for x, rows, these, sizes in fetched[rank : rank + 1]:
-            block = _Block(x, shares[rows], sizes)
-            medians.marginal[these] = block.medians.where(sizes[:, None] > 0, torch.nan)
+    (rank, world_size), parts = member_of, _parts(cells, count, like.shape[1], norm)
+    for first in range(0, len(parts), world_size):
+        # `read` is a collective, so fetch every rank's part before computing any.
+        fetched = [(read(part.rows), *part) for part in parts[first : first + world_size]]
+        for x, rows, part_cells, sizes in fetched[rank : rank + 1]:
+            block = _Block(x, row_weight[rows], sizes)
+            medians.marginal[part_cells] = block.medians.where(sizes[:, None] > 0, torch.nan)
             if norm:
-                medians.member[these] = rows[block.members(norm)].where(sizes > 0, -1)
+                medians.member[part_cells] = rows[block.members(norm)].where(sizes > 0, -1)
     return Medians(medians.marginal[:count], medians.member[:count])
 
 
 def at_once(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
-    """Whether these medians are found in one block on a GPU, and so without waiting for it."""
+    """Whether these medians are found in one block on a GPU, and so without synchronizing."""
     return device.type != "cpu" and norm != 2 and 0 < rows * features <= chunk_budget(device) // 4
 
 
 class _Part(NamedTuple):
-    """Some cells, with their rows standing cell by cell."""
+    """A group of cells, with their row indices sorted by cell."""
 
     rows: Tensor
     cells: Tensor
@@ -91,8 +91,8 @@ class _Part(NamedTuple):
 
 
 def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_Part]:
-    """Cells are taken in blocks that fit the cache, since a sort slows threefold outside it."""
-    order = _narrow(cells, count + 1).argsort(stable=True)
+    """Group the cells into blocks that fit the cache, outside which sorting is three times slower."""
+    order = _narrow_keys(cells, count + 1).argsort(stable=True)
     sizes = cell_sums(torch.ones_like(cells), cells, count + 1)
     if at_once(len(cells), features, cells.device, norm):
         return [_Part(order, torch.arange(count + 1, device=cells.device), sizes)]
@@ -100,8 +100,8 @@ def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_
     sizes = sizes[present]
     starts = pad(sizes.cumsum(0), (1, 0))
     block = starts[:-1] * features // (chunk_budget(cells.device) // 4)
-    firsts = pad(block.unique_consecutive(return_counts=True)[1].cumsum(0), (1, 0))
-    ends = pairwise(zip(firsts.tolist(), starts[firsts].tolist(), strict=True))
+    boundaries = pad(block.unique_consecutive(return_counts=True)[1].cumsum(0), (1, 0))
+    ends = pairwise(zip(boundaries.tolist(), starts[boundaries].tolist(), strict=True))
     return [_Part(order[start:stop], present[a:b], sizes[a:b]) for (a, start), (b, stop) in ends]
 
 
@@ -109,18 +109,18 @@ class _Columns(NamedTuple):
     """Some of a block's columns as planes, each sorted within every cell."""
 
     values: Tensor  # (F, N)
-    rows: Tensor  # (F, N): where they came from
-    upto: Tensor  # (F, N + 1): the weight before each
-    middle: Tensor  # (F, K): the place of each cell's lower median
+    rows: Tensor  # (F, N): each value's original row
+    cum_weight: Tensor  # (F, N + 1): the cumulative weight before each value
+    median_index: Tensor  # (F, K): the position of each cell's lower median
     medians: Tensor  # (F, K)
 
 
 class _Block:
-    """Rows that stand cell by cell. What it gives for an empty cell means nothing."""
+    """The medians of rows that are sorted by cell. Results for an empty cell are undefined."""
 
     def __init__(self, x: Tensor, weight: Tensor, sizes: Tensor) -> None:
         self.x, self.cell = x, torch.repeat_interleave(sizes, output_size=len(x))
-        self.weight = weight / cell_sums(weight, self.cell, len(sizes))[self.cell]  # so none drowns another
+        self.weight = weight / cell_sums(weight, self.cell, len(sizes))[self.cell]  # sums to 1 in each cell
         self.sizes, self.stop = sizes, sizes.cumsum(0)
         self.start = self.stop - sizes
         self._columns = [
@@ -133,40 +133,45 @@ class _Block:
         if norm == 1:
             return segment_argmin(self._excess(), self.cell, len(self.sizes), margin=1e-9)
         offsets = self.x.double() - self.medians[self.cell]
-        costs = Centrality(offsets, self.weight, self.cell, self.sizes).costs()
+        costs = MedoidCosts(offsets, self.weight, self.cell, self.sizes).costs()
         return segment_argmin(costs, self.cell, len(self.sizes), share=1e-12)
 
     def _excess(self) -> Tensor:
         """By how much each row's mean L1 distance to its cell exceeds the marginal median's.
 
-        That distance is a sum over the columns. In a sorted one, it changes from value to value by their gap
-        times the difference of the weights on its two sides. The winner's excess is at most the distance
-        from the median to its nearest row. That is the unit here, and changes are capped at two of it, so
-        an outlier costs the running sums no digits.
+        That distance is a sum over the columns. Along a sorted column, it changes by the difference between
+        consecutive values times the weight imbalance between the two sides. The minimum excess is at most
+        the distance from the median to its nearest row. Increments are measured in that unit and capped at
+        2, so that an outlier does not cost the cumulative sums their precision.
         """
         cell, total = self.cell, torch.zeros_like(self.weight)
         radius = (self.x.double() - self.medians[cell]).abs_().sum(1)
         unit = segment_min(radius, cell, len(self.start)).clamp_(min=1e-300)[cell]
-        for values, rows, upto, middle, _ in self._columns:
-            balance = (upto[:, self.start] + upto[:, self.stop]).gather(1, cell.expand_as(rows))
-            gaps = values.double().diff(dim=1, prepend=values[:, :1]).abs_()
-            slopes = balance.sub_(upto[:, :-1], alpha=2).abs_()
-            climbed = cumsum(gaps.mul_(slopes).div_(unit).clamp_(max=2))
-            climbed -= climbed.gather(1, middle).gather(1, cell.expand_as(rows))
-            total += torch.empty_like(climbed).scatter_(1, rows, climbed.abs_()).sum(0)
+        for values, rows, cum_weight, median_index, _ in self._columns:
+            balance = (cum_weight[:, self.start] + cum_weight[:, self.stop]).gather(1, cell.expand_as(rows))
+            diffs = values.double().diff(dim=1, prepend=values[:, :1]).abs_()
+            slopes = balance.sub_(cum_weight[:, :-1], alpha=2).abs_()
+            excess = cumsum(diffs.mul_(slopes).div_(unit).clamp_(max=2))
+            excess -= excess.gather(1, median_index).gather(1, cell.expand_as(rows))
+            total += torch.empty_like(excess).scatter_(1, rows, excess.abs_()).sum(0)
         return total
 
     def _column_medians(self, columns: slice) -> _Columns:
         values, rows = self._sorted(self.x.T[columns].contiguous())
         weights = self.weight.expand_as(rows).gather(1, rows).masked_fill_(values.isnan(), 0)
-        upto = pad(cumsum(weights), (1, 0))
-        before, mass = upto[:, self.start], upto[:, self.stop] - upto[:, self.start]
+        cum_weight = pad(cumsum(weights), (1, 0))
+        before, mass = cum_weight[:, self.start], cum_weight[:, self.stop] - cum_weight[:, self.start]
         last = (self.stop - 1).clamp_(min=0)
         low, high = (
-            torch.searchsorted(upto, before + mass * half).sub_(1).clamp_(min=self.start).clamp_(max=last)
+            torch.searchsorted(cum_weight, before + mass * half)
+            .sub_(1)
+            .clamp_(min=self.start)
+            .clamp_(max=last)
             for half in (0.5 - BALANCED, 0.5 + BALANCED)
         )
-        return _Columns(values, rows, upto, low, values.gather(1, low).lerp(values.gather(1, high), 0.5))
+        return _Columns(
+            values, rows, cum_weight, low, values.gather(1, low).lerp(values.gather(1, high), 0.5)
+        )
 
     def _sorted(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Each plane's values, sorted within each cell, and the rows that they came from."""
@@ -175,12 +180,14 @@ class _Block:
         # Floats sort as these integers do, and torch sorts a long run of integers by radix.
         by_value = (bits ^ (bits >> 8 * bits.itemsize - 1) & torch.iinfo(bits.dtype).max).argsort(stable=True)
         plane = torch.arange(count, device=planes.device)[:, None]
-        groups = (_narrow(plane * cells, count * cells) + _narrow(self.cell, count * cells)).flatten()
+        groups = (
+            _narrow_keys(plane * cells, count * cells) + _narrow_keys(self.cell, count * cells)
+        ).flatten()
         order = by_value.gather(0, groups.gather(0, by_value).argsort(stable=True))
         values = planes.flatten().gather(0, order).view_as(planes)
         return values, order.view(count, length).sub_(plane * length)
 
 
-def _narrow(keys: Tensor, limit: int) -> Tensor:
-    """Keys below `limit` in the narrowest type that holds them, since a radix sort takes a pass a byte."""
+def _narrow_keys(keys: Tensor, limit: int) -> Tensor:
+    """Keys below `limit` in the narrowest possible dtype, since a radix sort takes one pass per byte."""
     return keys.to(torch.uint8 if limit <= 2**8 else torch.int16 if limit <= 2**15 else torch.int32)

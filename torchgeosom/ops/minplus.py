@@ -20,7 +20,7 @@ def sparse_min_plus(columns: Tensor, values: Tensor, b: Tensor) -> Tensor:
 
 
 def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
-    """Lower `out`, which neither factor shares memory with, in place to their product."""
+    """`out = min(out, min_plus(a, b))` in place. `out` must not share memory with `a` or `b`."""
     if a.ndim == b.ndim == 2 and (kernel := KERNEL.kernel_for(out, a, b)):
         return kernel(out, a, b, columns)
     for rows in chunks(a.shape[-2], b.numel() if columns is None else a.shape[1] * b.shape[1], a.device):

@@ -9,12 +9,12 @@ TILE = {"ROWS": 64, "COLUMNS": 64}
 
 
 def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
-    """Lower `out` `(I, J)` in place to the product of `a` `(I, S)` and `b`, whose rows `columns` may name."""
+    """`minplus.min_plus_` for `out` `(I, J)` and `a` `(I, S)`. `columns` optionally indexes `b`'s rows."""
     tiles = triton.cdiv(out.shape[0], TILE["ROWS"]) * triton.cdiv(out.shape[1], TILE["COLUMNS"])
-    places = a if columns is None else columns.contiguous()
+    b_rows = a if columns is None else columns.contiguous()
     with torch.cuda.device_of(out):
         min_plus_kernel[(tiles,)](
-            out, a, b, places, *out.shape, a.shape[1], *out.stride(), *a.stride(), *b.stride(),
+            out, a, b, b_rows, *out.shape, a.shape[1], *out.stride(), *a.stride(), *b.stride(),
             SPARSE=columns is not None, **TILE,
         )  # fmt: skip
     return out
@@ -22,23 +22,24 @@ def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) 
 
 @triton.jit(do_not_specialize=["height", "width", "depth"])
 def min_plus_kernel(
-    out: tl.tensor, a: tl.tensor, b: tl.tensor, places: tl.tensor, height: tl.tensor, width: tl.tensor,
-    depth: tl.tensor, out_down: tl.tensor, out_across: tl.tensor, a_down: tl.tensor, a_across: tl.tensor,
-    b_down: tl.tensor, b_across: tl.tensor, SPARSE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    out: tl.tensor, a: tl.tensor, b: tl.tensor, b_rows: tl.tensor, height: tl.tensor, width: tl.tensor,
+    depth: tl.tensor, out_stride0: tl.tensor, out_stride1: tl.tensor, a_stride0: tl.tensor,
+    a_stride1: tl.tensor, b_stride0: tl.tensor, b_stride1: tl.tensor, SPARSE: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     tile, tiles_across = tl.program_id(0).to(tl.int64), tl.cdiv(width, COLUMNS)
     row = tile // tiles_across * ROWS + tl.arange(0, ROWS)
     column = tile % tiles_across * COLUMNS + tl.arange(0, COLUMNS)
-    inside = (row < height)[:, None] & (column < width)[None, :]
+    mask = (row < height)[:, None] & (column < width)[None, :]
     row, column = tl.minimum(row, height - 1), tl.minimum(column, width - 1)
-    cells = out + row[:, None] * out_down + column[None, :] * out_across
-    least, left, right = tl.load(cells), a + row * a_down, b + column * b_across
+    out_ptr = out + row[:, None] * out_stride0 + column[None, :] * out_stride1
+    best, a_ptr, b_ptr = tl.load(out_ptr), a + row * a_stride0, b + column * b_stride1
     for step in range(depth):
         if SPARSE:
-            onward = tl.load(right[None, :] + tl.load(places + row * depth + step)[:, None] * b_down)
+            b_values = tl.load(b_ptr[None, :] + tl.load(b_rows + row * depth + step)[:, None] * b_stride0)
         else:
-            onward = tl.load(right)[None, :]
-            right += b_down
-        least = tl.minimum(least, tl.load(left)[:, None] + onward)
-        left += a_across
-    tl.store(cells, least, inside)
+            b_values = tl.load(b_ptr)[None, :]
+            b_ptr += b_stride0
+        best = tl.minimum(best, tl.load(a_ptr)[:, None] + b_values)
+        a_ptr += a_stride1
+    tl.store(out_ptr, best, mask)

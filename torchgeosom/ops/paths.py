@@ -43,40 +43,41 @@ def shortest_paths(weights: Tensor, distances: Tensor, source: Tensor | int, tar
 
 
 def trace(neighbors: Tensor, lengths: Tensor, distances: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    """`shortest_paths` for `(N,)` pairs, in a graph given as `(V, degree)` lists padded with `inf`."""
+    """`shortest_paths` for `(N,)` pairs, in a graph given as `(V, degree)` lists padded with `inf`.
+
+    It steps greedily along each path, which is much cheaper than building a `NextHopTable` for one query.
+    """
     reachable = distances[source, target].isfinite()
-    steps, lost = [source.where(reachable, target)], torch.zeros_like(reachable)
-    while (going := (steps[-1] != target) & ~lost).any():
-        onward = neighbors[steps[-1]]
-        slot = (distances[onward, target[:, None]] + lengths[steps[-1]]).argmin(1, keepdim=True)
-        steps.append(onward.gather(1, slot)[:, 0].where(going, target))
-        lost |= going & (steps[-1] == steps[len(steps) // 2 - 1])  # a tie has led it in a circle
+    steps, cyclic = [source.where(reachable, target)], torch.zeros_like(reachable)
+    while (active := (steps[-1] != target) & ~cyclic).any():
+        candidates = neighbors[steps[-1]]
+        slot = (distances[candidates, target[:, None]] + lengths[steps[-1]]).argmin(1, keepdim=True)
+        steps.append(candidates.gather(1, slot)[:, 0].where(active, target))
+        cyclic |= active & (steps[-1] == steps[len(steps) // 2 - 1])  # ties have led to a cycle
     paths = torch.stack(steps, 1)
-    if lost.any():
-        mended = NextHopTable(neighbors, lengths, distances, target[lost].unique()).follow(
-            source[lost], target[lost]
-        )
-        paths = torch.cat([paths, target[:, None].expand(-1, mended.shape[1])], 1)
-        paths[lost] = target[lost, None]
-        paths[lost, : mended.shape[1]] = mended
+    if cyclic.any():
+        table = NextHopTable(neighbors, lengths, distances, target[cyclic].unique())
+        repaired = table.follow(source[cyclic], target[cyclic])
+        paths = torch.cat([paths, target[:, None].expand(-1, repaired.shape[1])], 1)
+        paths[cyclic] = target[cyclic, None]
+        paths[cyclic, : repaired.shape[1]] = repaired
         paths = paths[:, : 1 + int((paths != target[:, None]).sum(1).max())]
     return paths.where(reachable[:, None], -1)
 
 
 class NextHopTable:
-    """The next hop from every vertex toward each of `goals`, which rise. The graph is given as to `trace`."""
+    """The next hop from every vertex toward each of the sorted `goals`. The graph is as for `trace`."""
 
     def __init__(self, neighbors: Tensor, lengths: Tensor, distances: Tensor, goals: Tensor) -> None:
         self._distances, self._goals, self._longest = distances, goals, 0
         self._hops = neighbors.new_empty(len(goals), len(neighbors), dtype=torch.int32)
         for rows in chunks(len(goals), neighbors.numel(), goals.device):
-            self._hops[rows], longest = _next_hops(
-                neighbors, lengths, distances[:, goals[rows]].T, goals[rows]
-            )
+            remaining = distances[:, goals[rows]].T
+            self._hops[rows], longest = _next_hops(neighbors, lengths, remaining, goals[rows])
             self._longest = max(self._longest, longest)
 
     def follow(self, source: Tensor, target: Tensor) -> Tensor:
-        """The paths between `(N,)` pairs. On a GPU, each is padded to the longest to any goal."""
+        """The paths between `(N,)` pairs. On a GPU, all are padded to the table's longest path."""
         reachable = self._distances[source, target].isfinite()
         steps, row = [source.where(reachable, target)], torch.searchsorted(self._goals, target.contiguous())
         while len(steps) <= self._longest and any_without_sync(steps[-1] != target):
@@ -85,27 +86,27 @@ class NextHopTable:
 
 
 def _next_hops(neighbors: Tensor, lengths: Tensor, remaining: Tensor, goals: Tensor) -> tuple[Tensor, int]:
-    """From the `(G, V)` distances to the goals: the vertex that follows each vertex, and the most hops."""
+    """Each vertex's next hop, given its `(G, V)` distances to the goals, and the maximum hop count."""
     vertices = torch.arange(len(neighbors), device=goals.device)
     via = remaining[:, neighbors] + lengths
     hops = neighbors[vertices, via.min(2).indices]
     hops.scatter_(1, goals[:, None], goals[:, None])
 
-    # Edges of length zero, or too short to change a sum, can tie so that the hops run in a circle.
-    # Reattach such vertices to ones that do arrive, by edges that are as good to within rounding.
+    # Edges of length zero, or too short to change a sum, cause ties that can make the hops form a cycle.
+    # Reattach such vertices to ones that reach the goal, by edges that are optimal to within rounding.
     tolerance = torch.finfo(via.dtype).eps
     while True:
         end, count = hops, (hops != vertices).long()
         for _ in range(len(vertices).bit_length()):
             end, count = end.gather(1, end), count + count.gather(1, end)
         arrives = end == goals[:, None]
-        lost = ~arrives & remaining.isfinite()
-        if not lost.any():
+        cyclic = ~arrives & remaining.isfinite()
+        if not cyclic.any():
             return hops, int((count * arrives).max())
         length, slot = via.where(arrives[:, neighbors], torch.inf).min(2)
-        if not (lost & length.isfinite()).any():
-            raise ValueError("distances do not belong to these weights: they promise a path that is absent")
+        if not (cyclic & length.isfinite()).any():
+            raise ValueError("distances do not belong to these weights: a finite distance has no path")
         slack = (length - remaining) / remaining.abs().clamp(min=torch.finfo(via.dtype).tiny)
-        slack = slack.where(lost, torch.inf)
-        mend = lost & length.isfinite() & (slack <= slack.amin(1, keepdim=True).clamp(min=tolerance))
-        hops = neighbors[vertices, slot].where(mend, hops)
+        slack = slack.where(cyclic, torch.inf)
+        reattach = cyclic & length.isfinite() & (slack <= slack.amin(1, keepdim=True).clamp(min=tolerance))
+        hops = neighbors[vertices, slot].where(reattach, hops)

@@ -12,19 +12,19 @@ from torch import Tensor
 P = ParamSpec("P")
 R = TypeVar("R")
 
-NARROW = 16  # with fewer columns than this, torch is quicker down the columns than along the rows
+NARROW = 16  # with fewer columns than this, a column-major layout vectorizes better
 
 
 def chunk_budget(device: torch.device) -> int:
-    """The numbers in a temporary: few enough for a CPU's cache, and many enough to fill a GPU."""
+    """The maximum elements in a temporary: small enough for a CPU's cache, large enough to fill a GPU."""
     return 1 << (20 if device.type == "cpu" else 26)
 
 
 def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
-    """Cut `rows` into slices whose temporaries, `width` numbers a row, stay within the budget.
+    """Split `rows` into slices whose temporaries, of `width` elements per row, stay within the budget.
 
-    Write a loop's results into a tensor made beforehand: small ones that pile up between the temporaries
-    fragment the heap, and the process then grows as if nothing were chunked.
+    Write the loop's results into a preallocated tensor. Small results allocated between the temporaries
+    fragment the heap, and memory use then grows as if nothing were chunked.
     """
     step = max(1, chunk_budget(device) // max(1, width))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
@@ -36,7 +36,7 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def product_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """The dtype for a product whose terms cancel: float64 if the caller lets float32 products drop digits."""
+    """The dtype for a matmul prone to cancellation: float64 if TF32 or BF16 matmuls are enabled."""
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return torch.float64 if backend.matmul.fp32_precision in ("tf32", "bf16") else working_dtype(dtype)
 
@@ -57,13 +57,14 @@ def no_autocast() -> Iterator[None]:
 
 def no_autocast_no_compile(function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` without autocast, and keep `torch.compile` out of its chunked, in-place work."""
-    uncompiled: list[Callable[P, R]] = []
+    uncompiled: Callable[P, R] | None = None
 
     @wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        if not uncompiled and "torch._dynamo" in sys.modules:  # which is slow to import, and else idle
-            uncompiled.append(torch.compiler.disable(function))
+        nonlocal uncompiled
+        if uncompiled is None and "torch._dynamo" in sys.modules:  # slow to import, and unused until then
+            uncompiled = torch.compiler.disable(function)
         with no_autocast():
-            return (uncompiled or [function])[0](*args, **kwargs)
+            return (uncompiled or function)(*args, **kwargs)
 
     return wrapper

@@ -1,4 +1,4 @@
-"""The nearest-unit search."""
+"""The best-matching unit (BMU) search, by Euclidean distance."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,9 +12,10 @@ from .dispatch import KernelDispatch, integer_matrix
 from .runtime import NARROW, chunk_budget, chunks, no_autocast_no_compile, product_dtype
 from .statistics import median
 
-_SLAB_ROWS = 512, 1024  # more where the product outweighs the pooling
-_SLAB_UNITS = 1024  # a slab of scores this large stays in one core's cache
-RESOLVED = 1e-4  # float32 resolves squared distances down to this share of the squared norm
+_SLAB_ROWS = 512  # rows per tile of scores: larger tiles speed up the matmul, and slow down the arg-max
+_WIDE_SLAB_ROWS = 1024  # from 64 features on, where the matmul dominates
+_SLAB_UNITS = 1024  # units per tile, so that a tile stays in one core's cache
+RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
 def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
@@ -42,44 +43,45 @@ def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
 
 
 class Frame(NamedTuple):
-    """The origin and the unit of length of a search, whose terms would cancel far from the origin."""
+    """The centre and scale that a search normalizes by, to avoid cancellation far from the origin."""
 
     centre: Tensor
     scale: Tensor
 
     @staticmethod
     def around(points: Tensor) -> "Frame":
-        """A median and a power of two, which keep whole numbers, and so their ties, exact."""
+        """Use a median and a power of two, so that integer data and its ties stay exact."""
         points = points.to(product_dtype(points.dtype, points.device))
         centre = median(points[:: 1 + len(points) // 16])
-        reach = torch.maximum(points.amax(0) - centre, centre - points.amin(0)).amax()
-        return Frame(centre, torch.frexp(reach).exponent.to(points.dtype).exp2())
+        extent = torch.maximum(points.amax(0) - centre, centre - points.amin(0)).amax()
+        return Frame(centre, torch.frexp(extent).exponent.to(points.dtype).exp2())
 
 
 class Rows:
     """A chunk of rows, laid out for searches in one frame.
 
     Attributes:
-        slabs: The rows, centred, beside the ones that take a unit's offsets: `(slabs, rows, F)`, padded.
-        limit: For each row, the highest score that float32 can be trusted with.
+        slabs: `(slabs, rows, F)`, zero-padded: the centred rows, followed by a column of ones (with `gaps`,
+            by the mask of present features), which multiplies the units' squared norms.
+        limit: For each row, the score above which float32 is too imprecise.
     """
 
     def __init__(self, x: Tensor, frame: Frame, gaps: bool = False) -> None:
         self.x, self.frame = x, frame
         count, features = x.shape
         width = 2 * features if gaps else features + 1
-        slabs = 2 * -(-count // (2 * _SLAB_ROWS[features >= 64]))
+        slabs = 2 * -(-count // (2 * (_WIDE_SLAB_ROWS if features >= 64 else _SLAB_ROWS)))
         padded, new = slabs * 16 * -(-count // (16 * slabs)), frame.centre.new_empty
-        left = new(width, padded).T if features < NARROW else new(padded, width)
-        points, present = left[:count, :features], left[:count, features:]
-        torch.sub(x.to(left.dtype), frame.centre, out=points)
+        row_matrix = new(width, padded).T if features < NARROW else new(padded, width)
+        points, present = row_matrix[:count, :features], row_matrix[:count, features:]
+        torch.sub(x.to(row_matrix.dtype), frame.centre, out=points)
         if gaps:
             present.copy_(~points.isnan())
             points.nan_to_num_(0)
         else:
             present.fill_(1)
-        left[count:] = 0
-        self.slabs = left.view(slabs, -1, width)
+        row_matrix[count:] = 0
+        self.slabs = row_matrix.view(slabs, -1, width)
         lengths = points.square().sum(1).sqrt_() if features < NARROW else points.norm(dim=1)
         self.limit = lengths.div_(frame.scale).square_().mul_(1 - RESOLVED)
 
@@ -87,8 +89,8 @@ class Rows:
 class Search:
     """`nearest`, unchecked, with the codebook prepared once for many chunks.
 
-    A row's score for a unit is `2 x.w - |w|^2`, which is highest where `|x - w|` is least, and is one matrix
-    product. With `gaps`, a row's NaN features are left out of both terms.
+    A row's score for a unit is `2 x.w - |w|^2`, which is highest for the nearest unit and takes one matrix
+    product. With `gaps`, a row's missing (NaN) features are left out of both terms.
     """
 
     def __init__(self, codebook: Tensor, k: int = 1, gaps: bool = False, frame: Frame | None = None) -> None:
@@ -105,74 +107,74 @@ class Search:
         return found
 
     def find(self, rows: Rows) -> Tensor:
-        """The winners of rows that are laid out in this search's frame."""
-        left, count = rows.slabs, rows.x.shape[0]
-        size = min(self._right.shape[0], _SLAB_UNITS) * left.shape[1]
-        batch = max(torch.get_num_threads(), 2 * (chunk_budget(left.device) // (2 * size)))
-        scratch = left.new_empty(min(batch, left.shape[0]) * size)
-        scores, found = _joined([self._best(slabs, scratch) for slabs in left.split(batch)], 0)
+        """The BMUs of rows that are laid out in this search's frame."""
+        row_matrix, count = rows.slabs, rows.x.shape[0]
+        size = min(self._unit_matrix.shape[0], _SLAB_UNITS) * row_matrix.shape[1]
+        batch = max(torch.get_num_threads(), 2 * (chunk_budget(row_matrix.device) // (2 * size)))
+        scratch = row_matrix.new_empty(min(batch, row_matrix.shape[0]) * size)
+        scores, found = _cat_pairs([self._top_scores(slabs, scratch) for slabs in row_matrix.split(batch)], 0)
         found = found.mT.reshape(-1, self.k)[:count]
-        if left.dtype == torch.float32:  # a tight group far from the centre needs more digits
+        if row_matrix.dtype == torch.float32:  # a tight group far from the centre needs float64
             (unresolved,) = torch.where(scores[:, -1].flatten()[:count] > rows.limit)
             if unresolved.numel():
-                found[unresolved] = self._precise(rows.x[unresolved])
+                found[unresolved] = self._in_float64(rows.x[unresolved])
         return found
 
     @cached_property
-    def _right(self) -> Tensor:
+    def _unit_matrix(self) -> Tensor:
         centre, scale = self.frame
         units = (self.codebook.to(centre.dtype) - centre).div_(scale)
         offsets = units.square() if self.gaps else units.square().sum(1, keepdim=True)
         return torch.cat([units.div_(scale).mul_(2), offsets.neg_()], 1)
 
     @cached_property
-    def _precise(self) -> "Search":
+    def _in_float64(self) -> "Search":
         frame = Frame(*(part.double() for part in self.frame))
         return Search(self.codebook, self.k, self.gaps, frame)
 
-    def _best(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
+    def _top_scores(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's k highest scores and their units, `(slabs, k, rows)`."""
-        (batch, rows, _), finalists = slabs.shape, []
-        for first in range(0, self._right.shape[0], _SLAB_UNITS):
-            tile = self._right[first : first + _SLAB_UNITS].expand(batch, -1, -1)
+        (batch, rows, _), candidates = slabs.shape, []
+        for first in range(0, self._unit_matrix.shape[0], _SLAB_UNITS):
+            tile = self._unit_matrix[first : first + _SLAB_UNITS].expand(batch, -1, -1)
             table = scratch[: batch * tile.shape[1] * rows].view(batch, -1, rows)
             scores, units = top_k(torch.bmm(tile, slabs.mT, out=table), min(self.k, tile.shape[1]))
-            finalists.append((scores, units + first if first else units))
-        scores, units = _joined(finalists, 1)
-        if len(finalists) == 1:
+            candidates.append((scores, units + first if first else units))
+        scores, units = _cat_pairs(candidates, 1)
+        if len(candidates) == 1:
             return scores, units
-        scores, places = top_k(scores, self.k)
-        return scores, units.gather(1, places)
+        scores, indices = top_k(scores, self.k)
+        return scores, units.gather(1, indices)
 
 
-def _joined(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tensor]:
+def _cat_pairs(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tensor]:
     if len(pairs) == 1:
         return pairs[0]
     return torch.cat([first for first, _ in pairs], dim), torch.cat([second for _, second in pairs], dim)
 
 
 def top_k(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The `k` highest values along the middle of `(B, K, N)`, in order, and their places. Spoils `table`.
+    """The `k` highest values along the middle of `(B, K, N)`, in order, and their indices. Modifies `table`.
 
     Channels-last pooling is the one arg-max that torch vectorizes on a CPU: it is three times as fast as
     `max`. Like `max`, and unlike `topk`, it gives a tie to the lowest index.
     """
     if k > 32:
-        values, places = table.sort(dim=1, descending=True, stable=True)
-        return values[:, :k], places[:, :k]
+        values, indices = table.sort(dim=1, descending=True, stable=True)
+        return values[:, :k], indices[:, :k]
     image = table[:, :, None].permute(0, 3, 1, 2)
     ranks: list[tuple[Tensor, Tensor]] = []
     for _ in range(k):
         if ranks:
             table.scatter_(1, ranks[-1][1], -torch.inf)
-        values, places = max_pool2d(image, (table.shape[1], 1), return_indices=True)
-        ranks.append((values[..., 0].mT, places[..., 0].mT))
-    return _joined(ranks, 1)
+        values, indices = max_pool2d(image, (table.shape[1], 1), return_indices=True)
+        ranks.append((values[..., 0].mT, indices[..., 0].mT))
+    return _cat_pairs(ranks, 1)
 
 
 def bottom_k(table: Tensor, k: int) -> Tensor:
-    """The columns of the `k` least values in each row of `(N, K)`, in order. Ties go to the lowest."""
-    table = table.clamp(max=torch.finfo(table.dtype).max).neg_()  # or an infinite one could be found twice
+    """The columns of the `k` smallest values in each row of `(N, K)`, in order. Ties go to the lowest."""
+    table = table.clamp(max=torch.finfo(table.dtype).max).neg_()  # so that inf is never selected twice
     return top_k(table.T.contiguous()[None], k)[1][0].T
 
 

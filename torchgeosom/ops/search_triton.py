@@ -1,4 +1,4 @@
-"""The nearest-unit search as a Triton kernel, which writes no table of scores."""
+"""The BMU search as a Triton kernel, which never materializes the table of scores."""
 
 import torch
 import triton
@@ -22,7 +22,7 @@ def search(search: Search, x: Tensor) -> Tensor:
     with torch.cuda.device_of(x):
         search_kernel[(triton.cdiv(count, shape["ROWS"]),)](
             x.contiguous(), (codebook / scale).contiguous(), centred.contiguous(), centred.square().sum(1),
-            centre.contiguous(), 1 / scale, found, count, len(codebook), k, GAPS=search.gaps, **shape,
+            centre.contiguous(), 1 / scale, found, count, len(codebook), k, MISSING=search.gaps, **shape,
         )  # fmt: skip
     return found
 
@@ -33,90 +33,95 @@ def tile_shape(features: int) -> dict[str, int]:
     return {"FEATURES": features, "ROWS": 64, "UNITS": 64, "DEPTH": 32}
 
 
-@triton.jit(do_not_specialize=["count", "size", "k"])  # or each size could cost a build
+@triton.jit(do_not_specialize=["count", "size", "k"])  # avoid recompiling for each size
 def search_kernel(
     x: tl.tensor, units: tl.tensor, centred: tl.tensor, norms: tl.tensor, centre: tl.tensor,
-    inverse: tl.tensor, found: tl.tensor, count: tl.tensor, size: tl.tensor, k: tl.tensor,
-    FEATURES: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr, DEPTH: tl.constexpr, GAPS: tl.constexpr,
+    inverse_scale: tl.tensor, found: tl.tensor, count: tl.tensor, size: tl.tensor, k: tl.tensor,
+    FEATURES: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr, DEPTH: tl.constexpr,
+    MISSING: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each pass over the units finds the nearest that comes after the last pass's.
+    """Makes `k` passes over the units. Each finds the nearest unit that ranks after the previous pass's.
 
-    With `DEPTH`, distances are tensor-core products of that many features at a time. If a row lies too near a
-    unit for their digits, its tile starts again by differences, as few features always go.
+    If `DEPTH` > 0, distances come from tensor-core products of `DEPTH` features at a time, and a tile with a
+    row too close to a unit for that precision is redone from differences. With 0, only differences are used.
     """
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    own, shrink = x + tl.minimum(row, count - 1) * FEATURES, tl.load(inverse)
+    row_ptr, factor = x + tl.minimum(row, count - 1) * FEATURES, tl.load(inverse_scale)
     unresolved = tl.full([ROWS], DEPTH == 0, tl.int32)
     if DEPTH > 0:
-        last, winner = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
+        last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
         for rank in range(k):
-            best, place = _no_best(ROWS, UNITS)
-            length = tl.zeros([ROWS], tl.float32)
+            best, best_unit = _initial_best(ROWS, UNITS)
+            norm = tl.zeros([ROWS], tl.float32)
             for first in range(0, size, UNITS):
                 unit = first + tl.arange(0, UNITS)
                 at = tl.minimum(unit, size - 1).to(tl.int64)
-                products, length = tl.zeros([ROWS, UNITS], tl.float32), tl.zeros([ROWS], tl.float32)
+                products, norm = tl.zeros([ROWS, UNITS], tl.float32), tl.zeros([ROWS], tl.float32)
                 for start in range(0, FEATURES, DEPTH):
                     column = start + tl.arange(0, DEPTH)
-                    inside = column < FEATURES
-                    left = tl.load(own[:, None] + column[None, :], inside[None, :], 0.0)
-                    left = (left - tl.load(centre + column, inside, 0.0)[None, :]) * shrink
-                    right = tl.load(centred + at[None, :] * FEATURES + column[:, None], inside[:, None], 0.0)
-                    if GAPS:  # a unit's squares count where the row has a value
+                    mask = column < FEATURES
+                    left = tl.load(row_ptr[:, None] + column[None, :], mask[None, :], 0.0)
+                    left = (left - tl.load(centre + column, mask, 0.0)[None, :]) * factor
+                    right = tl.load(centred + at[None, :] * FEATURES + column[:, None], mask[:, None], 0.0)
+                    if MISSING:  # a unit's squares count where the row has a value
                         present = left == left
                         halves = tl.where(present, -0.5, 0.0)
                         products = tl.dot(halves, right * right, products, input_precision="tf32x3")
                         left = tl.where(present, left, 0.0)
                     products = tl.dot(left, right, products, input_precision="tf32x3")
-                    length += tl.sum(left * left, 1)
+                    norm += tl.sum(left * left, 1)
                 scores = -2 * products
-                if not GAPS:
+                if not MISSING:
                     scores += tl.load(norms + at)[None, :]
-                best, place = _keep_best(best, place, scores, unit, size, last, winner)
-            last, winner = _winner(best, place)
-            tl.store(found + row * k + rank, winner, row < count)
-            unresolved |= (last + length < length * _RESOLVED).to(tl.int32)
+                best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu)
+            last_score, bmu = _reduce_lanes(best, best_unit)
+            tl.store(found + row * k + rank, bmu, row < count)
+            unresolved |= (last_score + norm < norm * _RESOLVED).to(tl.int32)
     if tl.max(unresolved) > 0:
-        last, winner = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
+        last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
         for rank in range(k):
-            best, place = _no_best(ROWS, UNITS)
+            best, best_unit = _initial_best(ROWS, UNITS)
             for first in range(0, size, UNITS):
                 unit = first + tl.arange(0, UNITS)
-                theirs = units + tl.minimum(unit, size - 1).to(tl.int64) * FEATURES
+                unit_ptr = units + tl.minimum(unit, size - 1).to(tl.int64) * FEATURES
                 scores = tl.zeros([ROWS, UNITS], tl.float32)
                 for feature in tl.range(0, FEATURES, loop_unroll_factor=1 if DEPTH else FEATURES):
-                    gap = (tl.load(own + feature) * shrink)[:, None] - tl.load(theirs + feature)[None, :]
-                    if GAPS:
-                        gap = tl.where(gap == gap, gap, 0.0)
-                    scores += gap * gap
-                best, place = _keep_best(best, place, scores, unit, size, last, winner)
-            last, winner = _winner(best, place)
-            tl.store(found + row * k + rank, winner, (row < count) & (unresolved > 0))
+                    diff = (tl.load(row_ptr + feature) * factor)[:, None] - tl.load(unit_ptr + feature)[
+                        None, :
+                    ]
+                    if MISSING:
+                        diff = tl.where(diff == diff, diff, 0.0)
+                    scores += diff * diff
+                best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu)
+            last_score, bmu = _reduce_lanes(best, best_unit)
+            tl.store(found + row * k + rank, bmu, (row < count) & (unresolved > 0))
 
 
 @triton.jit
-def _no_best(ROWS: tl.constexpr, UNITS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def _initial_best(ROWS: tl.constexpr, UNITS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     return tl.full([ROWS, UNITS], float("inf"), tl.float32), tl.full([ROWS, UNITS], _NONE, tl.int32)
 
 
 @triton.jit
 def _keep_best(
     best: tl.tensor,
-    place: tl.tensor,
+    best_unit: tl.tensor,
     scores: tl.tensor,
     unit: tl.tensor,
     size: tl.tensor,
-    last: tl.tensor,
-    winner: tl.tensor,
+    last_score: tl.tensor,
+    bmu: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Each lane keeps its own best, so that lanes are compared once, at the end."""
+    """Update each lane's running best. Lanes are reduced only once, at the end."""
     scores = tl.where(scores < float("inf"), scores, float("inf"))  # NaN too, from an overflow
-    later = (scores > last[:, None]) | ((scores == last[:, None]) & (unit[None, :] > winner[:, None]))
-    better = later & (unit < size)[None, :] & ((scores < best) | (place == _NONE))
-    return tl.where(better, scores, best), tl.where(better, unit[None, :], place)
+    later = (scores > last_score[:, None]) | (
+        (scores == last_score[:, None]) & (unit[None, :] > bmu[:, None])
+    )
+    better = later & (unit < size)[None, :] & ((scores < best) | (best_unit == _NONE))
+    return tl.where(better, scores, best), tl.where(better, unit[None, :], best_unit)
 
 
 @triton.jit
-def _winner(best: tl.tensor, place: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    least = tl.min(best, 1)
-    return least, tl.min(tl.where(best == least[:, None], place, _NONE), 1)
+def _reduce_lanes(best: tl.tensor, best_unit: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    minimum = tl.min(best, 1)
+    return minimum, tl.min(tl.where(best == minimum[:, None], best_unit, _NONE), 1)

@@ -1,11 +1,11 @@
-"""Where a cloud of points lies: its middle, and its leading principal axes."""
+"""The median and the principal axes of a point cloud."""
 
 import torch
 from torch import Tensor
 
 
 def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> tuple[Tensor, Tensor]:
-    """The eigenvalues of `x.T @ x`, falling, and its eigenvectors as columns, each with a fixed sign.
+    """The eigenvalues of `x.T @ x`, descending, and its eigenvectors as columns, each with a fixed sign.
 
     With a `sketch` `(D, R)` of random numbers, about the R leading ones are found by `steps` power steps,
     which in many dimensions is much quicker than the whole spectrum.
@@ -21,11 +21,11 @@ def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> t
 
 
 def median(x: Tensor) -> Tensor:
-    """Each column's lower median, leaving out NaN: a centre that no outlier moves.
+    """Each column's lower median, leaving out NaN.
 
-    A GPU sorts, since its `median` is refused under `torch.use_deterministic_algorithms`.
+    On a GPU it sorts, since CUDA's `median` raises under `torch.use_deterministic_algorithms`.
     """
     if x.is_cpu:
         return x.nanmedian(0).values
-    place = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
-    return x.sort(0).values.gather(0, place)[0]
+    index = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
+    return x.sort(0).values.gather(0, index)[0]

@@ -1,7 +1,7 @@
-"""Ways for a step not to wait for a GPU.
+"""Helpers that avoid host-device synchronization.
 
-Looking at a result costs a CPU nothing, and lets it skip work. A GPU would have to finish its queue first, so
-it does the work anyway, and masks what was not wanted. One piece of code serves both through these.
+On a CPU, reading a mask is free and lets the caller skip work. On a GPU it would synchronize, so these
+functions give a conservative answer instead, and the caller masks the extra results.
 """
 
 from collections import deque
@@ -12,17 +12,17 @@ from torch import Tensor
 
 CPU = torch.device("cpu")
 
-_LARGE = 1 << 24
-_on_their_way: deque[Any] = deque(maxlen=2)  # the events that end the latest large copies
+_LARGE_BYTES = 1 << 24  # at most two copies of this many bytes are in flight, which bounds pinned memory
+_in_flight: deque[Any] = deque(maxlen=2)  # their CUDA events
 
 
 def any_without_sync(mask: Tensor) -> bool:
-    """False if `mask` is known to hold nowhere."""
+    """False only if `mask` is known to be all False. Always True on a GPU."""
     return not mask.is_cpu or bool(mask.any() if mask.ndim else mask)
 
 
 def nonzero_without_sync(mask: Tensor, at_most: int | None = None) -> Tensor:
-    """The places where `mask` `(N,)` perhaps holds, given that it holds in `at_most` of them."""
+    """Indices that include every True entry of `mask` `(N,)`, which has `at_most` of them. Exact on a CPU."""
     if mask.is_cpu:
         return mask.nonzero()[:, 0]
     if at_most is None:
@@ -31,14 +31,14 @@ def nonzero_without_sync(mask: Tensor, at_most: int | None = None) -> Tensor:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """`tensor.to(device)`. To a GPU it goes through pinned memory, while the host goes on."""
+    """`tensor.to(device)`. A copy to a GPU is asynchronous, through pinned memory."""
     if not (device.type == "cuda" and tensor.is_cpu):
         return tensor.to(device)
-    if (large := tensor.nbytes >= _LARGE) and len(_on_their_way) == 2:
-        _on_their_way[0].synchronize()  # or a host that runs ahead would pin all of the data
-    # Always a copy: the caller may refill its own tensor before the card has read it.
+    if (large := tensor.nbytes >= _LARGE_BYTES) and len(_in_flight) == 2:
+        _in_flight[0].synchronize()
+    # Always stage a copy: the caller may overwrite its tensor before the GPU has read it.
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU, pin_memory=True).copy_(tensor)
     sent = staged.to(device, non_blocking=True)
     if large:
-        _on_their_way.append(torch.cuda.current_stream(device).record_event())
+        _in_flight.append(torch.cuda.current_stream(device).record_event())
     return sent

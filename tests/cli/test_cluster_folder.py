@@ -116,7 +116,7 @@ def test_results_are_replaced_only_by_force_and_never_read_as_images():
     assert Path("photos/out/mine.txt").exists()
 
 
-def test_workers_give_what_one_process_does(monkeypatch):
+def test_parallel_descriptors_match_serial_ones(monkeypatch):
     paths = collection.find_images("photos").images
     alone = collection.describe(paths)
     monkeypatch.setattr(collection, "_BYTES_FOR_WORKERS", 0)

@@ -121,7 +121,7 @@ def test_an_empty_cell_is_named_or_imputed():
         (b"a,b\n1,2\n3,4\n", "--columns a,z", "no column 'z'"),
         (b"a,b\n1,2\n3,4\n", "-k 3", "n_clusters"),
         (b"a,b\n1,2\n3,4\n", "--blend 1", "does not apply to a table"),
-        (b"a,b\n1,2\n3,4\n", "-o out.npy", "only be written as .csv"),
+        (b"a,b\n1,2\n3,4\n", "-o out.npy", "is written as .csv"),
     ],
 )
 def test_an_error_is_one_line_and_writes_nothing(content, options, message):
@@ -132,7 +132,7 @@ def test_an_error_is_one_line_and_writes_nothing(content, options, message):
     assert list(Path().iterdir()) == [Path("t.csv")]
 
 
-def test_doubts_can_be_settled():
+def test_options_resolve_an_ambiguous_header_and_decimal_mark():
     Path("t.csv").write_text("land;2019;2020;odd\nx;1,500;4;1\ny;2,250;8;?!\nz;3,000;9;2\n")
     table = read_table(Path("t.csv"), decimal=",", header=1)
     assert table.numbers(table.choose(None, ["ODD"]), missing=False).tolist() == [[1.5, 4], [2.25, 8], [3, 9]]

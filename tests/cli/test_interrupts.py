@@ -55,7 +55,7 @@ def test_nothing_is_left_half_written(line, writes, tmp_path, monkeypatch):
         assert contents(tmp_path) == before
 
 
-def test_a_folder_in_the_way_spoils_no_other_file(tmp_path, monkeypatch):
+def test_a_folder_at_an_output_path_leaves_other_files_intact(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image(torch.rand(3, 8, 8), "a.png")
     (tmp_path / "b.png").mkdir()
@@ -64,7 +64,7 @@ def test_a_folder_in_the_way_spoils_no_other_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("make", [partial(SOM, 4, mode="online", frequency_sensitive=True), GrowingSOM])
-def test_a_fit_cut_short_within_an_epoch_resumes_to_the_same_map(make):
+def test_a_fit_interrupted_mid_epoch_resumes_to_the_same_map(make):
     x, som, calls, step = torch.rand(64, 2), make(epochs=2), count(), GraphedStep.__call__
 
     def interrupted(*arguments):

@@ -44,7 +44,7 @@ def files():
         ),
     ],
 )
-def test_the_command_is_the_function(image, options, name, settings):
+def test_the_command_matches_the_library_function(image, options, name, settings):
     result, expected = run(f"in/balls.png --export p.gpl {options}"), quantize(image, **settings)
     assert Image.open(name).mode == "P"
     assert torch.equal(read_image(name), expected.image)
@@ -96,7 +96,7 @@ def test_a_shared_palette_is_the_same_bytes_in_each_file():
     assert Path("again.png").read_bytes() == Path("blue-or8.png").read_bytes()
 
 
-def test_alpha_is_whole_in_a_png_and_a_cut_in_a_gif():
+def test_alpha_is_kept_in_png_and_thresholded_in_gif():
     write_image(disc := soft_disc(), "disc.png")
     assert run("disc.png -o a.png").exit_code == run("disc.png -o a.gif").exit_code == 0
     assert torch.equal(read_image("a.png"), quantize(disc).image)
@@ -115,7 +115,7 @@ def test_a_rotated_file_with_a_profile_looks_the_same(image):
     assert not Image.open("b.png").info
 
 
-def test_a_pngs_gamma_goes_with_its_values():
+def test_png_gamma_is_preserved():
     (chunks := PngImagePlugin.PngInfo()).add(b"gAMA", (100_000).to_bytes(4))
     Image.open("in/balls.png").save("a.png", pnginfo=chunks)
     assert Image.open(io.BytesIO(run("a.png -o -").stdout_bytes)).info == {"gamma": 1}
@@ -149,7 +149,7 @@ def test_the_pixel_limit_counts_every_frame(image, monkeypatch):
     assert "2 frames exceed the limit of 7000" in run("two.gif").stderr
 
 
-def test_a_gif_cut_anywhere_is_an_error_line(image):
+def test_a_truncated_gif_gives_a_one_line_error(image):
     write_indexed(quantize(torch.stack([image, ~image])[..., :6, :6], 4, shared=True), "two.gif")
     content = Path("two.gif").read_bytes()
     for length in range(0, len(content), 3):
@@ -168,7 +168,7 @@ def test_a_gif_cut_anywhere_is_an_error_line(image):
         ("64 in/balls.png", "-k 64"),
         ("in/balls.png --pin rouge", "got 'rouge'"),
         ("in/balls.png --map in/balls.png", "256 colours at most"),
-        ("in/balls.png --export p.aco", "end a palette's name"),
+        ("in/balls.png --export p.aco", "suffix must be one of"),
     ],
 )
 def test_an_error_is_one_line_and_changes_no_file(line, message):
@@ -178,7 +178,7 @@ def test_an_error_is_one_line_and_changes_no_file(line, message):
     assert files() == before
 
 
-def test_every_public_format_survives_the_trip(data):
+def test_every_public_format_round_trips(data):
     assert run(f"{data}/formats --ext .x.png -o out").exit_code == 0
     for path in (data / "formats").rglob("*"):
         if path.suffix in (".png", ".jpg", ".tif", ".webp", ".bmp", ".gif"):

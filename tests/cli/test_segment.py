@@ -37,7 +37,7 @@ def test_the_sample_photograph_in_a_new_process():
     ("options", "settings"),
     [("", {}), ("--seed 3 --beta 2", {"seed": 3, "beta": 2}), ("--mode online", {"mode": "online"})],
 )
-def test_the_command_is_the_function(image, options, settings):
+def test_the_command_matches_the_library_function(image, options, settings):
     assert run(f"balls.png -k 5 -o out.png --labels labels.npy --device cpu {options}").exit_code == 0
     expected = segment(image, 5, **settings)
     assert torch.equal(read_image("out.png"), expected.image)
@@ -57,11 +57,11 @@ def test_the_command_is_the_function(image, options, settings):
         ("balls.png -o balls.png", "balls.png exists; pass --force"),
         ("balls.png --labels text.png", "text.png exists"),
         ("balls.png --labels out.jpg", "labels need an exact format"),
-        ("balls.png -o out.png --labels out.png", "cannot both go"),
+        ("balls.png -o out.png --labels out.png", "cannot both be written"),
         ("balls.png -o out.xyz", "end the name in an image format"),
         ("balls.png -o text.png/out.png", "cannot write"),
         ("balls.png -k 0", "segments must be an integer of at least 1, got 0"),
-        ("balls.png --device cuda:99", "is not present"),
+        ("balls.png --device cuda:99", "is not available"),
     ],
 )
 def test_an_error_is_one_line_and_changes_no_file(line, message):

@@ -110,7 +110,7 @@ def test_noise_is_marked_on_request():
     assert cluster(np.concatenate([x, strays]), 2).min() == 0
 
 
-def test_weights_count():
+def test_sample_weights_change_the_clustering():
     x, y = make_blobs(600, centers=[[0, 0], [10, 0], [30, 0]], random_state=0)
     labels = cluster(x, 2, sample_weight=np.array([1, 5, 0])[y])
     assert [labels[y == one].unique().tolist() for one in range(3)] == [[1], [0], [0]]

@@ -140,7 +140,7 @@ def test_queries_broadcast(moons, moon_graph):
     assert moon_graph.interpolate(x[:0], x[0], 0.5).shape == (0, 2)
 
 
-def test_parts_are_bridged_or_else_crossed_straight():
+def test_disconnected_components_are_bridged_or_crossed_directly():
     vertices = torch.cat([torch.rand(20, 2) + 10 * part for part in range(5)])
     assert GeodesicGraph(flat).fit(vertices).distances.isfinite().all()
     parted = GeodesicGraph(flat, connect=False).fit(vertices)
@@ -172,7 +172,7 @@ def test_bad_arguments(moon_graph):
         GeodesicGraph(flat).fit(torch.rand(40_001, 2))
 
 
-def test_a_graph_joins_its_density_on_its_device():
+def test_a_graph_is_built_on_the_device_of_its_density():
     assert GeodesicGraph(SmoothParzen().to("meta")).device.type == "meta"
 
 

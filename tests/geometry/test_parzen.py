@@ -78,7 +78,7 @@ def test_log_prob_equals_scipy(features, offset):
     assert density.anll(x).item() == pytest.approx(-expected.mean(), rel=1e-4)
 
 
-def test_narrow_components_far_apart_keep_their_digits():
+def test_narrow_distant_components_keep_their_precision():
     x = torch.cat([torch.randn(200, 2), torch.randn(200, 2) + 500])
     density = SmoothParzen(4, fuzziness=1).fit(x)
     expected = np.log(np.mean([gaussian.pdf(x.numpy()) for gaussian in gaussians(density)], 0))

@@ -21,7 +21,7 @@ def two_peaks(x):
     return torch.logaddexp(normal(x - 2), normal(x + 2))
 
 
-def test_a_segment_is_the_integral_of_the_slopes_size():
+def test_segment_length_is_the_total_variation_of_log_density():
     def slope(t):
         return abs(2 * torch.tensor(2 * t).tanh().item() - t)
 
@@ -31,7 +31,7 @@ def test_a_segment_is_the_integral_of_the_slopes_size():
     assert there == pytest.approx(back)
 
 
-def test_a_way_round_a_peak_costs_the_difference_in_height_alone():
+def test_a_path_around_a_peak_costs_only_the_log_density_difference():
     rings = torch.polar(*torch.cartesian_prod(torch.linspace(0.5, 3, 11), torch.arange(90) * torch.pi / 45).T)
     graph = GeodesicGraph(normal, cost="rattray", neighbors=12).fit(vertices := torch.view_as_real(rings))
     a, b = vertices[torch.randint(len(vertices), (2, 200))]
@@ -41,7 +41,7 @@ def test_a_way_round_a_peak_costs_the_difference_in_height_alone():
     assert graph.path([2.0, 0], [-2.0, 0]).norm(dim=1).min() > 1.99
 
 
-def test_a_valley_is_paid_for_twice_and_a_move_goes_by_height():
+def test_a_valley_costs_twice_its_depth_and_steps_follow_log_density():
     graph = GeodesicGraph(two_peaks, cost="rattray").fit(torch.linspace(-3, 3, 61)[:, None])
     top, bottom = two_peaks(torch.tensor([[2.0], [0.0]]))
     assert_close(graph.distance([-2.0], [2.0]), 2 * (top - bottom), atol=1e-3, rtol=0)
@@ -50,7 +50,7 @@ def test_a_valley_is_paid_for_twice_and_a_move_goes_by_height():
     )
 
 
-def test_flat_ground_is_free_and_a_hole_is_a_wall():
+def test_constant_density_costs_zero_and_zero_density_is_impassable():
     def holed(x):
         return torch.where(x[:, 0].abs() < 0.5, -torch.inf, 0.0)
 
@@ -58,7 +58,7 @@ def test_flat_ground_is_free_and_a_hole_is_a_wall():
     assert graph.distance([1.0], [[3.0], [1.0], [-1.0]]).tolist() == [0, 0, torch.inf]
 
 
-def test_a_map_parts_the_moons_and_keeps_its_cost(moons, tmp_path):
+def test_a_map_separates_the_moons_and_keeps_its_cost_setting(moons, tmp_path):
     x, truth = moons
     save(GeodesicSOM(2, cost="rattray").fit(x), tmp_path / "map.pt")
     som = load(tmp_path / "map.pt").to(x.device)

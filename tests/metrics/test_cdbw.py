@@ -73,7 +73,7 @@ def test_equals_the_formulas(count, features, variant, most):
 
 
 @given(st.permutations([-1, 0, 4, 70]), st.sampled_from(VARIANTS))
-def test_the_labels_names_do_not_matter_even_among_ties(names, variant):
+def test_relabelling_changes_nothing_even_with_ties(names, variant):
     x, labels = torch.randint(4, (60, 2)), torch.randint(4, (60,))
     assert cdbw(x, torch.tensor(names)[labels], variant) == cdbw(x, labels, variant)
 
@@ -112,6 +112,6 @@ def test_bad_input():
 
 
 @given(st.integers(1, 6), st.integers(1, 6))
-def test_nmi_is_scikit_learns(first, second):
+def test_nmi_matches_scikit_learn(first, second):
     a, b = torch.randint(first, (50,)), torch.randint(second, (50,))
     assert nmi(a, b) == pytest.approx(normalized_mutual_info_score(a, b), abs=1e-9)

@@ -35,7 +35,7 @@ def test_the_search_resolves_a_tight_group_far_from_the_rest(features, scale):
 
 
 @pytest.mark.parametrize("features", [3, 20])
-def test_distances_that_overflow_still_name_units(features):
+def test_overflowing_distances_give_valid_indices(features):
     found = by_kernel(torch.full((5, features), 3e38), torch.randn(7, features) * 1e-9, 3)
     assert all(len(set(row)) == 3 and set(row) <= set(range(7)) for row in found.tolist())
 
@@ -82,7 +82,7 @@ def test_offsets_past_2_to_the_31(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "twin", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda twin: twin.name
+    "dispatch", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda dispatch: dispatch.name
 )
-def test_the_check_on_first_use_passes(twin):
-    assert twin.checked(DEVICE)
+def test_the_check_on_first_use_passes(dispatch):
+    assert dispatch.checked(DEVICE)

@@ -13,7 +13,7 @@ from torchgeosom.ops import gaussians, minplus, search
 CPU = torch.device("cpu")
 
 
-def test_the_kernels_equal_their_torch_forms(device, simulated):
+def test_kernels_match_the_torch_versions(device, simulated):
     pytest.importorskip("triton")
     command = [
         sys.executable,

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("on_device")
     st.sampled_from([1, 1, 2, 5, 40]),
     st.integers(0, 99),
 )
-def test_equals_a_stable_sort_where_ties_abound(features, units, k, seed):
+def test_equals_a_stable_sort_with_many_ties(features, units, k, seed):
     generator = torch.Generator().manual_seed(seed)
     x, codebook = (torch.randint(-6, 7, (rows, features), generator=generator) for rows in (50, units))
     expected = (x[:, None] - codebook).square().sum(2).argsort(dim=1, stable=True)[:, :k]
@@ -30,7 +30,7 @@ def test_finds_the_nearest_across_chunks_at_any_scale(features, scale, offset):
     assert (found <= distances.amin(1) * 1.001).all()
 
 
-def test_one_remote_unit_does_not_blur_the_others():
+def test_an_outlying_unit_does_not_cost_precision():
     x, codebook = torch.randn(1000, 2), torch.cat([torch.randn(20, 2), torch.full((1, 2), 1e7)])
     assert torch.equal(ops.nearest(x, codebook), ops.nearest(x, codebook[:-1]))
 
@@ -43,7 +43,7 @@ def test_bad_arguments():
 
 
 @pytest.mark.parametrize("features", [2, 8])
-def test_a_tight_group_far_from_the_rest(features):
+def test_a_tight_distant_group_is_resolved(features):
     x = torch.randn(2000, features) + 1000 * (torch.arange(2000) > 1200)[:, None]
     distances = torch.cdist(x.double(), x[::10].double(), compute_mode="donot_use_mm_for_euclid_dist")
     assert (distances.gather(1, ops.nearest(x, x[::10], 3)) <= distances.sort(1).values[:, :3] * 1.002).all()

@@ -109,7 +109,7 @@ def test_paths_in_large_graphs(graph):
     assert_paths_are_shortest(weights, *torch.randint(len(weights), (2, 40)))
 
 
-def test_paths_where_sums_swallow_the_short_edges():
+def test_paths_are_shortest_when_short_edges_round_away():
     weights = (neighbor_graph(400, directed=False) ** 30 * 1e30).float()
     assert_paths_are_shortest(weights, *torch.randint(400, (2, 200)))
 

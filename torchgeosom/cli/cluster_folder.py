@@ -21,11 +21,11 @@ from .cluster_job import Job, scatter
 from .common import SOME_FAILED, counted, echo, progress_bar, training_callbacks, warn
 
 
-def cluster_folder(job: Job, geodesic: bool, shape: str | None, blend: str | None) -> int:
+def cluster_folder(job: Job, geodesic: bool, shape_text: str | None, blend_text: str | None) -> int:
     """Cluster the images and write the results. Returns the exit status."""
     folder, output = job.source, job.output or Path(f"{job.source.resolve().name}-clusters")
     earlier = _earlier_results(output, folder, job.model, job.force)
-    map_shape, map_blend = _parse_shape(shape), _parse_blend(blend)
+    shape, blend = _parse_shape(shape_text), _parse_blend(blend_text)
     model = _load_model(job.model) if job.model else None
 
     listing = find_images(folder)
@@ -40,11 +40,10 @@ def cluster_folder(job: Job, geodesic: bool, shape: str | None, blend: str | Non
     if model is None and geodesic:
         model = job.geodesic(x, scale="none")
     elif model is None:
-        callbacks = training_callbacks(job.logdir)
         model = cluster_images(
-            x, job.clusters, shape=map_shape, blend=map_blend, seed=job.seed, callbacks=callbacks
+            x, job.clusters, shape=shape, blend=blend, seed=job.seed, callbacks=training_callbacks(job.logdir)
         )
-        if map_blend == "auto":
+        if blend == "auto":
             echo(f"the best blend is {model.blend:g}")
     if isinstance(model := model.to(job.device), Map):
         units = model.predict(x).cpu()

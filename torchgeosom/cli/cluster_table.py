@@ -36,9 +36,7 @@ def cluster_table(
         raise ValueError(f"{job.model} is not a table clustering model")
     table = read_table(job.source, decimal, header)
     if target.suffix.lower() not in table.suffixes:
-        raise ValueError(
-            f"cannot write {target}: this table can only be written as {' or '.join(table.suffixes)}"
-        )
+        raise ValueError(f"cannot write {target}: this table is written as {' or '.join(table.suffixes)}")
 
     indices = table.choose(model.columns if model else _names(columns), _names(ignore) or ())
     names = [table.names[index] for index in indices]

@@ -52,9 +52,8 @@ class Work:
     def run(self, jobs: list[Job], skip_if_larger: bool, force: bool) -> Iterator[list[list[int]]]:
         """Run the jobs and report on each. Yields the palettes of those that succeed."""
         parallel, target_psnr = self.device.type == "cpu" and len(jobs) > 3, self.settings.get("psnr")
-        for job, encoded in zip(
-            jobs, in_workers(partial(_encode_or_error, self), jobs, parallel), strict=True
-        ):
+        results = in_workers(partial(_encode_or_error, self), jobs, parallel)
+        for job, encoded in zip(jobs, results, strict=True):
             if isinstance(encoded, str):
                 warn(f"error: {encoded}")
                 continue
@@ -77,9 +76,8 @@ class Work:
         used = max(int(result.indices.max()) + 1, len(self.settings.get("pinned", ())))
         palette = result.palette[0, : None if "palette" in self.settings else used]
         psnr = metrics.psnr(*(over_both(image.transpose(0, 1)) for image in (original, result.image)))
-        return _Encoded(
-            encode_indexed(result.indices, palette, job.kind, frames), palette.tolist(), float(psnr)
-        )
+        content = encode_indexed(result.indices, palette, job.kind, frames)
+        return _Encoded(content, palette.tolist(), float(psnr))
 
 
 def _read(job: Job) -> images.Frames:

@@ -1,4 +1,4 @@
-"""One Gaussian for each cluster, for clusters that no valley parts."""
+"""A Gaussian mixture, for overlapping clusters with no density valley between them."""
 
 import torch
 from torch import Tensor
@@ -7,15 +7,15 @@ from ..ops.gaussians import expand_quadratic
 from ..ops.runtime import chunks
 from ..state import Fitted, empty
 
-_STEPS = 25
-_SETTLED = 1e-3  # in the mean log-likelihood
+_MAX_STEPS = 25
+_TOLERANCE = 1e-3  # stop when the mean log-likelihood improves by less
 
 
 class Mixture(Fitted):
-    """Gaussians with full covariances, each drawn toward the pooled one, so that a small cluster has one too.
+    """Gaussians with full covariances, shrunk toward the pooled covariance so that small clusters are stable.
 
     Attributes:
-        coefficients: `(K, 1 + D + D^2)` float64: each one's log-density as a quadratic in the row.
+        coefficients: `(K, 1 + D + D^2)` float64: each log-density's constant, linear and quadratic terms.
     """
 
     coefficients: Tensor
@@ -24,13 +24,13 @@ class Mixture(Fitted):
         super().__init__(coefficients=empty().double())
 
     def fit(self, x: Tensor, weight: Tensor, labels: Tensor, count: int) -> "Mixture":
-        """Expectation-maximisation from a partition, of rows with weights of sum 1."""
-        terms, features = _terms(x), x.shape[1]
-        shares = torch.nn.functional.one_hot(labels, count).to(terms)
+        """Run expectation-maximization, starting from `labels`. The weights sum to 1."""
+        terms, features = _monomials(x), x.shape[1]
+        posterior = torch.nn.functional.one_hot(labels, count).to(terms)
         weight, prior, likelihood = weight.to(terms), (features + 2) / len(x), -torch.inf
         weighted = terms * weight[:, None]
-        for _ in range(_STEPS):
-            mass, sums, squares = (shares.T @ weighted).split([1, features, features**2], 1)
+        for _ in range(_MAX_STEPS):
+            mass, sums, squares = (posterior.T @ weighted).split([1, features, features**2], 1)
             means = sums / mass.clamp_(min=1e-300)
             scatter = squares.unflatten(1, (features, -1)) - sums[:, :, None] * means[:, None]
             pooled = scatter.sum(0)
@@ -41,21 +41,21 @@ class Mixture(Fitted):
             self.coefficients = torch.cat([mass.log() + constant, linear, form.flatten(1)], 1)
             scores = terms @ self.coefficients.T
             best = scores.amax(1, keepdim=True)
-            total = (shares := scores.sub_(best).clamp_(min=-40).exp_()).sum(1, keepdim=True)
-            shares /= total
+            total = (posterior := scores.sub_(best).clamp_(min=-40).exp_()).sum(1, keepdim=True)
+            posterior /= total
             previous, likelihood = likelihood, float(weight @ (total.log() + best)[:, 0])
-            if likelihood - previous < _SETTLED:
+            if likelihood - previous < _TOLERANCE:
                 break
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        """Each row's likeliest Gaussian."""
+        """Each row's most probable component."""
         found = torch.empty(len(x), dtype=torch.int64, device=x.device)
         for rows in chunks(len(x), 2 * max(self.coefficients.shape), x.device):
-            found[rows] = (_terms(x[rows]) @ self.coefficients.double().T).max(1).indices
+            found[rows] = (_monomials(x[rows]) @ self.coefficients.double().T).max(1).indices
         return found
 
 
-def _terms(x: Tensor) -> Tensor:
+def _monomials(x: Tensor) -> Tensor:
     x = x.double()
     return torch.cat([torch.ones_like(x[:, :1]), x, (x[:, :, None] * x[:, None]).flatten(1)], 1)

@@ -1,4 +1,4 @@
-"""The clustering model, and its function."""
+"""`GeodesicClustering`, and its functional form `cluster`."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -25,11 +25,11 @@ from .preprocessing import Preprocessor
 
 MAX_CLUSTERS = 500
 
-# Each is the power of the rows' spacing that travel costs, and the power of distance that a cluster pays.
+# (beta * D, power): how strongly paths avoid low density, and the exponent of distance in a map's objective.
 _LOW_BETA = 1.5, 1.0
 _HIGH_BETA = 12.0, 0.125
-_MARGIN = 0.8  # a map must leak less than this share of what the best partition before it does
-_ROWS = 10_000
+_MARGIN = 0.8  # a partition wins if its normalized cut is below this fraction of the best so far
+_SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
 
 
 def cluster(
@@ -44,7 +44,7 @@ def cluster(
     """Cluster the rows of `x` `(N, D)` on their own device. See `GeodesicClustering`, the model behind it.
 
     Returns:
-        `(N,)` int64: 0 for the largest cluster, and so on; with `noise`, -1 for a row in none.
+        `(N,)` int64: 0 for the largest cluster, and so on; with `noise`, -1 for an outlier.
 
     Example:
         >>> angle = torch.linspace(0, 6.28, 400)
@@ -60,27 +60,27 @@ def cluster(
 class GeodesicClustering(Model):
     """Clusters of any shape, from geodesic maps with a unit for each.
 
-    Three partitions of a sample are made: by a map whose paths lean gently toward dense places, by Gaussians
-    fitted from that, and by a map whose paths all but refuse to cross a valley. The Gaussians stand, as they
-    place the border between overlapping clusters best, unless a map cuts clearly fewer links between
-    neighbouring rows.
+    Three partitions of a sample are compared: by a map with a low beta, whose paths mildly prefer high
+    density; by a Gaussian mixture initialized from it; and by a map with a high beta, whose paths rarely
+    cross a density valley. The mixture is preferred, as it separates overlapping clusters best, unless a
+    map has a clearly lower normalized cut on the nearest-neighbour graph.
 
     Args:
         n_clusters: Up to 500. None finds the number, which can be 1.
         seed: None is a new seed each time.
-        noise: Label a row -1 if its density is far below its cluster's usual.
+        noise: Label a row -1 if its density is far below its cluster's median.
         scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
-            is the first if their spreads differ eightfold, or a hundredfold for up to three columns.
+            standardizes if their spreads differ eightfold, or a hundredfold for up to three columns.
         columns: The columns' names, which are saved with the model.
 
     Attributes:
         count: The number of clusters.
-        view: The module that takes rows to the coordinates that are clustered.
+        view: The preprocessor, which maps rows to the coordinates that are clustered.
         som: The `GeodesicSOM` in those coordinates, with its density and its graph.
     """
 
     names: Tensor  # each unit's cluster
-    floors: Tensor  # and the log-density below which its rows are noise
+    floors: Tensor  # each unit's noise threshold, as a log-density
     structural = ("noise",)
 
     def __init__(
@@ -93,9 +93,9 @@ class GeodesicClustering(Model):
         columns: Sequence[str] | None = None,
     ) -> None:
         super().__init__(names=torch.empty(0, dtype=torch.int64), floors=empty())
-        self.n_clusters = (
-            None if n_clusters is None else checks.count("n_clusters", n_clusters, 1, MAX_CLUSTERS)
-        )
+        if n_clusters is not None:
+            n_clusters = checks.count("n_clusters", n_clusters, maximum=MAX_CLUSTERS)
+        self.n_clusters = n_clusters
         self.seed = checks.seed(seed)
         self.noise = checks.flag("noise", noise)
         self.scale = checks.choice("scale", scale, *get_args(Scaling))
@@ -117,14 +117,14 @@ class GeodesicClustering(Model):
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks watch each map."""
+        """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks go to each map's `fit`."""
         data, random = training_samples(x, self.floors, sample_weight), Random(self.seed, self.device)
         count, callbacks = self.n_clusters, list(callbacks or ())
         checks.count("n_clusters", count or 1, maximum=len(data))
-        rows, weight = weighted_sample(data, max(_ROWS, 160 * min(count or 0, 200)), random)
+        rows, weight = weighted_sample(data, max(_SAMPLE_ROWS, 160 * min(count or 0, 200)), random)
         with torch.device(self.device):
             view, mixture = Preprocessor().fit(rows, weight, self.scale, random), Mixture()
-        count = count or _count(rows, weight, view, random)
+        count = count or _estimate_count(rows, weight, view, random)
         points, weight = _distinct(view(rows), weight)
         graph = NeighborGraph(points, weight, counting=False) if len(points) > 1 else None
         count = min(count, len(points), MAX_CLUSTERS)
@@ -132,26 +132,24 @@ class GeodesicClustering(Model):
         som = _train(points, weight, count, _LOW_BETA, seed, callbacks)
         labels = som.predict(points)
         if graph and 1 < count < len(points):
-            # Few rows in many dimensions make valleys by chance, so they must show a deeper one.
+            # Small samples in many dimensions have spurious valleys, so they need a stricter margin.
             margin = min(_MARGIN, math.exp(-2 * points.shape[1] / math.sqrt(len(points))))
-            gentle, gaussians = labels, mixture.fit(points, weight, labels, count)(points)
-            least, labels = graph.normalized_cut(gaussians, count), gaussians
-            if (normalized_cut := graph.normalized_cut(gentle, count)) < margin * least:
-                least, labels = normalized_cut, gentle
-            if least > 0:
-                steep = _train(points, weight, count, _HIGH_BETA, seed, callbacks)
-                if graph.normalized_cut(found := steep.predict(points), count) < margin * least:
-                    som, labels = steep, found
-            if labels is not gaussians:
+            low_beta_labels, mixture_labels = labels, mixture.fit(points, weight, labels, count)(points)
+            best_cut, labels = graph.normalized_cut(mixture_labels, count), mixture_labels
+            if (cut := graph.normalized_cut(low_beta_labels, count)) < margin * best_cut:
+                best_cut, labels = cut, low_beta_labels
+            if best_cut > 0:
+                high_beta_som = _train(points, weight, count, _HIGH_BETA, seed, callbacks)
+                if graph.normalized_cut(found := high_beta_som.predict(points), count) < margin * best_cut:
+                    som, labels = high_beta_som, found
+            if labels is not mixture_labels:
                 mixture.coefficients = mixture.coefficients.new_empty(0)
 
         self.view, self.som, self.mixture = view, som, mixture
         self.names = cell_sums(weight, labels, count).argsort(descending=True, stable=True).argsort()
-        self.floors = (
-            _noise_thresholds(_knn_log_density(som, points), labels, count, weight)
-            if self.noise
-            else self.floors.new_empty(0)
-        )
+        self.floors = self.floors.new_empty(0)
+        if self.noise:
+            self.floors = _noise_thresholds(_knn_log_density(som, points), labels, count, weight)
         return self
 
     @no_autocast_no_compile
@@ -163,12 +161,10 @@ class GeodesicClustering(Model):
         def label(rows: Tensor) -> Tensor:
             points = self.view(rows).to(self.som.weight)
             units = self.mixture(points) if self.mixture.coefficients.numel() else search(points)[:, 0]
-            names = self.names.gather(0, units)
-            return (
-                names.masked_fill_(_knn_log_density(self.som, points) < self.floors[units], -1)
-                if self.noise
-                else names
-            )
+            labels = self.names.gather(0, units)
+            if self.noise:
+                labels.masked_fill_(_knn_log_density(self.som, points) < self.floors[units], -1)
+            return labels
 
         return self._samples(x).map(label, torch.int64)
 
@@ -194,19 +190,20 @@ class GeodesicClustering(Model):
 
 
 def _distinct(points: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    points, same = points.unique(dim=0, return_inverse=True)
-    return points, cell_sums(weight.float(), same, len(points))
+    points, inverse = points.unique(dim=0, return_inverse=True)
+    return points, cell_sums(weight.float(), inverse, len(points))
 
 
-def _count(rows: Tensor, weight: Tensor, view: Preprocessor, random: Random) -> int:
-    """The number of clusters, with whole numbers spread over their step, or each level would be a peak."""
+def _estimate_count(rows: Tensor, weight: Tensor, view: Preprocessor, random: Random) -> int:
+    """Estimate the number of clusters. Integer columns are jittered, so that each value is not a peak."""
     points, mass = _distinct(view(rows), weight)
     if len(points) <= 5:
         return len(points) if len(rows) >= 5 * len(points) else 1
-    whole = (rows == rows.round()).all(0)
-    if len(points) > 40 and whole.any():
+    is_integer = (rows == rows.round()).all(0)
+    if len(points) > 40 and is_integer.any():
         rows, weight = _distinct(rows, weight)
-        points, mass = _distinct(view(rows + whole * (random.uniform(*rows.shape).to(rows) - 0.5)), weight)
+        jitter = is_integer * (random.uniform(*rows.shape).to(rows) - 0.5)
+        points, mass = _distinct(view(rows + jitter), weight)
     return NeighborGraph(points, mass, counting=True).count(random)
 
 
@@ -214,13 +211,13 @@ def _train(
     x: Tensor, weight: Tensor, count: int, metric: tuple[float, float], seed: int, callbacks: list[Callback]
 ) -> GeodesicSOM:
     vertices = max(min(max(600, 16 * count), len(x) // 3, 4000), min(max(3 * count, 12), len(x)))
-    steepness, power = metric
+    total_beta, power = metric
     with torch.device(x.device):
         som = GeodesicSOM(
             count,
             vertices=vertices,
             samples=len(x),
-            beta=steepness / x.shape[1],
+            beta=total_beta / x.shape[1],
             power=power,
             entries=2,
             exchanges=True,
@@ -230,21 +227,22 @@ def _train(
 
 
 def _knn_log_density(som: GeodesicSOM, points: Tensor) -> Tensor:
-    """A log-density from the nearest vertices' masses and distances.
+    """A k-nearest-neighbour log-density, from the graph vertices' masses and distances.
 
-    Unlike the map's own, it is as high for a new row as for one that was fitted, in any dimension.
+    Unlike the map's own density, it is not biased toward the training rows in high dimensions.
     """
     vertices = som.graph.vertices
     near = nearest(points, vertices, min(4, len(vertices))).T
-    squares = torch.stack([(points - vertices[one]).square().sum(1) for one in near[len(near) > 1 :]]).mean(0)
+    others = near[1:] if len(near) > 1 else near  # the nearest vertex may be the row itself
+    squares = torch.stack([(points - vertices[index]).square().sum(1) for index in others]).mean(0)
     return som.density.weights[near].sum(0).log() - points.shape[1] / 2 * squares.clamp_(min=1e-30).log()
 
 
 def _noise_thresholds(log_density: Tensor, labels: Tensor, count: int, weight: Tensor) -> Tensor:
-    """Each cluster's median log-density, less five median deviations, and less 1.5 at least."""
+    """Each cluster's median log-density, minus five median absolute deviations (at least 1.5)."""
 
     def medians(values: Tensor) -> Tensor:
         return cell_medians(values[:, None], labels, count, weight, norm=None).marginal[:, 0].nan_to_num()
 
-    usual = medians(log_density)
-    return usual - (5 * medians((log_density - usual[labels]).abs())).clamp(min=1.5)
+    median = medians(log_density)
+    return median - (5 * medians((log_density - median[labels]).abs())).clamp(min=1.5)

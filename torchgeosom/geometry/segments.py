@@ -42,13 +42,8 @@ class SegmentIntegrator:
         knots = torch.arange(self.steps + 1, dtype=span.dtype, device=span.device)
         if self.cost == "rattray":
             log_p = self._log_p(a, span, knots / self.steps)
-            zero_density = log_p == -torch.inf
-            pieces = (
-                log_p.diff()
-                .abs()
-                .log()
-                .masked_fill(zero_density[..., 1:] | zero_density[..., :-1], torch.inf)
-            )
+            blocked = log_p == -torch.inf
+            pieces = log_p.diff().abs().log().masked_fill(blocked[..., 1:] | blocked[..., :-1], torch.inf)
         else:
             log_p = self._log_p(a, span, (knots[1:] - 0.5) / self.steps)
             log_cost = (-self.beta * log_p).where(log_p != -torch.inf, torch.inf)

@@ -39,7 +39,7 @@ def to_uint8(values: Tensor) -> Tensor:
 
 
 def visible(image: Tensor) -> Tensor:
-    """The image's colour channels, laid over white if it has alpha."""
+    """The image's colour channels, composited on white if it has alpha."""
     if len(image) % 2:
         return image
     image = to_float(image)
@@ -48,13 +48,13 @@ def visible(image: Tensor) -> Tensor:
 
 def over_both(image: Tensor) -> Tensor:
     """For measuring errors: the colour channels, over white and then over black if the image has alpha."""
-    return (
-        image if len(image) % 2 else torch.cat([visible(image), to_float(image[:-1]) * to_float(image[-1])])
-    )
+    if len(image) % 2:
+        return image
+    return torch.cat([visible(image), to_float(image[:-1]) * to_float(image[-1])])
 
 
 def check_image(image: Tensor) -> None:
-    """Refuse what is not an image, or a batch of them."""
+    """Raise unless `image` is a valid image or batch of images."""
     if not isinstance(image, Tensor):
         raise TypeError(f"image must be a tensor, such as read_image gives, got {type(image).__name__}")
     if image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel():

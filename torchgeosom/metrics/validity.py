@@ -126,10 +126,8 @@ class _Representatives:
 
     def __init__(self, points: Tensor, cells: Tensor, count: int) -> None:
         self.points, self.cells = points, cells
-        self.closest, self.distance = (
-            cells.new_empty(len(points), count),
-            points.new_empty(len(points), count),
-        )
+        self.closest = cells.new_empty(len(points), count)
+        self.distance = points.new_empty(len(points), count)
         for rows in chunks(len(points), len(points), points.device):
             table = torch.cdist(points, points[rows], compute_mode="donot_use_mm_for_euclid_dist")
             nearest = segment_argmin(table, cells, count)
@@ -173,10 +171,8 @@ def _halkidi(clusters: _Clusters, reps: _Representatives) -> Tensor:
     threshold = (2 * radius.square() + distance.square() / 2) * (1 - _TOLERANCE)
     pairs, members = _indices_by_cell(own, count), _indices_by_cell(cells, count)
 
-    mean_spread, shrink = (
-        spread.mean(),
-        torch.arange(1, 9, device=cells.device).to(spread)[:, None, None] / 10,
-    )
+    mean_spread = spread.mean()
+    shrink = torch.arange(1, 9, device=cells.device).to(spread)[:, None, None] / 10
     centroid_squares = (reps.points - clusters.centroid[cells]).square().sum(1)
     between, inside = torch.zeros_like(distance), spread.new_zeros(8)
     for x, cell in clusters.chunks(max(len(cells), pairs.shape[1], 8 * members.shape[1])):
@@ -192,13 +188,10 @@ def _halkidi(clusters: _Clusters, reps: _Representatives) -> Tensor:
         within = (to_shrunk <= mean_spread.square() * (1 + _TOLERANCE) + error) & (member >= 0)
         inside += within.sum(2).double() @ (1 / (clusters.size[cell] * (member >= 0).sum(1)))
 
-    reverse = torch.searchsorted(
-        a * count + other, b * count + own
-    )  # the same pair, seen from the other side
+    reverse = torch.searchsorted(a * count + other, b * count + own)  # the index of the pair (b, a)
     share = (between + between[reverse]) / (clusters.size[own] + clusters.size[other])
-    terms = torch.stack(
-        [distance, (distance * share / (2 * radius)).where(radius > 0, 0), torch.ones_like(distance)], 1
-    )
+    pair_density = (distance * share / (2 * radius)).where(radius > 0, 0)
+    terms = torch.stack([distance, pair_density, torch.ones_like(distance)], 1)
     pair_distance, density, number = cell_sums(terms, own * count + other, count**2).T.view(3, count, count)
     nearest = (pair_distance / number).nan_to_num_(nan=torch.inf, posinf=torch.inf).amin(1)
     separation = nearest.mean() / (1 + (density / number.clamp(min=1)).amax(1).mean())

@@ -35,9 +35,8 @@ class MedoidCosts:
         candidates = self._candidates()
         # Keep only the first of duplicate rows.
         if x.shape[1] <= _BOUNDED_FEATURES and len(candidates) > 8 * _EXACT_ROWS * len(stop):
-            distinct, inverse = torch.cat([cell[candidates, None], x[candidates]], 1).unique(
-                dim=0, return_inverse=True
-            )
+            keys = torch.cat([cell[candidates, None], x[candidates]], 1)
+            distinct, inverse = keys.unique(dim=0, return_inverse=True)
             candidates = segment_min(candidates, inverse, len(distinct))
         for group in candidates.split(64):
             first, last = int(start[cell[group[0]]]), int(stop[cell[group[-1]]])
@@ -65,16 +64,13 @@ class MedoidCosts:
             lengths = offsets.norm(dim=1)
             cost, gradient = self._mean(lengths), self._mean(offsets / lengths.clamp(min=1e-200)[:, None])
             best_cost, their_cell = best_cost.minimum(cost), cell[survivors]
-            bound = bound.maximum(
-                cost[their_cell] - (gradient[their_cell] * offsets[survivors]).sum(1)
-            )  # the cost is convex
+            tangent = cost[their_cell] - (gradient[their_cell] * offsets[survivors]).sum(1)
+            bound = bound.maximum(tangent)  # the cost is convex, so a tangent plane is a lower bound
             kept = bound <= best_cost[their_cell] * (1 + 1e-9)
             stalled = stalled + 1 if len(survivors) - int(kept.sum()) < _EXACT_ROWS * count else 0
             survivors, bound = survivors[kept], bound[kept]
             remaining = cell[survivors].bincount(minlength=count)
-            probe = survivors[
-                remaining.cumsum(0) - 1 - len(survivors) % remaining
-            ]  # a pseudo-random survivor
+            probe = survivors[remaining.cumsum(0) - 1 - len(survivors) % remaining]  # pseudo-random
         return survivors
 
     def _quadratic_bound(self, radius: Tensor) -> Tensor:

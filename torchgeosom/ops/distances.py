@@ -98,7 +98,7 @@ def _close_sparse(graph: Tensor) -> None:
     linked[target, source] = True
     rounds, core = _eliminate(graph, linked)
 
-    # Number the vertices so that those already solved are always a prefix. Rows are quicker to gather than
+    # Number the vertices so that those already solved are always a prefix. Rows are faster to gather than
     # columns, so a directed graph keeps the transposed table too; a symmetric table is its own transpose.
     rank = torch.cat([core, *(done.vertices for done in reversed(rounds))]).argsort()
     tables = graph.new_empty(1 if symmetric else 2, *graph.shape)

@@ -30,10 +30,8 @@ def log_mixture_kernel(
     """An online log-sum-exp: each lane keeps a running maximum and sum, at one `exp2` per term."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     row_ptr = x + tl.minimum(row, count - 1) * FEATURES
-    lane_max, total = (
-        tl.full([ROWS, COMPONENTS], _MIN_EXPONENT, tl.float32),
-        tl.zeros([ROWS, COMPONENTS], tl.float32),
-    )
+    lane_max = tl.full([ROWS, COMPONENTS], _MIN_EXPONENT, tl.float32)
+    total = tl.zeros([ROWS, COMPONENTS], tl.float32)
     for first in range(0, size, COMPONENTS):
         component = first + tl.arange(0, COMPONENTS)
         at = tl.minimum(component, size - 1).to(tl.int64)
@@ -45,9 +43,8 @@ def log_mixture_kernel(
                 projected += diff * tl.load(whitening + (at * FEATURES + axis) * FEATURES + feature)[None, :]
             squares += projected * projected
         exponent = tl.load(bias + at)[None, :] - squares
-        exponent = tl.where(
-            (exponent > _MIN_EXPONENT) & (component < size)[None, :], exponent, _MIN_EXPONENT
-        )  # NaN too
+        valid = (exponent > _MIN_EXPONENT) & (component < size)[None, :]  # False for NaN too
+        exponent = tl.where(valid, exponent, _MIN_EXPONENT)
         ratio = tl.exp2(-tl.abs(exponent - lane_max))
         total = tl.where(exponent > lane_max, total * ratio + 1, total + ratio)
         lane_max = tl.maximum(lane_max, exponent)

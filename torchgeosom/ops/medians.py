@@ -92,7 +92,7 @@ class _Part(NamedTuple):
 
 def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_Part]:
     """Group the cells into blocks that fit the cache, outside which sorting is three times slower."""
-    order = _narrow_keys(cells, count + 1).argsort(stable=True)
+    order = _narrow(cells, count + 1).argsort(stable=True)
     sizes = cell_sums(torch.ones_like(cells), cells, count + 1)
     if at_once(len(cells), features, cells.device, norm):
         return [_Part(order, torch.arange(count + 1, device=cells.device), sizes)]
@@ -162,16 +162,11 @@ class _Block:
         cum_weight = pad(cumsum(weights), (1, 0))
         before, mass = cum_weight[:, self.start], cum_weight[:, self.stop] - cum_weight[:, self.start]
         last = (self.stop - 1).clamp_(min=0)
-        low, high = (
-            torch.searchsorted(cum_weight, before + mass * half)
-            .sub_(1)
-            .clamp_(min=self.start)
-            .clamp_(max=last)
-            for half in (0.5 - BALANCED, 0.5 + BALANCED)
-        )
-        return _Columns(
-            values, rows, cum_weight, low, values.gather(1, low).lerp(values.gather(1, high), 0.5)
-        )
+        halves = before + mass * (0.5 - BALANCED), before + mass * (0.5 + BALANCED)
+        found = (torch.searchsorted(cum_weight, half).sub_(1) for half in halves)
+        low, high = (index.clamp_(min=self.start).clamp_(max=last) for index in found)
+        medians = values.gather(1, low).lerp(values.gather(1, high), 0.5)
+        return _Columns(values, rows, cum_weight, low, medians)
 
     def _sorted(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Each plane's values, sorted within each cell, and the rows that they came from."""
@@ -180,14 +175,12 @@ class _Block:
         # Floats sort as these integers do, and torch sorts a long run of integers by radix.
         by_value = (bits ^ (bits >> 8 * bits.itemsize - 1) & torch.iinfo(bits.dtype).max).argsort(stable=True)
         plane = torch.arange(count, device=planes.device)[:, None]
-        groups = (
-            _narrow_keys(plane * cells, count * cells) + _narrow_keys(self.cell, count * cells)
-        ).flatten()
+        groups = (_narrow(plane * cells, count * cells) + _narrow(self.cell, count * cells)).flatten()
         order = by_value.gather(0, groups.gather(0, by_value).argsort(stable=True))
         values = planes.flatten().gather(0, order).view_as(planes)
         return values, order.view(count, length).sub_(plane * length)
 
 
-def _narrow_keys(keys: Tensor, limit: int) -> Tensor:
+def _narrow(keys: Tensor, limit: int) -> Tensor:
     """Keys below `limit` in the narrowest possible dtype, since a radix sort takes one pass per byte."""
     return keys.to(torch.uint8 if limit <= 2**8 else torch.int16 if limit <= 2**15 else torch.int32)

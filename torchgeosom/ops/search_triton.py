@@ -86,9 +86,8 @@ def search_kernel(
                 unit_ptr = units + tl.minimum(unit, size - 1).to(tl.int64) * FEATURES
                 scores = tl.zeros([ROWS, UNITS], tl.float32)
                 for feature in tl.range(0, FEATURES, loop_unroll_factor=1 if DEPTH else FEATURES):
-                    diff = (tl.load(row_ptr + feature) * factor)[:, None] - tl.load(unit_ptr + feature)[
-                        None, :
-                    ]
+                    value = tl.load(row_ptr + feature) * factor
+                    diff = value[:, None] - tl.load(unit_ptr + feature)[None, :]
                     if MISSING:
                         diff = tl.where(diff == diff, diff, 0.0)
                     scores += diff * diff
@@ -114,9 +113,8 @@ def _keep_best(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Update each lane's running best. Lanes are reduced only once, at the end."""
     scores = tl.where(scores < float("inf"), scores, float("inf"))  # NaN too, from an overflow
-    later = (scores > last_score[:, None]) | (
-        (scores == last_score[:, None]) & (unit[None, :] > bmu[:, None])
-    )
+    tied = (scores == last_score[:, None]) & (unit[None, :] > bmu[:, None])
+    later = (scores > last_score[:, None]) | tied
     better = later & (unit < size)[None, :] & ((scores < best) | (best_unit == _NONE))
     return tl.where(better, scores, best), tl.where(better, unit[None, :], best_unit)
 

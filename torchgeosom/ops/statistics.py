@@ -8,7 +8,7 @@ def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> t
     """The eigenvalues of `x.T @ x`, descending, and its eigenvectors as columns, each with a fixed sign.
 
     With a `sketch` `(D, R)` of random numbers, about the R leading ones are found by `steps` power steps,
-    which in many dimensions is much quicker than the whole spectrum.
+    which in many dimensions is much faster than the whole spectrum.
     """
     if sketch is not None:
         for _ in range(steps):

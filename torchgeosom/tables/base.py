@@ -77,9 +77,8 @@ class Table(ABC):
         """The index of the named column, in any letter case, or the indices of a list column's elements."""
         parts = [index for index, other in enumerate(self.names) if other.startswith(f"{name}[")]
         for normalize in str, str.casefold:
-            if found := [
-                index for index, other in enumerate(self.names) if normalize(other) == normalize(name)
-            ]:
+            found = [index for index, other in enumerate(self.names) if normalize(other) == normalize(name)]
+            if found:
                 return parts if parts and found[0] not in self.numeric else found[:1]
         raise ValueError(f"there is no column {name!r}; there are {listed(self.names)}")
 

@@ -80,9 +80,8 @@ class TextTable(Table):
 
     def _is_identifier(self, index: int) -> bool:
         """Postcodes and telephone numbers start with a zero or a plus."""
-        return any(
-            re.fullmatch(r"0\d{2,}|\+\d{8,}", record.cells[index]) for record in self._rows[:_SNIFF_LINES]
-        )
+        cells = (record.cells[index] for record in self._rows[:_SNIFF_LINES])
+        return any(re.fullmatch(r"0\d{2,}|\+\d{8,}", cell) for cell in cells)
 
     def _split_header(
         self, records: list[_Record], width: int, line: int | None

@@ -30,7 +30,7 @@ def test_shape_blend_and_callbacks_reach_the_map(descriptors):
 
 
 def test_auto_blend_returns_a_labelled_map(descriptors):
-    som = cluster_images(descriptors, 3, shape=(4, 4), blend="auto")
+    som = cluster_images(descriptors, 3, blend="auto")
     assert som.blend in BLENDS
     assert torch.equal(som.labels[som.predict(descriptors)], CLASSES)
 

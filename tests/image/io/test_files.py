@@ -46,7 +46,7 @@ def test_sixteen_bits_are_scaled_and_not_clipped(image, tmp_path, name):
     assert torch.equal(read_image(tmp_path / name), image[:1].expand(3, -1, -1))
 
 
-def test_sixteen_bits_with_one_clear_value(tmp_path):
+def test_sixteen_bits_with_a_transparent_value(tmp_path):
     Image.fromarray(np.array([[0, 30_000, 65_535]], np.uint16)).save(tmp_path / "a.png", transparency=65_535)
     assert read_image(tmp_path / "a.png")[2:, 0].tolist() == [[0, 117, 255], [255, 255, 0]]
 

@@ -70,7 +70,7 @@ def test_rgb_passes_the_published_figures(data):
             assert metrics.psnr(image, quantize(image, colors, space="rgb").image) > figure
 
 
-def test_so_it_does_at_full_size(data):
+def test_rgb_passes_the_published_figures_at_full_size(data):
     best = {
         "mandrill": 20.75,
         "peppers": 22.75,
@@ -85,7 +85,7 @@ def test_so_it_does_at_full_size(data):
         assert metrics.psnr(image, quantize(image, colors, space="rgb").image) > figure, name
 
 
-def test_the_palette_runs_along_the_map(photo):
+def test_the_palette_is_ordered_along_the_map(photo):
     greys = quantize(ramp((0, 0, 0), (255, 255, 255)), 32).palette[:, 0].int().diff()
     assert (greys > 0).all() or (greys < 0).all()
     lab = torch.tensor(rgb2lab(quantize(photo, 64).palette.numpy()))
@@ -123,7 +123,7 @@ def test_dithering_is_floyd_and_steinbergs(height, width, strength):
 
 
 @pytest.mark.parametrize("flat", [(255, 255, 255), (255, 0, 0), (0, 255, 0)])
-def test_a_colour_beyond_the_palette_piles_up_no_error(flat):
+def test_out_of_gamut_colours_accumulate_no_dither_error(flat):
     slope = ramp((60, 60, 60), (180, 180, 180), 64, 128)
     palette = ["#303030", "#606060", "#909090", "#c0c0c0", "#a05050"]
     result = quantize(torch.cat([ramp(flat, flat, 64, 128), slope], 2), palette=palette, dither=1).image
@@ -133,7 +133,7 @@ def test_a_colour_beyond_the_palette_piles_up_no_error(flat):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("colors", [2, 3, 32])
 @pytest.mark.parametrize("dither", [0, 1])
-def test_clear_stays_clear_and_opaque_opaque(method, colors, dither):
+def test_transparent_and_opaque_pixels_keep_their_alpha(method, colors, dither):
     image = soft_disc()
     alpha = quantize(image, colors, method, dither=dither).image[3]
     assert not alpha[image[3] == 0].any()
@@ -213,7 +213,7 @@ def test_a_psnr_target_picks_the_fewest_colours(photo, target):
     assert len(quantize(photo, 9, psnr=90).palette) == 9
 
 
-def test_the_watched_palette_is_the_one_that_met_the_psnr_target(photo, monkeypatch):
+def test_psnr_target_is_met_with_callbacks_and_no_seed(photo, monkeypatch):
     def palette(callbacks):
         seeds = iter(range(99))
         monkeypatch.setattr("secrets.randbits", lambda bits: next(seeds))
@@ -222,7 +222,7 @@ def test_the_watched_palette_is_the_one_that_met_the_psnr_target(photo, monkeypa
     assert torch.equal(palette([Callback()]), palette([]))
 
 
-def test_millions_of_pixels_take_the_table(monkeypatch):
+def test_the_table_histogram_gives_the_same_result(monkeypatch):
     image = read_image(sample_photograph())
     plain = quantize(image, 32)
     monkeypatch.setattr(histogram, "_SORTED_PIXELS", 0)

@@ -54,7 +54,7 @@ def test_real_objects_stay_whole(data, name, box, hues, saturation):
 
 
 @both_rules
-def test_each_pixel_takes_its_geodesic_winner(shaded_balls, settings):
+def test_each_pixel_takes_its_geodesic_bmu(shaded_balls, settings):
     class Keep(Callback):
         def on_fit_end(self, progress):
             self.som, self.rows = progress.som, len(progress.data)
@@ -136,7 +136,7 @@ def test_a_batch_is_its_images_one_by_one():
         assert torch.equal(together[1], alone)
 
 
-def test_clear_pixels_do_not_count_and_alpha_passes_through(shaded_balls):
+def test_transparent_pixels_are_ignored_and_alpha_is_kept(shaded_balls):
     image = shaded_balls(size=50)[0]
     opaque = torch.cat([image, torch.full_like(image[:1], 255)])
     hidden = torch.cat([random_image(1, 3, 50, 50), torch.zeros_like(image[:1])])
@@ -148,7 +148,7 @@ def test_clear_pixels_do_not_count_and_alpha_passes_through(shaded_balls):
 
 
 @pytest.mark.parametrize("channels", [[0], [0, 1, 2], [0, 1, 2, 0]], ids=["grey", "rgb", "alpha"])
-def test_large_images_are_counted_as_small_ones_are(monkeypatch, shaded_balls, channels):
+def test_table_and_sorted_histograms_agree(monkeypatch, shaded_balls, channels):
     image = shaded_balls()[0][channels]
     expected = segment(image)
     monkeypatch.setattr(histogram, "_SORTED_PIXELS", 0)

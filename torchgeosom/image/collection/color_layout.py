@@ -17,11 +17,11 @@ _AC = {0: 1, 64: 2, 128: 4}
 
 
 class ColorLayout(nn.Module):
-    """Twelve numbers for the colours of an image and where they lie: 6 of Y, 3 of Cb and 3 of Cr.
+    """The spatial layout of an image's colours as twelve numbers: 6 of Y, 3 of Cb and 3 of Cr.
 
     They are the lowest DCT coefficients of the image reduced to 8 x 8 cells. The module takes `(C, H, W)`
     or `(B, C, H, W)`, uint8 or float in [0, 1], and gives float32 `(12,)` or `(B, 12)` on the same device.
-    Alpha is laid over white. Further inputs, such as a label in a `transforms.v2.Compose`, pass through.
+    Alpha is composited on white. Further inputs, such as a label in a `transforms.v2.Compose`, pass through.
 
     Args:
         quantized: Give the standard's integer codes. False gives the coefficients with no rounding anywhere,
@@ -47,11 +47,11 @@ class ColorLayout(nn.Module):
         parts = chunks(len(batch), 8 * batch[0].numel(), batch.device)
         means = torch.cat([self._cell_means(batch[part]) for part in parts])
 
-        at = torch.arange(8, dtype=torch.float64, device=means.device)
-        basis = (at[:, None] * (at + 0.5) * (math.pi / 8)).cos() / 2
+        index = torch.arange(8, dtype=torch.float64, device=means.device)
+        basis = (index[:, None] * (index + 0.5) * (math.pi / 8)).cos() / 2
         basis[0] = math.sqrt(1 / 8)
-        terms = (basis @ means @ basis.T).flatten(2)[..., _ZIGZAG]
-        luma, blue, red = (_codes(terms) if self.quantized else terms).unbind(1)
+        coefficients = (basis @ means @ basis.T).flatten(2)[..., _ZIGZAG]
+        luma, blue, red = (_codes(coefficients) if self.quantized else coefficients).unbind(1)
         layout = torch.cat([luma, blue[:, :3], red[:, :3]], 1).float().view(*images.shape[:-3], 12)
         return (layout, *others) if others else layout
 
@@ -60,7 +60,7 @@ class ColorLayout(nn.Module):
 
     def _cell_means(self, images: Tensor) -> Tensor:
         """Y, Cb and Cr in each cell, `(B, 3, 8, 8)` float64."""
-        down, across = (_members(side, images.device) for side in images.shape[2:])
+        down, across = (_cell_mask(side, images.device) for side in images.shape[2:])
         sums = down.new_zeros(len(images), 3, 8, 8)
         for rows in chunks(images.shape[2], 16 * images[:, 0, 0].numel(), images.device):
             sums = sums + down[:, rows] @ (self._ycbcr(images[:, :, rows].transpose(0, 1)) @ across.T)
@@ -68,7 +68,7 @@ class ColorLayout(nn.Module):
         return means.floor() if self.quantized else means
 
     def _ycbcr(self, planes: Tensor) -> Tensor:
-        """The standard's steps in its own order and in float64, since its floors fall on whole numbers."""
+        """Convert to YCbCr in float64 and in the standard's order, since its floors amplify any rounding."""
         planes = visible(planes)
         if self.quantized or planes.dtype == torch.uint8:
             red, green, blue = to_uint8(planes).contiguous().double().expand(3, -1, -1, -1)
@@ -83,25 +83,24 @@ class ColorLayout(nn.Module):
         return torch.stack(channels, 1).floor_() if self.quantized else torch.stack(channels, 1)
 
 
-def _members(side: int, device: torch.device) -> Tensor:
+def _cell_mask(side: int, device: torch.device) -> Tensor:
     """`(8, side)`: 1 where a pixel is in a cell."""
     return (torch.arange(side, device=device) * 8 // side == torch.arange(8, device=device)[:, None]).double()
 
 
-def _codes(terms: Tensor) -> Tensor:
+def _codes(coefficients: Tensor) -> Tensor:
     """Quantize coefficients, `(B, 3, 6)`."""
-    terms = (terms + 0.499999).floor().long()
-    level, waves = terms[..., :1] // 8, terms[..., 1:]
-    waves[:, 0] = waves[:, 0].div(2, rounding_mode="trunc")
-    waves = waves.clamp(-256, 239)
-    level = torch.cat(
-        [_steps(level[:, :1], _LUMA_DC) // 2, _steps(level[:, 1:], _CHROMA_DC).clamp(max=63)], 1
-    )
-    return torch.cat([level, (waves.sign() * _steps(waves.abs(), _AC) + 132) // 8], 2)
+    coefficients = (coefficients + 0.499999).floor().long()
+    dc, ac = coefficients[..., :1] // 8, coefficients[..., 1:]
+    ac[:, 0] = ac[:, 0].div(2, rounding_mode="trunc")
+    ac = ac.clamp(-256, 239)
+    luma, chroma = _steps(dc[:, :1], _LUMA_DC) // 2, _steps(dc[:, 1:], _CHROMA_DC).clamp(max=63)
+    dc = torch.cat([luma, chroma], 1)
+    return torch.cat([dc, (ac.sign() * _steps(ac.abs(), _AC) + 132) // 8], 2)
 
 
 def _steps(values: Tensor, widths: dict[int, int]) -> Tensor:
-    """The whole steps of a piecewise-uniform quantizer that lie below each value."""
+    """Each value's bin in a piecewise-uniform quantizer."""
     stops = [*list(widths)[1:], 2**16]
     counts = [
         (values.clamp(start, stop) - start) // width

@@ -1,4 +1,4 @@
-"""Many image files at once: finding them, and describing them on every core."""
+"""Finding image files, and computing their descriptors in parallel."""
 
 import mimetypes
 import os
@@ -14,18 +14,18 @@ from torch import Tensor
 
 from ...files import Pathname
 from ..io.reading import ImageError, read_image
-from ..io.workers import in_workers, typical_size
+from ..io.workers import in_workers
 from .color_layout import ColorLayout
 
 RESULTS = r"clusters\.csv|map\.png|cluster-(\d+|noise)\.png|model\.pt"
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"}
-_DETAIL = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
-_BYTES_FOR_WORKERS = 4_000_000  # with less to read, starting them takes longer than the work
+_DECODE_SIZE = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
+_BYTES_FOR_WORKERS = 4_000_000  # below this, starting worker processes takes longer than the work
 
 
 class Listing(NamedTuple):
     images: list[Path]
-    others: int  # the number of files that are not images by their names
+    others: int  # the number of files without an image suffix
     errors: list[str]  # a line for each folder that could not be listed
 
 
@@ -43,14 +43,9 @@ def find_images(folder: Pathname) -> Listing:
     """
     from PIL import Image
 
-    suffixes = {
-        suffix
-        for suffix, kind in Image.registered_extensions().items()
-        if "image/" in Image.MIME.get(kind, "")
-    }
-    suffixes |= _CAMERA_SUFFIXES | {
-        suffix for suffix, kind in mimetypes.types_map.items() if "image/" in kind
-    }
+    mime_types = [(end, Image.MIME.get(kind, "")) for end, kind in Image.registered_extensions().items()]
+    mime_types += mimetypes.types_map.items()
+    suffixes = _CAMERA_SUFFIXES | {suffix for suffix, mime in mime_types if "image/" in mime}
     images: list[Path] = []
     errors: list[str] = []
     others, seen = 0, {os.path.realpath(folder)}
@@ -60,9 +55,8 @@ def find_images(folder: Pathname) -> Listing:
         followlinks=True,
     ):
         here = Path(parent)
-        real = {
-            os.path.realpath(here / name): name for name in sorted(folders, reverse=True) if name[0] != "."
-        }
+        visible = sorted((name for name in folders if name[0] != "."), reverse=True)
+        real = {os.path.realpath(here / name): name for name in visible}
         folders[:] = sorted(name for path, name in real.items() if path not in seen)
         seen.update(real)
         results = {name for name in names if re.fullmatch(RESULTS, name)} if "clusters.csv" in names else ()
@@ -78,39 +72,40 @@ def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None 
 
     Args:
         paths: Images of any sizes and formats.
-        on_progress: Is told how many more files are done, as they are.
+        on_progress: Called with the number of files in each finished batch.
     """
-    size = 4096 + typical_size(paths)
+    sampled = [path.stat().st_size for path in paths[:: 1 + len(paths) // 64] if path.is_file()]
+    size = 4096 + sum(sampled) / max(1, len(sampled))  # a file's typical cost, in bytes
     length = max(1, min(256, int(1e6 / size)))
-    runs = [paths[start : start + length] for start in range(0, len(paths), length)]
+    batches = [paths[start : start + length] for start in range(0, len(paths), length)]
     parts, errors = [np.empty((0, 12), np.float32)], []
-    for part, failures in in_workers(_describe_run, runs, parallel=size * len(paths) > _BYTES_FOR_WORKERS):
+    parallel = size * len(paths) > _BYTES_FOR_WORKERS
+    for part, failures in in_workers(_describe_batch, batches, parallel):
         parts.append(part)
         errors += failures
         if on_progress:
             on_progress(len(part))
     descriptors = torch.from_numpy(np.concatenate(parts))
     read = ~descriptors[:, 0].isnan()
-    return Described(
-        descriptors[read], [path for path, ok in zip(paths, read.tolist(), strict=True) if ok], errors
-    )
+    read_paths = [path for path, ok in zip(paths, read.tolist(), strict=True) if ok]
+    return Described(descriptors[read], read_paths, errors)
 
 
-def _describe_run(paths: Sequence[Path]) -> tuple[np.ndarray[Any, Any], list[str]]:
+def _describe_batch(paths: Sequence[Path]) -> tuple[np.ndarray[Any, Any], list[str]]:
     """NaN for a file that cannot be read. Small images of one size are described together."""
     layout, errors = ColorLayout(), []
     descriptors = torch.full((len(paths), 12), torch.nan, device="cpu")
     small: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
-    for place, path in enumerate(paths):
+    for index, path in enumerate(paths):
         try:
-            image = read_image(path, at_least=_DETAIL)
+            image = read_image(path, at_least=_DECODE_SIZE)
         except ImageError as error:
             errors.append(str(error))
             continue
         if image.numel() > 2**17:
-            descriptors[place] = layout(image)
+            descriptors[index] = layout(image)
         else:
-            small[image.shape][place] = image
+            small[image.shape][index] = image
     for images in small.values():
         descriptors[list(images)] = layout(torch.stack(list(images.values())))
     return descriptors.numpy(), errors

@@ -27,9 +27,9 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
 
     Args:
         indices: `(H, W)`, or an animation's `(F, H, W)`.
-        palette: `(K, C)`, with 256 rows at most. In a GIF, each is clear or opaque.
+        palette: `(K, C)`, with 256 rows at most. In a GIF, each is fully transparent or opaque.
         kind: The format.
-        like: The file that it was read from, whose timing and gamma it keeps.
+        like: The source file, whose frame timing and gamma are kept.
     """
     from PIL import Image, PngImagePlugin
 
@@ -40,9 +40,9 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
         if ((alpha > 0) & (alpha < 255)).any():
             raise ValueError("a GIF has no partly transparent colours: write a PNG")
         options = {"optimize": False, "interlace": False, "palette": colors[:, :3].numpy().tobytes()}
-        for clear in (alpha == 0).nonzero()[:1, 0].tolist():  # it has one clear entry
-            frames = frames.masked_fill((alpha == 0)[frames.long()], clear)
-            options |= {"transparency": clear, "disposal": 2}
+        if transparent := (alpha == 0).nonzero()[:, 0].tolist():  # a GIF has only one transparent entry
+            frames = frames.masked_fill((alpha == 0)[frames.long()], transparent[0])
+            options |= {"transparency": transparent[0], "disposal": 2}
     else:
         options["pnginfo"] = chunks = PngImagePlugin.PngInfo()
         for name, content in like.color_chunks.items() if like else ():
@@ -54,12 +54,12 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
         picture.putpalette(colors[:, :3].numpy().tobytes())
     if len(pictures) > 1:
         durations, plays = (like.durations, like.plays) if like else ([100] * len(pictures), 0)
-        if kind == "GIF":  # it counts hundredths of a second, and browsers slow a frame of under two to ten
+        if kind == "GIF":  # delays are in 10 ms units, and browsers play those under 20 ms as 100 ms
             ends = [round(end / 10) for end in accumulate(durations, initial=0)]
             durations = [10 * max(2, end - start) if end > start else 0 for start, end in pairwise(ends)]
         options |= {"save_all": True, "append_images": pictures[1:], "duration": durations}
         if kind == "PNG" or plays != 1:  # a GIF counts the repeats after its first play
-            options["loop"] = max(0, plays - (kind == "GIF"))
+            options["loop"] = max(0, plays - 1) if kind == "GIF" else plays
     pictures[0].save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 

@@ -1,4 +1,4 @@
-"""Palettes as people write them: lists of colours, and hex, JSON and GIMP files."""
+"""Parsing and writing palettes: lists of colours, and hex, JSON and GIMP files."""
 
 import json
 import math
@@ -27,23 +27,22 @@ def as_rgba(name: str, colors: Colors, most: float = math.inf) -> Tensor:
     colors = [colors] if isinstance(colors, str) else colors
     if len(colors) > most:
         raise ValueError(f"{name} can have {most} colours at most, got {len(colors)}")
-    if isinstance(colors, Sequence) and any(isinstance(one, str) for one in colors):
-        return torch.cat(
-            [as_rgba(name, [_parsed(name, one) if isinstance(one, str) else one]) for one in colors]
-        )
+    if isinstance(colors, Sequence) and any(isinstance(color, str) for color in colors):
+        parsed = [_parse_color(name, color) if isinstance(color, str) else color for color in colors]
+        return torch.cat([as_rgba(name, [color]) for color in parsed])
     if not len(colors):
         return torch.empty(0, 4, dtype=torch.uint8, device="cpu")
     array = as_numbers(name, colors)
     values = to_tensor(array, torch.float64, torch.device("cpu"))
-    top = 1 if "float" in str(array.dtype) else 255
-    if values.ndim != 2 or not 1 <= values.shape[1] <= 4 or not 0 <= values.min() <= values.max() <= top:
-        raise ValueError(f"{name} must be rows of 1 to 4 channels from 0 to {top}, got {colors!r:.80}")
-    rows = to_uint8(values / top)
+    maximum = 1 if "float" in str(array.dtype) else 255
+    if values.ndim != 2 or not 1 <= values.shape[1] <= 4 or not 0 <= values.min() <= values.max() <= maximum:
+        raise ValueError(f"{name} must be rows of 1 to 4 channels from 0 to {maximum}, got {colors!r:.80}")
+    rows = to_uint8(values / maximum)
     rows = rows if rows.shape[1] > 2 else torch.cat([rows[:, :1], rows[:, :1], rows], 1)
     return pad(rows, (0, 4 - rows.shape[1]), value=255)
 
 
-def _parsed(name: str, text: str) -> tuple[int, ...]:
+def _parse_color(name: str, text: str) -> tuple[int, ...]:
     from PIL import ImageColor
 
     text = text.strip()
@@ -54,7 +53,7 @@ def _parsed(name: str, text: str) -> tuple[int, ...]:
 
 
 def read_palette(path: Pathname) -> Tensor:
-    """Read `.hex` or `.txt` with a colour a line, a `.json` list, a GIMP `.gpl`, or an image's colours.
+    """Read `.hex` or `.txt` with one colour per line, a `.json` list, a GIMP `.gpl`, or an image's colours.
 
     Returns:
         `(K, 4)` uint8.
@@ -76,7 +75,7 @@ def read_palette(path: Pathname) -> Tensor:
 
 def check_palette_target(path: Pathname, *, overwrite: bool) -> None:
     if Path(path).suffix.lower() not in TEXT_SUFFIXES:
-        raise ValueError(f"cannot write {path}: end a palette's name in {', '.join(TEXT_SUFFIXES)}")
+        raise ValueError(f"cannot write {path}: a palette's suffix must be one of {', '.join(TEXT_SUFFIXES)}")
     check_free(path, overwrite)
 
 
@@ -89,11 +88,10 @@ def write_palette(palette: Colors, path: Pathname, *, overwrite: bool = False) -
     codes = [f"#{bytes(row).hex()}" for row in rows]
     suffix = Path(path).suffix.lower()
     if suffix == ".gpl":
-        head = ["GIMP Palette", "Name: torchgeosom", *["Channels: RGBA"] * (not opaque), "#"]
-        lines = head + [
-            " ".join(f"{value:3}" for value in row) + f"\t{code}"
-            for row, code in zip(rows, codes, strict=True)
-        ]
+        lines = ["GIMP Palette", "Name: torchgeosom"]
+        lines += ["#"] if opaque else ["Channels: RGBA", "#"]
+        for row, code in zip(rows, codes, strict=True):
+            lines.append(" ".join(f"{value:3}" for value in row) + f"\t{code}")
     else:
         lines = [json.dumps(codes)] if suffix == ".json" else codes
     with atomic(path, overwrite) as draft:

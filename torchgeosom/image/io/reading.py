@@ -1,4 +1,4 @@
-"""The image reader, by Pillow, which is imported on use."""
+"""Reading images with Pillow, which is imported lazily."""
 
 import io
 import struct
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ...files import Pathname
 
@@ -22,12 +23,12 @@ class ImageError(OSError):
 
 
 class Frames(NamedTuple):
-    """All that a file shows."""
+    """Every frame of an image file, with its timing and colour metadata."""
 
     images: Tensor  # (F, 3, H, W) uint8, or (F, 4, H, W) where the file has transparency
     durations: list[float]  # in milliseconds
-    plays: int  # 0 is for ever
-    color_chunks: dict[bytes, bytes]  # a PNG's gamma and primaries, which its values are still subject to
+    plays: int  # 0 loops forever
+    color_chunks: dict[bytes, bytes]  # a PNG's gAMA and cHRM chunks, which have not been applied to `images`
 
 
 def sample_photograph() -> Path:
@@ -42,7 +43,7 @@ def read_image(path: Pathname, *, at_least: int | None = None) -> Tensor:
 
     Args:
         path: The file.
-        at_least: Let a JPEG come out reduced, which is much quicker, to no less than this on each side.
+        at_least: Allow a JPEG to be downscaled while decoding, which is much faster, to this size or more.
 
     Returns:
         `(3, H, W)` uint8, or `(4, H, W)` where the file has transparency.
@@ -55,11 +56,11 @@ def read_image(path: Pathname, *, at_least: int | None = None) -> Tensor:
             raise ValueError("it has several frames, and a still image is needed")
         if at_least:
             picture.draft(None, (at_least, at_least))
-        return _displayed(picture)
+        return _to_tensor(picture)
 
 
 def read_frames(source: Pathname | bytes) -> Frames:
-    """As `read_image`, for a file or its bytes, with every frame. The pixel limit holds for all together."""
+    """As `read_image`, for a file or its bytes, with every frame. The pixel limit applies to their total."""
     from PIL import Image
 
     with _opened(source) as picture:
@@ -68,21 +69,20 @@ def read_frames(source: Pathname | bytes) -> Frames:
             raise ValueError(f"its {count} frames exceed the limit of {limit} pixels")
         info = dict(picture.info)
         images, durations = [], []
-        for frame in range(int(count > 1 and info.get("default_image", False)), count):  # an APNG's poster
+        first = 1 if count > 1 and info.get("default_image") else 0  # skip an APNG's fallback image
+        for frame in range(first, count):
             picture.seek(frame)
-            images.append(_displayed(picture))
+            images.append(_to_tensor(picture))
             durations.append(picture.info.get("duration", 100))
         if len({image.shape[1:] for image in images}) > 1:
             raise ValueError("its pages differ in size")
         if max(map(len, images)) == 4:
-            images = [
-                torch.nn.functional.pad(one, (0, 0, 0, 0, 0, 4 - len(one)), value=255) for one in images
-            ]
-        loop = info.get("loop")
-        plays = 1 if loop is None else loop + (picture.format == "GIF" and loop > 0)
-        return Frames(
-            images[0][None] if count == 1 else torch.stack(images), durations, plays, _color_chunks(info)
-        )
+            images = [pad(image, (0, 0, 0, 0, 0, 4 - len(image)), value=255) for image in images]
+        plays = info.get("loop", 1)
+        if picture.format == "GIF" and info.get("loop"):  # a GIF counts the repeats after its first play
+            plays += 1
+        stacked = images[0][None] if count == 1 else torch.stack(images)
+        return Frames(stacked, durations, plays, _color_chunks(info))
 
 
 @contextmanager
@@ -93,12 +93,12 @@ def _opened(source: Pathname | bytes) -> Iterator["Image"]:
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
             if picture.format == "PNG" and picture.mode == "L" and "transparency" in picture.info:
-                # Pillow widens 2-bit and 4-bit greys to 8 bits, but not the grey that stands for clear.
+                # Pillow widens 2-bit and 4-bit greys to 8 bits, but not the transparent grey value.
                 picture.info["transparency"] *= {"L;2": 85, "L;4": 17}.get(str(picture.tile[0].args), 1)
             yield picture
     except UnidentifiedImageError:
         raise ImageError(f"cannot read {name}: it is not an image in a known format") from None
-    except Exception as error:  # each decoder has its own ways to fail on a damaged file
+    except Exception as error:  # decoders raise many different types on a damaged file
         raise ImageError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -107,7 +107,7 @@ def _frame_count(picture: "Image") -> int:
     return 1 if picture.format in ("MPO", "PSD") else getattr(picture, "n_frames", 1)
 
 
-def _displayed(picture: "Image") -> Tensor:
+def _to_tensor(picture: "Image") -> Tensor:
     from PIL import ImageOps
 
     if picture.getexif().get(0x0112, 1) != 1:

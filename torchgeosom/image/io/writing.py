@@ -1,4 +1,4 @@
-"""Writing images and label maps, by Pillow, which is imported on use."""
+"""Writing images and label maps with Pillow, which is imported lazily."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ def write_image(image: Tensor, path: Pathname, *, overwrite: bool = False) -> No
     check_target(path, overwrite=overwrite)
     picture = Image.fromarray(to_uint8(image.detach()).permute(1, 2, 0).squeeze(2).cpu().numpy())
     with _atomic(Path(path)) as draft:
-        picture.save(draft, lossless=True)  # WebP is lossy unless told; other formats ignore this
+        picture.save(draft, lossless=True)  # WebP is lossy by default; other formats ignore this
 
 
 def write_labels(indices: Tensor, path: Pathname, *, overwrite: bool = False) -> None:
@@ -36,15 +36,13 @@ def write_labels(indices: Tensor, path: Pathname, *, overwrite: bool = False) ->
 
 
 def check_target(path: Pathname, *, overwrite: bool, labels: bool = False) -> None:
-    """Refuse a place to write, as the writers would, before any work is done for it."""
+    """Raise the error that writing to `path` would, so that a caller can fail before doing any work."""
     from PIL import Image
 
     path = Path(path)
     suffix = path.suffix.lower()
     if labels and suffix not in (".png", ".tif", ".tiff", ".npy"):
-        raise ImageError(
-            f"cannot write {path}: labels need an exact format, so end the name in .png, .tif or .npy"
-        )
+        raise ImageError(f"cannot write {path}: labels need an exact format (.png, .tif or .npy)")
     if not labels and Image.registered_extensions().get(suffix) not in Image.SAVE:
         raise ImageError(f"cannot write {path}: end the name in an image format, such as .png")
     check_free(path, overwrite)

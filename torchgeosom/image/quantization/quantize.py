@@ -1,4 +1,4 @@
-"""Images in few colours."""
+"""Colour quantization of an image or a batch."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -36,8 +36,8 @@ def quantize(
 ) -> PaletteImage:
     """Choose a palette for an image, and give each pixel its nearest entry.
 
-    An image whose colours all fit comes back unchanged, with the palette's spare rows repeating its last.
-    Clear pixels stay clear, and opaque ones opaque.
+    An image with at most `colors` colours is unchanged, and the palette is padded with its last entry.
+    Fully transparent and fully opaque pixels keep their alpha.
 
     Args:
         image: `(C, H, W)` or `(B, C, H, W)`, uint8 or float in [0, 1], which is rounded to 8 bits. C is 1 or
@@ -46,14 +46,13 @@ def quantize(
         method: The map that chooses it: `"batch"`, `"geodesic"`, `"median"` or `"growing"`.
         space: Where colours are compared: `"lab"`, `"luv"`, or `"rgb"`, which gives the highest PSNR.
         dither: The strength of error diffusion, from 0 to 1.
-        seed: For the other methods. The batch map draws nothing.
-        shared: Give a batch one palette, where by default each image gets its own.
+        seed: Ignored by `"batch"`, which is deterministic.
+        shared: Use one palette for the whole batch, instead of one per image.
         pinned: Colours that the palette starts with: `"#rrggbb"` or names, rows of integers up to 255, or
             rows of floats up to 1.
-        palette: The whole palette, in any of those forms, so that none is chosen. A clear entry is added
-            if the image needs one.
+        palette: A fixed palette, in any of those forms. A transparent entry is added if the image needs one.
         psnr: Use the fewest colours, up to `colors`, that reach this many dB without dithering.
-        callbacks: What watches the training, such as a `TensorBoardLogger`.
+        callbacks: Training callbacks, such as a `TensorBoardLogger`.
 
     Example:
         >>> ramp = torch.arange(0, 250, 50, dtype=torch.uint8).view(1, 1, 5)
@@ -65,27 +64,27 @@ def quantize(
     chooser = Chooser.checked(colors, method, space, pinned, seed)
     given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
     if given is not None and (len(chooser.pinned) or psnr is not None):
-        raise ValueError("a given palette leaves no room for pinned or psnr")
+        raise ValueError("palette cannot be combined with pinned or psnr")
     checks.count("the palette's length", 1 if given is None else len(given))
     batch = image.detach().as_subclass(Tensor).reshape(-1, *image.shape[-3:])
     fixed = chooser.pinned if given is None else given
-    _check_channels(fixed, batch.shape[1], whole=given is not None or len(fixed) == colors)
-    faintest = int(to_uint8(batch[:, -1].amin())) if batch.shape[1] % 2 == 0 else 255
-    if given is not None and faintest == 0 and given[:, 3].all():
+    _check_channels(fixed, batch.shape[1], complete=given is not None or len(fixed) == colors)
+    min_alpha = int(to_uint8(batch[:, -1].amin())) if batch.shape[1] % 2 == 0 else 255
+    if given is not None and min_alpha == 0 and given[:, 3].all():
         fixed = pad(given, (0, 0, 0, 1))
-    alpha = faintest < 255 or bool((fixed[:, 3] < 255).any())
+    alpha = min_alpha < 255 or bool((fixed[:, 3] < 255).any())
 
     psnr, callbacks = None if psnr is None else checks.number("psnr", psnr), list(callbacks or ())
     one_by_one = given is None and (psnr is not None or bool(callbacks))
     if shared or given is not None:
         canvases = [Canvas(batch, alpha, chooser.space)]
     elif one_by_one:
-        canvases = [Canvas(one, alpha, chooser.space) for one in batch.split(1)]
-    else:  # small images, and on a GPU large ones too, go through each step together
+        canvases = [Canvas(item, alpha, chooser.space) for item in batch.split(1)]
+    else:  # process as many images together as fit in a chunk
         runs = chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)
         canvases = [Canvas(batch[run], alpha, chooser.space, shared=False) for run in runs]
     if given is not None:
-        palettes = [fixed[:, : 3 + alpha]]
+        palettes = [fixed if alpha else fixed[:, :3]]
     elif one_by_one:
         palettes = [canvas.choose(chooser, colors, psnr, callbacks) for canvas in canvases]
     else:
@@ -95,21 +94,21 @@ def quantize(
     found = [canvas.nearest(list(islice(queue, len(canvas.histogram.sizes)))) for canvas in canvases]
     indices = found[0] if len(found) == 1 else torch.cat(found)
     length = colors if given is None and psnr is None else max(map(len, palettes))
-    entries = torch.stack([_lengthened(one, length) for one in palettes]).expand(len(batch), -1, -1)
+    entries = torch.stack([_pad_palette(item, length) for item in palettes]).expand(len(batch), -1, -1)
     if dither:
         indices = diffuse(as_colour(batch, alpha), indices.long(), entries, dither)
     result = painted(indices, entries, batch)
     return result if image.ndim == 4 else PaletteImage(*(field[0] for field in result))
 
 
-def _lengthened(palette: Tensor, length: int) -> Tensor:
-    spare = length - len(palette)
-    return torch.cat([palette, palette[-1:].expand(spare, -1)]) if spare else palette
+def _pad_palette(palette: Tensor, length: int) -> Tensor:
+    padding = length - len(palette)
+    return torch.cat([palette, palette[-1:].expand(padding, -1)]) if padding else palette
 
 
-def _check_channels(colors: Tensor, channels: int, whole: bool) -> None:
-    """Refuse colours `(K, 4)` that an image of so many channels could not show."""
+def _check_channels(colors: Tensor, channels: int, complete: bool) -> None:
+    """Raise if an image with this many channels cannot represent the colours `(K, 4)`."""
     if channels < 3 and (colors[:, :3] != colors[:, :1]).any():
         raise ValueError("a grey image cannot show a palette's colours: expand it to three channels")
-    if channels % 2 and whole and (colors[:, 3] < 255).all():
+    if channels % 2 and complete and (colors[:, 3] < 255).all():
         raise ValueError("an image without alpha needs an opaque colour in its palette")

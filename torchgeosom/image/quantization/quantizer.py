@@ -61,8 +61,8 @@ class ColorQuantizer(Model):
     def fit(self, images: Tensor | Iterable[Any], callbacks: Iterable[Callback] | None = None) -> Self:
         """Choose the palette for an image, a batch, or an iterable of either, such as a DataLoader.
 
-        Sizes may differ, and an item may be a tuple that starts with its images. Memory follows the number
-        of distinct colours.
+        Sizes may differ, and an item may be a tuple that starts with its images. Memory scales with the
+        number of distinct colours.
         """
         chooser = Chooser.checked(self.colors, self.method, self.space, self.pinned, self.seed)
         seen: list[tuple[Tensor, Tensor]] = []
@@ -91,7 +91,6 @@ class ColorQuantizer(Model):
 
 
 def _merged(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    histogram = Histogram(
-        torch.cat([planes for planes, _ in parts], 1), torch.cat([weight for _, weight in parts])
-    )
+    planes, weights = zip(*parts, strict=True)
+    histogram = Histogram(torch.cat(planes, 1), torch.cat(weights))
     return histogram.colors.T, histogram.weight

@@ -1,4 +1,4 @@
-"""Giving each colour its nearest entry of a palette."""
+"""Mapping each colour to its nearest palette entry."""
 
 from collections.abc import Sequence
 
@@ -14,15 +14,14 @@ from .spaces import Space
 def remap(histogram: Histogram, palettes: Sequence[Tensor], space: Space) -> Tensor:
     """For each colour of the histogram, the nearest entry of its set's uint8 palette, `(U,)`.
 
-    A colour that the palette holds takes that entry. An opaque colour takes an opaque entry, and a clear
-    one a clear entry, if there is any.
+    Exact matches are always found. Fully opaque and fully transparent colours take an entry of the same
+    alpha, if there is one.
     """
     colors, sizes = histogram.colors, histogram.sizes
     if colors.shape[1] == 3:  # all sets are converted at once
         entries = space.points(torch.cat(list(palettes))).split([len(palette) for palette in palettes])
-        found = [
-            Search(own)(rows) for rows, own in zip(space.points(colors).split(sizes), entries, strict=True)
-        ]
+        points = space.points(colors).split(sizes)
+        found = [Search(codebook)(rows) for rows, codebook in zip(points, entries, strict=True)]
     else:
         found = [_keeping_alpha(*pair, space) for pair in zip(colors.split(sizes), palettes, strict=True)]
     return (found[0] if len(found) == 1 else torch.cat(found))[:, 0]
@@ -30,12 +29,12 @@ def remap(histogram: Histogram, palettes: Sequence[Tensor], space: Space) -> Ten
 
 def _keeping_alpha(colors: Tensor, palette: Tensor, space: Space) -> Tensor:
     found = torch.empty(len(colors), 1, dtype=torch.int64, device=colors.device)
-    left = torch.ones(len(colors), dtype=torch.bool, device=colors.device)
+    remaining = torch.ones(len(colors), dtype=torch.bool, device=colors.device)
     for alpha in 0, 255:
-        these, allowed = colors[:, 3] == alpha, (palette[:, 3] == alpha).nonzero()[:, 0]
-        if len(allowed) and these.any():
+        selected, allowed = colors[:, 3] == alpha, (palette[:, 3] == alpha).nonzero()[:, 0]
+        if len(allowed) and selected.any():
             search = Search(space.points(palette[allowed, :3]))
-            found[these] = allowed[search(space.points(colors[these, :3]))]
-            left &= ~these
-    found[left] = Search(space.points(palette))(space.points(colors[left]))
+            found[selected] = allowed[search(space.points(colors[selected, :3]))]
+            remaining &= ~selected
+    found[remaining] = Search(space.points(palette))(space.points(colors[remaining]))
     return found

@@ -11,16 +11,16 @@ from ..color import convert, to_float, to_uint8
 
 
 class Space:
-    """Colours as points about mid-grey, with black and white 100 or so apart.
+    """Colours as points centred on mid-grey, with black and white about 100 apart.
 
-    With alpha, a point is scaled by it and gains a fourth coordinate. A squared distance is then about the
-    mean of those that the two colours have over black and over white.
+    With alpha, a point is premultiplied and gains a fourth coordinate. A squared distance then approximates
+    the mean of the two colours' squared distances over black and over white.
     """
 
     def __init__(self, name: str) -> None:
         self.name = checks.choice("space", name, *get_args(SpaceName))
-        self.perceptual = name != "rgb"  # judged by the mean distance, where RGB is by its square
-        self._reach = 50.0 if self.perceptual else 55.0  # from mid-grey to white
+        self.perceptual = name != "rgb"  # minimize mean distance; RGB minimizes mean squared distance
+        self._half_range = 50.0 if self.perceptual else 55.0  # from mid-grey to white
 
     def points(self, colors: Tensor) -> Tensor:
         """`(N, 3)` or `(N, 4)`, uint8 or on [0, 1], as float32 points."""
@@ -33,11 +33,11 @@ class Space:
         if colors.shape[1] == 3:
             return points
         alpha = to_float(colors[:, 3:])
-        return torch.cat([points * alpha, self._reach * (alpha - 1)], 1)
+        return torch.cat([points * alpha, self._half_range * (alpha - 1)], 1)
 
     def colors(self, points: Tensor) -> Tensor:
         """The nearest uint8 colours."""
-        alpha = (1 + points[:, 3:] / self._reach).clamp_(max=1)
+        alpha = (1 + points[:, 3:] / self._half_range).clamp_(max=1)
         points = points[:, :3] / (alpha.clamp(min=1e-3) if alpha.numel() else 1)
         if self.name == "rgb":
             rgb = (4 * points + 127.5) / 255

@@ -65,7 +65,7 @@ def test_the_kernels_compile(capability):
 
 
 @pytest.mark.parametrize(
-    "twin", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda dispatch: dispatch.name
+    "dispatch", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda dispatch: dispatch.name
 )
 def test_a_kernel_that_is_wrong_or_missing_is_off_after_one_warning(dispatch, recwarn):
     assert not dispatch.agrees(lambda *given: torch.zeros(()), CPU)

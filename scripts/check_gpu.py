@@ -1,4 +1,4 @@
-"""Run the GPU benchmark and then the test suite on a card, within ten minutes, and print one table.
+"""Run the GPU benchmark and then the test suite on a GPU, within ten minutes, and print one table.
 
 python scripts/check_gpu.py [--data DIR]
 

@@ -77,7 +77,7 @@ def experiment(args: argparse.Namespace, coil: Coil) -> None:
 
 def run(args: argparse.Namespace, coil: Coil, warm: SOM, blend: float | None, log: bool) -> Score:
     """Go on from the warm map with all the images, while CDbw improves."""
-    side = warm.lattice.rows
+    side = warm.lattice.shape[0]
     if blend is None:
         som: Map = SOM((side, side), init=warm.weight, sigma=warm.sigma[1], epochs=20, subsample=False)
     else:

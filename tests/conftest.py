@@ -16,7 +16,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="cpu, cuda, or simulated for the stand-in for a card")
+    parser.addoption("--device", default="cpu", help="cpu, cuda, or simulated for the stand-in for a GPU")
 
 
 @pytest.fixture(scope="session")
@@ -29,8 +29,8 @@ def device(request, simulated):
     return torch.device("cuda" if simulated else request.config.getoption("--device"))
 
 
-class AsOnTheHost(TorchFunctionMode):
-    """Gives a test on a card the random numbers that it has on the CPU, and lets it hand tensors to NumPy.
+class AsOnTheCpu(TorchFunctionMode):
+    """Gives a test on a GPU the random numbers that it has on the CPU, and lets it hand tensors to NumPy.
 
     The library gets no such help.
     """
@@ -54,13 +54,13 @@ class AsOnTheHost(TorchFunctionMode):
 def on_device(device, simulated):
     """Makes that device the default, so that a test's data and models are made there."""
     with ExitStack() as modes:
-        for mode in [SimulatedCuda()] * simulated + [device, AsOnTheHost(device)] * (device.type != "cpu"):
+        for mode in [SimulatedCuda()] * simulated + [device, AsOnTheCpu(device)] * (device.type != "cpu"):
             modes.enter_context(mode)
         yield
 
 
 @pytest.fixture
-def without_cards(monkeypatch):
+def without_gpus(monkeypatch):
     """For commands whose results are compared with the CPU's."""
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 

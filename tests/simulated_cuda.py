@@ -1,8 +1,8 @@
-"""A stand-in for a CUDA device, which computes on the CPU and keeps a card's rules.
+"""A stand-in for a CUDA device, which computes on the CPU and keeps a GPU's rules.
 
 Inside `SimulatedCuda()`, a tensor that is sent to "cuda" says that it is there, so the library takes its GPU
 branches. Mixing it with a host tensor fails, as does handing it to NumPy. Whatever would make the host wait,
-and whatever a card does in no fixed order, is noted. A CUDA graph records operations and replays them on the
+and whatever a GPU does in no fixed order, is noted. A CUDA graph records operations and replays them on the
 same memory, with the numbers of the recording baked in. Triton kernels give way to plain formulas.
 
 It shows nothing about speed, and little about which operations CUDA implements for which dtypes.
@@ -20,11 +20,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from torchgeosom.image.quantization import bins
-from torchgeosom.lattice import grid, network
+from torchgeosom.lattice import grid
 from torchgeosom.ops import cuda_graphs
 from torchgeosom.ops.dispatch import KernelDispatch
 
-CARD, CPU = torch.device("cuda", 0), torch.device("cpu")
+GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 
 # Operations whose result, or its size, the host must read.
 _WAITING = {
@@ -41,7 +41,7 @@ _WAITING = {
     *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
 }
-_KEPT_BY_DEVICE = bins._spaced_bits, grid._grid, network._hops, cuda_graphs._capture_stream
+_KEPT_BY_DEVICE = bins._spaced_bits, grid._sites, cuda_graphs._capture_stream
 _PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm"}
 _ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
 _INDEXING = {"__getitem__", "__setitem__"}
@@ -52,17 +52,17 @@ def _tensors(values):
     return [one for one in tree_leaves(values) if isinstance(one, Tensor)]
 
 
-def _on_card(tensor):
-    return getattr(tensor.untyped_storage(), "on_card", False)
+def _on_gpu(tensor):
+    return getattr(tensor.untyped_storage(), "on_gpu", False)
 
 
-def _placed(result, card=True):
+def _placed(result, gpu=True):
     for tensor in _tensors(result):
-        tensor.untyped_storage().on_card = card
+        tensor.untyped_storage().on_gpu = gpu
     return result
 
 
-def _is_card(device):
+def _is_gpu(device):
     return isinstance(device, str | torch.device) and torch.device(device).type == "cuda"
 
 
@@ -70,7 +70,7 @@ class SimulatedCuda(TorchFunctionMode):
     """See the module.
 
     Attributes:
-        waits: Where the host waited for the card, each as "operation at file:line".
+        waits: Where the host waited for the GPU, each as "operation at file:line".
         unordered: Likewise, where floats were summed in no fixed order.
     """
 
@@ -81,7 +81,7 @@ class SimulatedCuda(TorchFunctionMode):
 
     def __enter__(self):
         self._patches = stack = ExitStack()
-        for kept in _KEPT_BY_DEVICE:  # a real card must not get the stand-in's, nor this a real card's
+        for kept in _KEPT_BY_DEVICE:  # a real GPU must not get the stand-in's, nor this a real GPU's
             kept.cache_clear()
             stack.callback(kept.cache_clear)
         stack.enter_context(
@@ -107,7 +107,13 @@ class SimulatedCuda(TorchFunctionMode):
         self.waits.clear()
         yield
         if self.waits:
-            raise RuntimeError(f"the host waited for the card: {sorted(set(self.waits))}")
+            raise RuntimeError(f"the host waited for the GPU: {sorted(set(self.waits))}")
+
+    @contextmanager
+    def may_wait(self):
+        before = list(self.waits)
+        yield
+        self.waits[:] = before
 
     def note(self, events, what):
         frames = [
@@ -121,26 +127,26 @@ class SimulatedCuda(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), function.__name__
         given = _tensors([args, kwargs])
-        card = any(map(_on_card, given))
+        gpu = any(map(_on_gpu, given))
         if name == "__get__":
-            facts = {"device": CARD, "is_cuda": True, "is_cpu": False}
-            return facts[fact] if card and (fact := function.__self__.__name__) in facts else function(*args)
+            facts = {"device": GPU, "is_cuda": True, "is_cpu": False}
+            return facts[fact] if gpu and (fact := function.__self__.__name__) in facts else function(*args)
         if name in ("to", "cpu", "cuda"):
             return self._moved(args[0], *self._destination(name, args, kwargs))
         if name == "__deepcopy__":
-            return _placed(args[0].clone(), _on_card(args[0]))
+            return _placed(args[0].clone(), _on_gpu(args[0]))
         kwargs.pop("pin_memory", None)
         if name in ("device", "_parse_to", "_has_compatible_shallow_copy_type"):
             return function(*args, **kwargs)
-        if card and name in ("numpy", "__array__") and not kwargs.get("force"):
+        if gpu and name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
 
         if (device := kwargs.get("device")) is not None:
             if name == "as_tensor" and isinstance(args[0], Tensor):
                 return self._moved(args[0], device, kwargs.get("dtype"), False)
-            card = _is_card(device)
-            kwargs["device"] = CPU if card else device
-        if not card:
+            gpu = _is_gpu(device)
+            kwargs["device"] = CPU if gpu else device
+        if not gpu:
             return function(*args, **kwargs)
         if kwargs.get("generator") is not None:
             raise RuntimeError("expected a 'cuda' device type for generator but found 'cpu'")
@@ -150,17 +156,17 @@ class SimulatedCuda(TorchFunctionMode):
         return result if name == "copy_" else _placed(result)
 
     def _check(self, name, args, given):
-        strays = [one for one in given if one.ndim and not _on_card(one)]
+        strays = [one for one in given if one.ndim and not _on_gpu(one)]
         if name in _INDEXING:
             index = tree_leaves(args[1], is_leaf=lambda one: isinstance(one, list))
-            if not _on_card(args[0]) and any(map(_on_card, _tensors(index))):
+            if not _on_gpu(args[0]) and any(map(_on_gpu, _tensors(index))):
                 raise RuntimeError("indices should be either on cpu or on the same device")
             picks = [one for one in index if isinstance(one, Tensor | list)]
             masks = [one for one in _tensors(index) if one.dtype == torch.bool]
             number = name == "__setitem__" and picks and not isinstance(args[2], Tensor)
             if strays or masks or number or any(isinstance(one, list) for one in picks):
                 self.note(self.waits, name)
-        elif name in ("tolist", *_FROM_PYTHON) or (name == "copy_" and not all(map(_on_card, given))):
+        elif name in ("tolist", *_FROM_PYTHON) or (name == "copy_" and not all(map(_on_gpu, given))):
             self.note(self.waits, name)
         elif strays and name not in ("expand_as", "view_as", "type_as"):
             raise RuntimeError(f"{name} expected all tensors to be on the same device")
@@ -168,17 +174,17 @@ class SimulatedCuda(TorchFunctionMode):
     @staticmethod
     def _destination(name, args, kwargs):
         if name != "to":
-            return CPU if name == "cpu" else CARD, None, False
+            return CPU if name == "cpu" else GPU, None, False
         copy = kwargs.pop("copy", False)
         device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args[1:], **kwargs)
-        device = CARD if len(args) > 1 and isinstance(args[1], Tensor) and _on_card(args[1]) else device
+        device = GPU if len(args) > 1 and isinstance(args[1], Tensor) and _on_gpu(args[1]) else device
         return device, dtype, non_blocking, copy
 
     def _moved(self, tensor, device, dtype, non_blocking, copy=False):
-        here = _on_card(tensor)
-        there = here if device is None else _is_card(device)
+        here = _on_gpu(tensor)
+        there = here if device is None else _is_gpu(device)
         if here != there and not (there and non_blocking):
-            self.note(self.waits, "a copy to the card" if there else "a copy to the host")
+            self.note(self.waits, "a copy to the GPU" if there else "a copy to the host")
         with _Operations(self) if there else nullcontext():
             moved = tensor.to(None if there else device, dtype, copy=copy or here != there)
         return moved if moved.is_meta else _placed(moved, there)
@@ -192,42 +198,42 @@ class SimulatedCuda(TorchFunctionMode):
 
 
 class _Operations(TorchDispatchMode):
-    """Sees what one call on the card comes down to."""
+    """Sees what one call on the GPU comes down to."""
 
-    def __init__(self, card):
+    def __init__(self, gpu):
         super().__init__()
-        self.card = card
+        self.gpu = gpu
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        card, kwargs, name = self.card, kwargs or {}, function.overloadpacket.__name__
+        gpu, kwargs, name = self.gpu, kwargs or {}, function.overloadpacket.__name__
         with self, torch._C.DisableTorchFunction():
             if (parts := function.decompose(*args, **kwargs)) is not NotImplemented:
                 return parts
         if name in _WAITING or (name == "repeat_interleave" and kwargs.get("output_size") is None):
-            card.note(card.waits, name)
+            gpu.note(gpu.waits, name)
         if name in _PRODUCTS and not args[-1].is_floating_point():
             raise RuntimeError(f"{name} is not implemented for integers on CUDA")
         if name in ("median", "nanmedian") and len(args) > 1:  # its indices are
-            card.note(card.unordered, name)
+            gpu.note(gpu.unordered, name)
         one_run = name in ("cumsum", "cumsum_") and args[0].numel() == args[0].shape[args[1]]
         if (name in _ATOMIC or one_run) and args[0].is_floating_point():
-            card.note(card.unordered, name)
+            gpu.note(gpu.unordered, name)
         with torch._C.DisableTorchFunction():
             return (
                 function(*args, **kwargs)
-                if card.recording is None
-                else card.recording.add(function, args, kwargs)
+                if gpu.recording is None
+                else gpu.recording.add(function, args, kwargs)
             )
 
 
 class _Graph:
-    """As on a card, recording changes no tensor, and a replay writes where the recorded operations did."""
+    """As on a GPU, recording changes no tensor, and a replay writes where the recorded operations did."""
 
-    def __init__(self, card):
-        self.card, self.operations, self.saved = card, [], []
+    def __init__(self, gpu):
+        self.gpu, self.operations, self.saved = gpu, [], []
 
     def capture_begin(self, **options):
-        self.card.recording = self
+        self.gpu.recording = self
 
     def add(self, function, args, kwargs):
         named = dict(zip((one.name for one in function._schema.arguments), args, strict=False)) | kwargs
@@ -239,7 +245,7 @@ class _Graph:
         return result
 
     def capture_end(self):
-        self.card.recording = None
+        self.gpu.recording = None
         with _bare():
             for tensor, before in reversed(self.saved):
                 tensor.copy_(before)

@@ -13,13 +13,34 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from helpers import LargestTensor
-from torchgeosom import SOM, GeodesicGraph, GeodesicSOM, GrowingSOM, MedianSOM, SmoothParzen, load, save
+from torchgeosom import (
+    SOM,
+    ColorQuantizer,
+    GeodesicClustering,
+    GeodesicGraph,
+    GeodesicSOM,
+    GrowingSOM,
+    Map,
+    MedianSOM,
+    NeuralGas,
+    SmoothParzen,
+    geometry,
+    lattice,
+    load,
+    rules,
+    save,
+)
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
 
 def bell(x):
     return -(x - x.new_ones(1)).square().sum(1).log1p()
+
+
+def from_parts(epochs=3, sigma=None, init="sample", seed=0):
+    tree = lattice.Graph([[0, 1], [1, 2], [1, 3], [3, 4]])
+    return Map(tree, geometry.Euclidean(), rules.Batch(epochs=epochs, sigma=sigma), init=init, seed=seed)
 
 
 MAPS = {
@@ -37,16 +58,32 @@ MAPS = {
     "online-fair": partial(GeodesicSOM, 4, mode="online", vertices=10, samples=200, frequency_sensitive=True),
     "rattray": partial(GeodesicSOM, 5, vertices=40, cost="rattray"),
     "growing": partial(GrowingSOM, 6),
+    "neural-gas": partial(NeuralGas, 6, epochs=8),
+    "sphere": partial(SOM, lattice.Sphere(12), init="sample", epochs=4),
+    "parts": partial(from_parts),
 }
 SEEDED = MAPS | {"parzen": partial(SmoothParzen, 12), "parzen-hard": partial(SmoothParzen, 12, fuzziness=1)}
-MODELS = SEEDED | {"graph": partial(GeodesicGraph, bell)}
+MODELS = SEEDED | {"graph": partial(GeodesicGraph, bell), "clustering": GeodesicClustering}
+MODULES = MODELS | {"quantizer": partial(ColorQuantizer, 5)}  # which takes images, and not rows
 
 every_model = pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+every_module = pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
 every_seeded = pytest.mark.parametrize("make", SEEDED.values(), ids=SEEDED)
 every_map = pytest.mark.parametrize("make", MAPS.values(), ids=MAPS)
 
 
+def given(model, x):
+    """`x` in the form that the model takes."""
+    return x.abs().byte().T[:, None] if isinstance(model, ColorQuantizer) else x
+
+
+def fit(model, x):
+    return model.fit(given(model, x))
+
+
 def answer(model, x):
+    if isinstance(model, ColorQuantizer):
+        return model(given(model, x)).indices
     if isinstance(model, GeodesicGraph):
         return model.log_distance(x, [0.5] * x.shape[-1])
     return model.log_prob(x) if isinstance(model, SmoothParzen) else model.predict(x)
@@ -62,17 +99,19 @@ def x():
     return (torch.randn(150, 3) * 20 + 60 * torch.randint(3, (150, 1))).round()
 
 
-@every_model
+@every_module
 def test_state_is_buffers(make, x):
     model = make()
-    assert model.fit(x) is model
+    assert fit(model, x) is model
     assert not list(model.parameters())
-    assert model.state_dict().keys() == dict(model.named_buffers()).keys()
+    buffers, state = dict(model.named_buffers()), model.state_dict()
+    assert {name for name in state if not name.endswith("header")} == buffers.keys()
+    assert all(value is buffers[name] for name, value in model.named_buffers())  # saving changed nothing
 
 
-@every_model
+@every_module
 def test_saved_state_loads_into_a_fresh_module(make, x):
-    model, file = make().fit(x), io.BytesIO()
+    model, file = fit(make(), x), io.BytesIO()
     torch.save(model.state_dict(), file)
     file.seek(0)
     fresh = make()
@@ -81,49 +120,50 @@ def test_saved_state_loads_into_a_fresh_module(make, x):
     assert torch.equal(answer(fresh, x), answer(model, x))
 
 
-@every_seeded
+@every_module
 def test_a_file_holds_the_settings_too(make, x, tmp_path):
-    save(model := make().fit(x), tmp_path / "model.pt")
-    assert_same_state(load(tmp_path / "model.pt").to(x.device), model)
+    save(model := fit(make(), x), tmp_path / "model.pt")
+    function = {"log_density": bell} if isinstance(model, GeodesicGraph) else {}
+    assert_same_state(load(tmp_path / "model.pt", **function).to(x.device), model)
 
 
-@every_model
+@every_module
 def test_loading_replaces_an_earlier_fit(make, x):
-    model, other = make().fit(x), make().fit(-x[:50, :2])
+    model, other = fit(make(), x), fit(make(), -x[:50, :2])
     answer(other, x[:, :2])
     other.load_state_dict(model.state_dict())
     assert torch.equal(answer(other, x), answer(model, x))
 
 
-@every_model
+@every_module
 def test_copies_are_whole_and_independent(make, x):
-    model, file = make().fit(x), io.BytesIO()
+    model, file = fit(make(), x), io.BytesIO()
     expected = answer(model, x)
     torch.save(model, file)
     file.seek(0)
     copies = copy.deepcopy(model), torch.load(file, weights_only=False)
-    model.fit(-x)
+    fit(model, -x)
     for clone in copies:
         assert torch.equal(answer(clone.to(x.device), x), expected)
 
 
-@every_model
+@every_module
 def test_casts_and_moves(make, x):
-    model = make().fit(x)
+    model = fit(make(), x)
     expected = answer(model, x)
     assert torch.equal(answer(model.half(), x), expected)
     assert_close(answer(model.double(), x), expected, check_dtype=False, rtol=1e-3, atol=1e-3)
-    assert {b.dtype for b in model.buffers()} <= {torch.float64, torch.int64, torch.uint8}
+    assert {b.dtype for b in model.buffers()} <= {torch.float64, torch.int64, torch.uint8, torch.bool}
     assert {b.device.type for b in model.to("meta").buffers()} == {"meta"}
 
 
-@every_model
+@every_module
 def test_work_stays_on_the_modules_device(make, x):
     """Under a default device of meta, a tensor made without `device=` fails as it would beside CUDA data."""
     model = make()
     with torch.device("meta"):
-        got = answer(model.fit(x), x)
-    assert torch.equal(got, answer(make().fit(x), x))
+        got = answer(fit(model, x), x)
+    assert torch.equal(got, answer(fit(make(), x), x))
 
 
 def memory_map(x, folder):
@@ -151,11 +191,11 @@ def test_any_form_of_the_data_gives_the_same_model(make, form, x, tmp_path):
     assert_same_state(make().fit(form(x, tmp_path)), make().fit(x))
 
 
-@every_model
+@every_module
 def test_autocast_changes_nothing(make, x):
-    plain = make().fit(x)
+    plain = fit(make(), x)
     with torch.autocast("cpu", dtype=torch.bfloat16):
-        model = make().fit(x)
+        model = fit(make(), x)
         got = answer(model, x)
     assert_same_state(model, plain)
     assert torch.equal(got, answer(plain, x))
@@ -174,14 +214,14 @@ def test_quick_matrix_products_do_not_reach_the_answers(make):
     assert ((got - expected).abs() > 0.01).sum() <= 2  # near-ties
 
 
-@every_model
+@every_module
 def test_leaves_the_process_and_the_data_alone(make, x):
     def flags():
         precision = torch.get_float32_matmul_precision()
         return torch.get_default_dtype(), torch.get_num_threads(), precision, torch.is_grad_enabled()
 
     before, rng, original = flags(), torch.get_rng_state(), x.clone()
-    model = make().fit(x)
+    model = fit(make(), x)
     answer(model, x)
     for buffer in model.buffers():
         buffer.zero_()  # which would show in x, were it aliased
@@ -200,7 +240,7 @@ def test_the_seed_decides(make, x):
 @every_seeded
 def test_no_table_of_rows_by_units_is_whole(make, device):
     if device.type != "cpu":
-        pytest.skip("all of these rows are one chunk on a card")
+        pytest.skip("all of these rows are one chunk on a GPU")
     x = torch.randn(400_000, 8)
     with LargestTensor() as largest:
         answer((make(epochs=2) if make in MAPS.values() else make()).fit(x), x)
@@ -271,7 +311,7 @@ def test_degenerate_data_gives_no_nan(make, case):
 
 @every_map
 @pytest.mark.parametrize(("scale", "offset"), [(2.0**-20, 0), (2.0**20, 0), (1, 1e4), (1, 1e11)])
-def test_winners_ignore_scale_and_offset(make, scale, offset, x):
+def test_bmus_ignore_scale_and_offset(make, scale, offset, x):
     x = x + torch.randint(64, x.shape) / 64  # whole numbers have ties, which rounding breaks either way
     moved = x.double() * scale + offset
     assert (make().fit_predict(moved) == make().fit_predict(x)).float().mean() > 0.97
@@ -306,7 +346,7 @@ def test_a_paused_run_resumes_from_its_file(make, x, tmp_path):
     whole = make(epochs=4, **unending, seed=None).fit(x, until=2)
     save(whole, tmp_path / "map.pt")
     loaded = load(tmp_path / "map.pt").to(x.device)
-    assert loaded.settings() == whole.settings()
+    assert repr(loaded.settings()) == repr(whole.settings())
     straight = make(epochs=4, **unending, seed=int(whole.run_seed)).fit(x)
     assert torch.equal(loaded.resume(x).weight, straight.weight)
     assert torch.equal(loaded.resume(-x).weight, straight.weight)  # no epoch is left
@@ -315,7 +355,9 @@ def test_a_paused_run_resumes_from_its_file(make, x, tmp_path):
 @every_map
 def test_a_loader_gives_the_same_map(make, x):
     som, loader = make(), DataLoader(TensorDataset(x, x[:, 0]), batch_size=32)
-    if make.func is GrowingSOM or (make.func is SOM and som.mode == "online"):  # they shuffle in another way
+    if make.func is GrowingSOM or (
+        make.func is SOM and isinstance(som.rule, rules.Online)
+    ):  # they shuffle in another way
         assert som.fit(loader).quantization_error(x) < 1.2 * make().fit(x).quantization_error(x)
     else:
         assert_close(som.fit(loader).weight, make().fit(x).weight)
@@ -325,17 +367,19 @@ def test_a_loader_gives_the_same_map(make, x):
 @every_map
 def test_the_readings_of_a_map_agree(make, x):
     som = make().fit(x)
-    table, best, winners = som.distances(x), som.best_units(x, 3), som.predict(x)
-    assert torch.equal(best[:, 0], winners)
+    table, best, bmus = som.distances(x), som.best_units(x, 3), som.predict(x)
+    assert torch.equal(best[:, 0], bmus)
     assert_close(table.gather(1, best), table.sort(1).values[:, :3])
-    assert torch.equal(som.hits(x), winners.bincount(minlength=len(som.weight)))
-    assert torch.equal((som.coordinates(x) * torch.tensor([som.lattice.columns, 1])).sum(1), winners)
+    assert torch.equal(som.hits(x), bmus.bincount(minlength=len(som.weight)))
+    assert torch.equal((som.coordinates(x) * torch.tensor([som.lattice.shape[1], 1])).sum(1), bmus)
     assert_close(som.soft_assign(x).sum(1), torch.ones(len(x)))
     apart = som.lattice.distances(best[:, 0]).gather(1, best[:, 1:2]) > 1.01
     assert som.topographic_error(x) == pytest.approx(apart.float().mean().item())
-    error = torch.linalg.vector_norm(x - som.weight[winners], som.metric.order, 1).mean()
+    error = torch.linalg.vector_norm(
+        x - som.weight[bmus], 1 if isinstance(som.geometry, geometry.Manhattan) else 2, 1
+    ).mean()
     assert som.quantization_error(x) == pytest.approx(error.item())
-    assert som.u_matrix().shape == (som.lattice.rows, som.lattice.columns)
+    assert som.u_matrix().shape == som.lattice.shape
 
 
 def test_import_loads_torch_and_little_else():

@@ -1,6 +1,6 @@
-"""What is promised on a GPU. It runs on the card that `pytest --device` names, or else on a simulated one."""
+"""What is promised on a GPU. It runs on the GPU that `pytest --device` names, or else on a simulated one."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest.mock import patch
 
@@ -18,6 +18,7 @@ from torchgeosom import (
     GeodesicSOM,
     GrowingSOM,
     MedianSOM,
+    NeuralGas,
     TensorBoardLogger,
     cluster,
     load,
@@ -30,20 +31,31 @@ from torchgeosom import (
 )
 from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
-from torchgeosom.maps import base
+from torchgeosom.lattice import Graph, Sphere
+from torchgeosom.maps import codebook, training
 from torchgeosom.ops import cells, cuda_graphs
+from torchgeosom.rules import growing, neural_gas
 
 FAIR = {"frequency_sensitive": True, "narrowing": True}
 PUBLISHED = partial(GeodesicSOM, mode="online", vertices=20, epochs=2)
 MAPS = {  # each with its rows and features
-    "thinned": (partial(SOM, (4, 4), epochs=2), 9000, 3),
-    "shadows": (partial(SOM, (12, 12), epochs=1, sigma=2), 9000, 130),
+    "subsampled": (partial(SOM, (4, 4), epochs=2), 9000, 3),
+    "pca": (partial(SOM, (12, 12), epochs=1, sigma=2), 9000, 130),
     "textbook": (partial(SOM, (4, 4), epochs=2, topology="hex", neighborhood="bubble"), 300, 20),
     "cosine": (partial(SOM, (4, 4), epochs=2, metric="cosine"), 300, 3),
-    "gaps": (partial(SOM, (4, 4), epochs=2, missing=True), 300, 20),
+    "missing": (partial(SOM, (4, 4), epochs=2, missing=True), 300, 20),
     "manhattan": (partial(SOM, (4, 4), epochs=2, metric="manhattan", missing=True), 300, 3),
     "median": (partial(MedianSOM, (4, 4), epochs=2, warmup=1), 30, 3),
     "geodesic": (partial(GeodesicSOM, (3, 3), epochs=2, vertices=30), 300, 3),
+    "correlation": (partial(SOM, Sphere(12), epochs=2, metric="correlation"), 300, 5),
+    "dtw": (partial(SOM, Graph([[0, 1], [1, 2], [1, 3]]), epochs=2, metric="dtw"), 50, 5),
+    "function": (
+        partial(SOM, (2, 2), epochs=2, metric=lambda x, units: (x[:, None] - units).abs().amax(2)),
+        50,
+        3,
+    ),
+    "neural-gas": (partial(NeuralGas, 6, epochs=3), 300, 3),
+    "online-sphere": (partial(SOM, Sphere(12), mode="online", epochs=1, **FAIR), 70, 3),
     "online": (partial(SOM, (3, 3), mode="online", epochs=2), 70, 3),
     "online-manhattan": (partial(SOM, 4, mode="online", epochs=1, metric="manhattan", missing=True), 70, 3),
     "online-fair": (partial(SOM, (3, 3), mode="online", epochs=1, metric="cosine", **FAIR), 70, 3),
@@ -56,25 +68,29 @@ MAPS = {  # each with its rows and features
 every_map = pytest.mark.parametrize("name", MAPS)
 
 
-class Card:
+class RealGpu:
     """The real one, with the simulated one's questions."""
 
     unordered = ()  # it shows this by results that differ
 
     @contextmanager
-    def no_waiting(self):
-        torch.cuda.set_sync_debug_mode("error")
+    def no_waiting(self, mode="error"):
+        before = torch.cuda.get_sync_debug_mode()
+        torch.cuda.set_sync_debug_mode(mode)
         try:
             yield
         finally:
-            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.set_sync_debug_mode(before)
+
+    def may_wait(self):
+        return self.no_waiting("default")
 
 
 @pytest.fixture
-def card(device, simulated):
+def gpu(device, simulated):
     if device.type == "cuda" and not simulated:
         with torch.cuda.device(device):
-            yield Card()
+            yield RealGpu()
     else:
         with SimulatedCuda() as stand_in:
             yield stand_in
@@ -83,13 +99,13 @@ def card(device, simulated):
 def case(name):
     make, rows, features = MAPS[name]
     x = torch.randn(rows, features) + 4 * torch.randn(5, features).repeat(rows // 5, 1)
-    if make().metric.missing:
+    if make().geometry.missing:
         x[::3, 1] = torch.nan
     return make, x
 
 
 @every_map
-def test_a_map_is_the_cpus_and_its_seed_repeats(name, card):
+def test_a_map_is_the_cpus_and_its_seed_repeats(name, gpu):
     make, x = case(name)
     som, expected = make().cuda().fit(x.cuda()), make().fit(x)
     assert som.predict(x).is_cuda
@@ -97,45 +113,47 @@ def test_a_map_is_the_cpus_and_its_seed_repeats(name, card):
     assert torch.equal(som.wins.cpu(), expected.wins)
     again = make().cuda().fit(x.numpy()).state_dict()
     assert all(torch.equal(value, again[key]) for key, value in som.state_dict().items())
-    assert not card.unordered
+    assert not gpu.unordered
 
 
 @every_map
 @pytest.mark.parametrize("weighted", [False, True])
-def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, card):
-    (make, x), train = case(name), base.train
+def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
+    (make, x), run_epoch = case(name), training._run_epoch
 
-    def watched(rule, *others):
-        step = rule.step
-
-        def without_waiting(epoch):
-            with card.no_waiting():
-                return step(epoch)
-
-        rule.step = without_waiting
-        train(rule, *others)
+    def without_waiting(step, progress):
+        if isinstance(progress.som, GeodesicSOM):  # its next-hop table is built once, on first use
+            assert progress.som.graph.router.with_next_hops
+        run_epoch(gpu.no_waiting()(step), progress)
 
     make(epochs=1).cuda().fit(x)  # a kernel's check on first use does wait
-    with (
-        patch.object(base, "train", watched),
-        patch.object(
-            cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=cuda_graphs.GraphedStep._capture
-        ) as recorded,
-    ):
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(training, "_run_epoch", without_waiting))
+        # A learnt lattice is read from the device after each epoch.
+        for owner, function in [
+            (growing._Network, "store"),
+            (neural_gas, "_hebbian_edges"),
+            (codebook, "Graph"),
+        ]:
+            patches.enter_context(patch.object(owner, function, gpu.may_wait()(getattr(owner, function))))
+        capture = cuda_graphs.GraphedStep._capture
+        recorded = patches.enter_context(
+            patch.object(cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=capture)
+        )
         make().cuda().fit(x, torch.rand(len(x)) if weighted else None)
     assert recorded.called == name.startswith("online")
 
 
-def test_the_stand_in_notices_what_a_card_would():
-    with SimulatedCuda() as card:
+def test_the_stand_in_notices_what_a_gpu_would():
+    with SimulatedCuda() as gpu:
         x = torch.rand(5).cuda()
         for waits in x.tolist, x.nonzero, lambda: x[x > 0], lambda: x[x.argmin()], lambda: x.new_tensor(1):
-            with pytest.raises(RuntimeError, match="waited"), card.no_waiting():
+            with pytest.raises(RuntimeError, match="waited"), gpu.no_waiting():
                 waits()
         with pytest.raises(RuntimeError, match="same device"):
             x + torch.rand(5)
         x.index_add_(0, x.argsort(), x.cumsum(0))
-        assert card.unordered == ["cumsum", "index_add_"]
+        assert gpu.unordered == ["cumsum", "index_add_"]
 
         baked, total = iter([1, 2, 3]), 0 * x
         step = cuda_graphs.GraphedStep(lambda more: total.add_(more + next(baked)), x.device)
@@ -156,20 +174,20 @@ def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
 
 @pytest.mark.parametrize("subsample", [False, True])
 @pytest.mark.parametrize("loader", [False, True])
-def test_rows_past_a_chunk_stream_from_the_host_without_a_wait(subsample, loader, card):
+def test_rows_past_a_chunk_stream_from_the_host_without_a_wait(subsample, loader, gpu):
     x, som = torch.randn(9000, 3), SOM((4, 4), epochs=2, subsample=subsample and not loader).cuda()
     with patch("torchgeosom.ops.runtime.chunk_budget", lambda device: 8000):
         som.fit(rows := DataLoader(x, 1000) if loader else x.numpy())
-        with card.no_waiting():
-            winners = som.predict(rows)
+        with gpu.no_waiting():
+            bmus = som.predict(rows)
     assert_close(
         som.weight.cpu(), SOM((4, 4), epochs=2, subsample=som.subsample).fit(x).weight, atol=0.01, rtol=0
     )
-    assert torch.equal(winners, som.predict(x))
+    assert torch.equal(bmus, som.predict(x))
 
 
 @pytest.mark.parametrize("norm", [1, 2])
-def test_medians_with_empty_cells_and_rows_of_no_weight(norm, card):
+def test_medians_with_empty_cells_and_rows_of_no_weight(norm, gpu):
     given = torch.randint(5, (200, 3)).float(), torch.randint(20, (200,)) * 2 + 1, torch.randint(3, (200,))
     found, expected = (
         ops.cell_medians(x, cell, 45, weight, norm)
@@ -179,7 +197,7 @@ def test_medians_with_empty_cells_and_rows_of_no_weight(norm, card):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_sums_do_not_depend_on_the_order(dtype, card):
+def test_sums_do_not_depend_on_the_order(dtype, gpu):
     cell, order = torch.randint(6, (5000,)), torch.randperm(5000)
     sizes = torch.tensor([1e-20, 1, 1e20, 0, 1, 1], dtype=dtype)
     values = torch.rand(5000, 3, dtype=dtype) * sizes[cell, None]
@@ -193,10 +211,10 @@ def test_sums_do_not_depend_on_the_order(dtype, card):
     )
     whole = torch.randint(2**40, (5000,)).double()
     assert torch.equal(cells.cumsum(whole.cuda()).cpu(), whole.cumsum(0))
-    assert not card.unordered
+    assert not gpu.unordered
 
 
-def test_images_and_clusters(shaded_balls, moons, card, tmp_path):
+def test_images_and_clusters(shaded_balls, moons, gpu, tmp_path):
     image = shaded_balls(size=48)[0]
     for reduce in partial(quantize, colors=32, dither=0.5), partial(segment, segments=4, vertices=40):
         result, expected = reduce(image.cuda()).image, metrics.psnr(image, reduce(image).image).item()
@@ -207,16 +225,16 @@ def test_images_and_clusters(shaded_balls, moons, card, tmp_path):
     assert metrics.nmi(labels, truth).item() == pytest.approx(1)
     for variant in "wu-chow", "halkidi":
         assert_close(metrics.cdbw(x, labels, variant).cpu(), metrics.cdbw(x.cpu(), labels.cpu(), variant))
-    assert not card.unordered
+    assert not gpu.unordered
 
 
-def test_a_run_on_a_card_is_logged_and_its_file_opens_without_one(moons, card, tmp_path):
+def test_a_run_on_a_gpu_is_logged_and_its_file_opens_without_one(moons, gpu, tmp_path):
     som = GeodesicSOM(2, vertices=60, epochs=1).cuda().fit(moons[0], callbacks=[TensorBoardLogger(tmp_path)])
     save(som, tmp_path / "map.pt")
     assert (load(tmp_path / "map.pt").predict(moons[0]) == som.predict(moons[0]).cpu()).float().mean() > 0.99
 
 
-def test_the_verbs_take_the_card_by_default(shaded_balls, card, tmp_path, monkeypatch):
+def test_the_verbs_take_the_gpu_by_default(shaded_balls, gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed in range(3):
         write_image(shaded_balls(seed, size=12)[0], f"in/{seed}.png")
@@ -231,7 +249,7 @@ def test_the_verbs_take_the_card_by_default(shaded_balls, card, tmp_path, monkey
         assert CliRunner().invoke(app, line, catch_exceptions=False).exit_code == 0
 
 
-def test_a_batch_of_images_is_quantized_as_each_would_be(card):
+def test_a_batch_of_images_is_quantized_as_each_would_be(gpu):
     batch = torch.randint(256, (3, 4, 9, 11), dtype=torch.uint8)
     batch[1, 3, :4], batch[2] = 0, batch[2] // 128
     for images in batch.cuda(), batch[:, :3].cuda():

@@ -14,26 +14,16 @@ from torchgeosom import (
     GeodesicGraph,
     GeodesicSOM,
     GrowingSOM,
-    SmoothParzen,
     load,
     quantize,
     save,
 )
 from torchgeosom.maps import Map
 from torchgeosom.saving import Model
-from torchgeosom.state import FORMAT
+from torchgeosom.saving.formats import FORMAT
 
 SAVED = sorted((Path(__file__).parent / "saved").glob("*-*.pt"))
 ANSWERS = torch.load(SAVED[0].with_name("answers.pt"), weights_only=True)  # rows, and what each model gave
-
-
-def opened(path):
-    state = torch.load(path, weights_only=True)
-    if "header" in state:
-        return load(path)
-    model = SmoothParzen() if path.stem == "density-1" else GeodesicGraph(SmoothParzen())  # format 1 had none
-    model.load_state_dict(state)
-    return model
 
 
 def answer(model, x):
@@ -47,14 +37,15 @@ def answer(model, x):
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
 def test_a_model_of_any_released_format_opens_whole_and_saves_again(path, tmp_path):
-    model = opened(path)
+    model = load(path)
     save(model, tmp_path / "again.pt")
     again = load(tmp_path / "again.pt")
-    assert (again.settings(), again.format) == (model.settings(), FORMAT)
-    for one in model, again:
-        assert_close(answer(one, ANSWERS["x"]), ANSWERS[path.stem], rtol=5e-3, atol=1e-5)
+    assert (repr(again), again.format) == (repr(model), FORMAT)
+    for opened in model, again:
+        assert_close(answer(opened, ANSWERS["x"]), ANSWERS[path.stem], rtol=5e-3, atol=1e-5)
+    kept = again.state_dict().values()
     for name, value in torch.load(path, weights_only=True).items():
-        assert name.endswith(("format", "header")) or torch.equal(again.state_dict()[name], value)
+        assert name.endswith(("format", "header")) or any(torch.equal(value, other) for other in kept)
 
 
 def test_each_public_model_has_a_file_of_this_format():
@@ -63,15 +54,18 @@ def test_each_public_model_has_a_file_of_this_format():
     assert {type(load(path)) for path in SAVED if path.stem.endswith(f"-{FORMAT}")} == models
 
 
-def test_an_older_state_replaces_what_it_did_not_have():
-    graph = GeodesicGraph(SmoothParzen(), cost="rattray")
-    graph.load_state_dict(torch.load(SAVED[0].with_name("graph-1.pt"), weights_only=True))
-    assert graph.settings()["cost"] == "density"
+@pytest.mark.parametrize("name", ["geodesic-2", "median-2", "clustering-2"])
+def test_a_format_2_state_loads_inside_a_network(name):
+    path = SAVED[0].with_name(f"{name}.pt")
+    model = load(path)
+    network = nn.Sequential(nn.Identity(), type(model)(**model.settings()))
+    network.load_state_dict({f"1.{key}": value for key, value in torch.load(path, weights_only=True).items()})
+    assert_close(answer(network[1], ANSWERS["x"]), ANSWERS[name], rtol=5e-3, atol=1e-5)
 
 
 def test_a_graph_on_a_function_says_how_to_load_it(tmp_path):
     save(GeodesicGraph(lambda x: x[:, 0]).fit(torch.rand(9, 2)), tmp_path / "graph.pt")
-    with pytest.raises(ValueError, match="call load_state_dict"):
+    with pytest.raises(ValueError, match="pass log_density= to load"):
         load(tmp_path / "graph.pt")
 
 
@@ -98,8 +92,8 @@ def test_units_that_cannot_be_the_maps_are_refused(weight, tmp_path):
         load(tmp_path / "map.pt")
 
 
-def test_a_state_of_another_cost_or_of_too_many_units_is_refused():
-    for fresh, name in (GeodesicSOM(4), "geodesic-2"), (GrowingSOM(4), "growing-2"):
+def test_a_state_of_another_cost_or_metric_is_refused():
+    for fresh, name in (GeodesicSOM(4), "geodesic-2"), (GrowingSOM(metric="cosine"), "growing-2"):
         with pytest.raises(RuntimeError, match="the saved one has"):
             fresh.load_state_dict(torch.load(SAVED[0].with_name(f"{name}.pt"), weights_only=True))
 
@@ -109,10 +103,11 @@ def test_a_palettes_checkpoint_opens(tmp_path):
     assert load(tmp_path / "map.pt").weight.shape == (8, 3)
 
 
-def test_a_later_format_is_refused():
+@pytest.mark.parametrize("version", [1, 99])
+def test_an_unknown_format_is_refused(version):
     state = SOM(4).fit(torch.rand(50, 2)).state_dict()
-    with pytest.raises(RuntimeError, match="format 99"):
-        SOM(4).load_state_dict(state | {"format": torch.tensor(99)})
+    with pytest.raises(RuntimeError, match=f"format {version}"):
+        SOM(4).load_state_dict(state | {"format": torch.tensor(version)})
 
 
 def test_files_that_do_not_fit_are_refused(tmp_path):
@@ -129,3 +124,8 @@ def test_files_that_do_not_fit_are_refused(tmp_path):
     for file in tmp_path.iterdir():
         with pytest.raises(ValueError, match="damaged, or is not"):
             load(file)
+
+
+def test_a_format_2_checkpoint_of_quantize_opens_as_a_chain():
+    path = SAVED[0].with_name("checkpoint_of_quantize_2.pt")
+    assert torch.equal(load(path).weight, torch.load(path, weights_only=True)["weight"])

@@ -10,8 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import check_gpu
 from benchmarks import gpu
-from torchgeosom import write_image
-from torchgeosom.rules.geodesic_online import OnlineRecipe
+from torchgeosom import GeodesicSOM, write_image
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -40,9 +39,10 @@ def test_training_logs_a_run_for_each_setting_and_seed(run):
 @pytest.fixture
 def hurried(monkeypatch):
     """Cuts the published rule's graph and epochs down, where the tables' shape is all that is tested."""
-    create = OnlineRecipe.create
-    small = {"vertices": 12, "samples": 60, "epochs": 2}
-    monkeypatch.setattr(OnlineRecipe, "create", lambda lattice, **given: create(lattice, **given | small))
+    build, small = GeodesicSOM.__init__, {"vertices": 12, "samples": 60, "epochs": 2}
+    monkeypatch.setattr(
+        GeodesicSOM, "__init__", lambda som, shape, **given: build(som, shape, **given | small)
+    )
 
 
 def test_the_comparison_stands_beside_the_published_figures(run, hurried):
@@ -63,7 +63,7 @@ def test_the_gpu_benchmark_judges_each_target():
     ]
 
 
-def test_the_gpu_script_reports_the_suite_and_needs_a_card(run, monkeypatch):
+def test_the_gpu_script_reports_the_suite_and_needs_a_gpu(run, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "tests/ops/test_search.py --collect-only")
     assert check_gpu.suite("cpu", 60)[0]
     assert check_gpu.suite("cpu", 0.01) == (False, "stopped unfinished after 0 s")

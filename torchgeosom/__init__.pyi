@@ -1,10 +1,10 @@
-from . import analysis, callbacks, clustering, geometry, image, maps, metrics, ops
+from . import analysis, callbacks, clustering, geometry, image, lattice, maps, metrics, ops, rules
 from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
 from .clustering import GeodesicClustering, cluster
 from .geometry import GeodesicGraph, SmoothParzen
 from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, GrowingSOM, MedianSOM, TakeQuantized
+from .maps import SOM, GeodesicSOM, GrowingSOM, Map, MedianSOM, NeuralGas, TakeQuantized
 from .saving import load, save
 
 __all__ = [
@@ -18,7 +18,9 @@ __all__ = [
     "GeodesicSOM",
     "GrowingSOM",
     "Lattice",
+    "Map",
     "MedianSOM",
+    "NeuralGas",
     "ProgressBar",
     "SmoothParzen",
     "StopOnCDbw",
@@ -31,12 +33,14 @@ __all__ = [
     "clustering",
     "geometry",
     "image",
+    "lattice",
     "load",
     "maps",
     "metrics",
     "ops",
     "quantize",
     "read_image",
+    "rules",
     "save",
     "segment",
     "write_image",

@@ -1,5 +1,6 @@
 """`SOM` as scikit-learn estimators. This module needs the `sklearn` extra."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .data.arrays import ArrayLike
-from .lattice import Neighborhood, Periodic, Shape, Topology
+from .geometry.metrics import Metric
+from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
 from .rules.schedules import Schedule
 
@@ -20,7 +22,7 @@ NDArray = np.ndarray[Any, Any]
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
-        shape: Shape = (10, 10),
+        shape: Shape | Lattice = (10, 10),
         *,
         mode: str = "batch",
         epochs: int = 10,
@@ -31,7 +33,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         topology: Topology = "rect",
         periodic: Periodic = False,
         neighborhood: Neighborhood = "gaussian",
-        metric: str = "euclidean",
+        metric: Metric = "euclidean",
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
@@ -72,6 +74,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _new_map(self, x: NDArray) -> SOM:
         settings = self.get_params(deep=False)
+        settings["metric"] = copy.deepcopy(self.metric)  # fitting must not change a given geometry
         device, seed = settings.pop("device"), settings.pop("random_state")
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
         return SOM(**settings, seed=int(seed)).to(
@@ -80,7 +83,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
-    """Like `KMeans`: `predict` gives the winners, and `transform` the distances to all units.
+    """Like `KMeans`: `predict` gives the best-matching unit (BMU), and `transform` the distances.
 
     The parameters are those of `SOM`, with `random_state` for its seed, and a `device`.
 
@@ -131,7 +134,7 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
 
 class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Trains a map without the classes, labels its units by them, and gives a row its winner's class.
+    """Trains a map without the classes, labels its units by them, and gives a row its BMU's class.
 
     The parameters are those of `SOMTransformer`.
 

@@ -41,9 +41,9 @@ def epochs(args: argparse.Namespace) -> Iterator[Row]:
 def _numpy_epoch(x: NDArray, units: NDArray, norm: int) -> NDArray:
     from scipy.spatial.distance import cdist
 
-    winners, units = cdist(x, units).argmin(1), units.copy()
-    for unit in np.unique(winners):
-        cell = x[winners == unit]
+    bmus, units = cdist(x, units).argmin(1), units.copy()
+    for unit in np.unique(bmus):
+        cell = x[bmus == unit]
         pieces = np.array_split(cell, 1 + len(cell) // 2000)
         sums = [cdist(piece, cell, "cityblock" if norm == 1 else "euclidean").sum(1) for piece in pieces]
         units[unit] = 0.35 * np.median(cell, 0) + 0.65 * cell[np.concatenate(sums).argmin()]

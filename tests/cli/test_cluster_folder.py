@@ -10,7 +10,7 @@ from torchgeosom import SOM, ColorLayout, load, read_image, save
 from torchgeosom.cli import app
 from torchgeosom.image.collection import descriptors as collection
 
-pytestmark = pytest.mark.usefixtures("without_cards")
+pytestmark = pytest.mark.usefixtures("without_gpus")
 
 COLORS = {"red": (200, 40, 30), "green": (40, 170, 60), "blue": (30, 50, 210)}
 

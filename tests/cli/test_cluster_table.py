@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from torchgeosom.cli import app
 from torchgeosom.tables import read_table
 
-pytestmark = pytest.mark.usefixtures("without_cards")
+pytestmark = pytest.mark.usefixtures("without_gpus")
 
 KINDS = np.arange(90) % 3
 VALUES = (np.random.default_rng(0).normal(size=(90, 2)) + 20 * np.eye(3)[KINDS, :2]).round(2) * [100, 100.5]

@@ -14,7 +14,7 @@ from torchgeosom import SOM, GrowingSOM, files, write_image
 from torchgeosom.cli import app
 from torchgeosom.ops.cuda_graphs import GraphedStep
 
-pytestmark = pytest.mark.usefixtures("without_cards")
+pytestmark = pytest.mark.usefixtures("without_gpus")
 
 
 def contents(folder):

@@ -12,7 +12,7 @@ from torchgeosom.cli import app, common
 from torchgeosom.image import read_frames, read_palette, write_indexed
 from torchgeosom.image.color import visible
 
-pytestmark = pytest.mark.usefixtures("without_cards")
+pytestmark = pytest.mark.usefixtures("without_gpus")
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from torchgeosom import read_image, segment, write_image
 from torchgeosom.cli import app, common
 
-pytestmark = pytest.mark.usefixtures("without_cards")
+pytestmark = pytest.mark.usefixtures("without_gpus")
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,10 @@ from torchgeosom import Lattice
 pytestmark = pytest.mark.usefixtures("on_device")
 
 
+def weights(lattice, units, sigma):
+    return lattice.weights(sigma, torch.zeros(0))(units[..., None], torch.arange(len(lattice)))
+
+
 @pytest.mark.parametrize(
     ("lattice", "inner", "corner"),
     [
@@ -23,7 +27,11 @@ pytestmark = pytest.mark.usefixtures("on_device")
     ids=str,
 )
 def test_neighbour_counts(lattice, inner, corner):
-    counts = lattice.adjacent(torch.arange(len(lattice))).sum(1).view(lattice.rows, lattice.columns)
+    counts = (
+        lattice.adjacent(torch.arange(len(lattice))[:, None], torch.arange(len(lattice)))
+        .sum(1)
+        .view(lattice.rows, lattice.columns)
+    )
     assert ((counts[1:-1] if lattice.rows > 1 else counts)[:, 1:-1] == inner).all()
     assert counts[0, 0] == corner
 
@@ -40,7 +48,7 @@ def test_smoothing_is_the_gaussian_of_the_distances(half, columns, topology, per
     lattice = Lattice((2 * half, columns), topology, periodic)
     units, values = torch.arange(len(lattice)), torch.rand(len(lattice), 3)
     h = (-lattice.distances(units).square() / (2 * sigma**2)).exp()
-    assert_close(lattice.neighborhood(units, sigma), h)
+    assert_close(weights(lattice, units, sigma), h)
     assert_close(lattice.smooth(values, sigma), h @ values, rtol=1e-4, atol=1e-5)
 
 
@@ -78,9 +86,9 @@ def test_every_view_of_a_lattice_agrees(rows, columns, topology, periodic, kerne
     )
     assert_close(lattice.distances(units), distances)
     assert torch.equal(lattice.links(units.device), ((distances - 1).abs() < 1e-3).triu().nonzero())
-    h, (left, right) = lattice.neighborhood(units, sigma), lattice.codes(units.device)
+    h = weights(lattice, units, sigma)
     assert_close(lattice.smooth(values, sigma), h @ values, rtol=1e-4, atol=1e-5)
-    assert_close(lattice.profile(sigma, values).take(left[:, None] - right), h)
+    assert_close(lattice.smooth(values, torch.tensor(sigma).double()), h @ values, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "bubble", "triangular"])
@@ -88,15 +96,15 @@ def test_every_view_of_a_lattice_agrees(rows, columns, topology, periodic, kerne
 def test_sigma_is_a_standard_deviation(kernel, shape):
     lattice = Lattice(shape, neighborhood=kernel)
     middle = len(lattice) // 2
-    h, across = lattice.neighborhood(torch.tensor(middle), 10), lattice.positions(torch.zeros(0))[:, 1]
+    h, across = weights(lattice, torch.tensor(middle), 10), lattice.positions(torch.zeros(0))[:, 1]
     assert (h @ (across - across[middle]) ** 2 / h.sum()).sqrt().item() == pytest.approx(10, rel=0.02)
 
 
 def test_the_cut_gaussian_ends_at_two_sigma():
-    h = Lattice(6, neighborhood="cut_gaussian").neighborhood(torch.tensor(0), 1.5)
+    h = weights(Lattice(6, neighborhood="cut_gaussian"), torch.tensor(0), 1.5)
     assert_close(h, (-(torch.arange(6) ** 2) / 4.5).exp() * (torch.arange(6) <= 3))
 
 
 def test_a_long_chain_is_smoothed_in_pieces():
     lattice, values = Lattice(2500, periodic=True), torch.rand(2500, 2)
-    assert_close(lattice.smooth(values, 3), lattice.neighborhood(torch.arange(2500), 3) @ values)
+    assert_close(lattice.smooth(values, 3), weights(lattice, torch.arange(2500), 3) @ values)

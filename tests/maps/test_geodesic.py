@@ -42,7 +42,7 @@ def test_blobs_of_unequal_size_in_any_dimension(features):
 
 
 @pytest.mark.parametrize("mode", ["batch", "online"])
-def test_the_winner_is_the_unit_at_the_least_geodesic_distance(moons, mode):
+def test_the_bmu_is_the_unit_at_the_least_geodesic_distance(moons, mode):
     som = GeodesicSOM(12, mode=mode, vertices=60).fit(moons[0])
     x = moons[0][:500] + 0.05 * torch.randn(500, 2)
     distances = som.graph.log_distance(x[:, None], som.weight)
@@ -59,9 +59,9 @@ def test_a_batch_epoch_equals_brute_force(shape, sigma, power):
     som = GeodesicSOM(shape, sigma=sigma, power=power, epochs=1, vertices=80)
     before, after = (vertex_of(som, weight) for weight in history(som, torch.rand(3000, 2)).weights)
     distances, mass = som.graph.distances.double(), som.density.weights.double()
-    winners = distances[:, before].argmin(1)
+    bmus = distances[:, before].argmin(1)
     for unit, vertex in enumerate(after):
-        steps = som.lattice.distances(torch.tensor(unit))[winners]
+        steps = som.lattice.distances(torch.tensor(unit))[bmus]
         h = (-(steps**2) / (2 * sigma**2)).exp() if sigma else steps == 0
         assert vertex == ((h * mass) @ distances**power).argmin()
 

@@ -39,7 +39,7 @@ def test_a_torus_that_cannot_close_is_refused(shape):
         SOM(shape, topology="hex", periodic=True)
 
 
-def test_diagonal_winners():
+def test_diagonal_bmus():
     som, x = fixed((2, 2), torch.tensor([[0.0], [8], [9], [1]])), [[0.4]]
     assert som.best_units(x).tolist() == [[0, 3]]
     assert (som.topographic_error(x), som.topographic_error(x, diagonal=True)) == (1, 0)

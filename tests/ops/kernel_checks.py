@@ -10,20 +10,20 @@ from torchgeosom.ops import gaussians, gaussians_triton, minplus, minplus_triton
 DEVICE = torch.device("cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda")
 
 
-def by_kernel(x, codebook, k, gaps=False):
-    return search_triton.search(search.Search(codebook.to(DEVICE), k, gaps), x.to(DEVICE)).cpu()
+def by_kernel(x, codebook, k, missing=False):
+    return search_triton.search(search.Search(codebook.to(DEVICE), k, missing), x.to(DEVICE)).cpu()
 
 
 @pytest.mark.parametrize(
     ("rows", "features", "units", "k"),
     [(1, 1, 1, 1), (257, 3, 37, 1), (300, 2, 9, 9), (70, 16, 13, 2), (65, 17, 65, 1), (130, 70, 131, 3)],
 )
-@pytest.mark.parametrize("gaps", [False, True])
-def test_the_search_equals_the_torch_form_among_ties(rows, features, units, k, gaps):
+@pytest.mark.parametrize("missing", [False, True])
+def test_the_search_equals_the_torch_form_among_ties(rows, features, units, k, missing):
     x, codebook = (torch.randint(-2, 3, (count, features)).float() for count in (rows, units))
     x[0] = codebook[-1] = codebook[0]
-    x[:, 1:][gaps & (torch.rand(rows, features - 1) < 0.3)] = torch.nan
-    assert torch.equal(by_kernel(x, codebook, k, gaps), search.Search(codebook, k, gaps)(x))
+    x[:, 1:][missing & (torch.rand(rows, features - 1) < 0.3)] = torch.nan
+    assert torch.equal(by_kernel(x, codebook, k, missing), search.Search(codebook, k, missing)(x))
 
 
 @pytest.mark.parametrize("features", [3, 20])

@@ -43,7 +43,7 @@ def test_units_that_start_far_away_get_their_share(make):
     assert fair.wins.sum() == (600 if isinstance(fair, SOM) else 120)
 
 
-def test_narrowing_spares_a_frequent_geodesic_winners_neighbours():
+def test_narrowing_spares_a_frequent_geodesic_bmus_neighbours():
     x, start = torch.randn(600, 2), torch.tensor([[0.0, 0], [4, 0], [4, 1]])
     make = partial(GeodesicSOM, 3, mode="online", vertices=30, sigma=0.3, beta=0.3, init=start)
     plain, narrowed = (make(narrowing=flag).fit(x).weight[1] - start[1] for flag in (False, True))

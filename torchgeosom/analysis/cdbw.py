@@ -1,4 +1,4 @@
-"""Watching a map's clusters by CDbw, and stopping on it."""
+"""Callbacks that score a map's clusters by CDbw, and stop on it."""
 
 import math
 from typing import get_args
@@ -36,14 +36,14 @@ class TrackCDbw(Callback):
         data = progress.data
         whole = data.weight is None and len(data) <= _ROWS
         self._x = data.whole() if whole else sample_rows(data, _ROWS, Random(0, data.device))
-        self.history = self.history if self._goes_on(progress) else {}
+        self.history = self.history if self._is_resumed(progress) else {}
         self._score(progress)
 
     def on_epoch_end(self, progress: Progress) -> None:
         self._score(progress)
 
-    def _goes_on(self, progress: Progress) -> bool:
-        """Whether this is the run that was watched last, resumed."""
+    def _is_resumed(self, progress: Progress) -> bool:
+        """Whether this continues the run that was scored last."""
         return 0 < progress.epoch == max(self.history, default=0)
 
     def _score(self, progress: Progress) -> float:
@@ -69,20 +69,20 @@ class StopOnCDbw(TrackCDbw):
         self.patience, self.best_epoch = checks.count("patience", patience), 0
 
     def on_fit_start(self, progress: Progress) -> None:
-        if not self._goes_on(progress):
+        if progress.streaming:
+            raise ValueError("StopOnCDbw cannot stop a stream: use TrackCDbw with partial_fit")
+        if not self._is_resumed(progress):
             self._keep(progress, -math.inf)
         super().on_fit_start(progress)
 
     def on_epoch_end(self, progress: Progress) -> None:
-        if (score := self._score(progress)) > self._best:
+        if (score := self._score(progress)) > self._best_score:
             self._keep(progress, score)
         progress.stop |= progress.epoch - self.best_epoch >= self.patience
 
     def on_fit_end(self, progress: Progress) -> None:
-        som = progress.som
-        if progress.stop or progress.epoch == som.epochs:  # and not if it is paused or interrupted
-            som._store(**self._state | {"epoch": som.epoch.new_tensor(som.epochs)})
+        if progress.stop or progress.epoch == progress.som.epochs:  # and not if it is paused or interrupted
+            progress.finish_with(self._best_state)
 
     def _keep(self, progress: Progress, score: float) -> None:
-        self.best_epoch, self._best = progress.epoch, score
-        self._state = dict(progress.som.named_buffers(recurse=False))  # an epoch replaces them, so no copy
+        self.best_epoch, self._best_score, self._best_state = progress.epoch, score, progress.snapshot()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..data.arrays import ArrayLike
 from ..data.samples import Samples
+from ..geometry import Geodesic
 from ..maps import GeodesicSOM, Map
 from .drawing import given_or_new
 
@@ -30,7 +31,7 @@ def plot_graph(
         som: A fitted map.
         x: The points to draw, `(N, D)`.
         features: The two columns to show.
-        colors: The points' RGB, `(N, 3)` in [0, 1]. By default they are coloured by their winners.
+        colors: The points' RGB, `(N, 3)` in [0, 1]. By default they are coloured by their BMUs.
         unit_colors: The units' RGB, `(K, 3)`.
         links: Whether to join the units.
         ax: Where to draw. By default, a new pyplot figure.
@@ -47,13 +48,13 @@ def plot_graph(
     shades = cycle(som.predict(x).flatten().cpu().numpy() % 10) if colors is None else colors.cpu().numpy()
     units = torch.arange(len(som.weight), device=som.device)
     fills = cycle(units.cpu().numpy() % 10) if unit_colors is None else unit_colors.cpu().numpy()
-    joined = som.lattice.links(som.device)[: None if links else 0]
+    joined = som.lattice.links(som.device) if links else units.new_empty(0, 2)
 
     cloud = Samples(x, som.weight, features=som.weight.shape[1]).whole()
     across, up = project(cloud).T
     ax.scatter(across, up, c=shades, s=7, linewidths=0, zorder=1)
-    if isinstance(som, GeodesicSOM):
-        edges = project(som.graph.vertices[som.graph.edges])
+    if isinstance(geometry := som.geometry, Geodesic):
+        edges = project(geometry.graph.vertices[geometry.graph.edges])
         ax.add_collection(LineCollection(edges, colors="black", linewidths=0.4, alpha=0.25, zorder=2))
     ax.add_collection(LineCollection(project(som.weight[joined]), colors="black", linewidths=1.2, zorder=3))
     size = min(130, max(15, 2000 / len(units)))
@@ -76,7 +77,7 @@ def plot_geodesic(
     height = som.density.log_prob(torch.cartesian_prod(up, across).flip(1)).view(200, 200)
     levels = float(height.max()) + torch.linspace(-7, 0, 8, device="cpu")
     ax.contourf(
-        *(one.cpu().numpy() for one in (across, up, height)),
+        *(axis.cpu().numpy() for axis in (across, up, height)),
         levels.numpy(),
         cmap="Greys",
         alpha=0.35,

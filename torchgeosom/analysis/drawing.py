@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..lattice import Lattice
+from ..lattice import Grid, Lattice, Sphere
+from ..ops import nearest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +40,7 @@ def pixels(figure: "Figure") -> Tensor:
 
 
 def class_colors(count: int) -> "np.ndarray[Any, Any]":
-    """`(count, 4)` RGBA, as unlike each other as so many can be."""
+    """`(count, 4)` RGBA, as distinct as so many colours can be."""
     from matplotlib import colormaps
 
     if count > 20:
@@ -48,23 +49,43 @@ def class_colors(count: int) -> "np.ndarray[Any, Any]":
 
 
 def centres(lattice: Lattice) -> Tensor:
-    """The units' `(x, y)` on the page, `(K, 2)`."""
+    """The units' `(x, y)` in a plot, `(K, 2)`."""
     return lattice.positions(torch.empty(0, dtype=torch.float64, device="cpu")).flip(1)
 
 
 def draw_cells(ax: "Axes", lattice: Lattice, size: Tensor | None = None, **style: Any) -> "PolyCollection":
-    """Tile the axes with a square or a hexagon for each unit, row 0 on top, each shrunk by its `size`."""
-    from matplotlib.collections import PolyCollection
+    """Draw a cell for each unit, row 0 on top, each shrunk by its `size`. A graph's edges are drawn too."""
+    from matplotlib.collections import LineCollection, PolyCollection
 
-    sides = 6 if lattice.topology == "hex" else 4
-    at = centres(lattice)
-    angle = (2 * torch.arange(sides, device="cpu") + 1).to(at) * (math.pi / sides)
-    corners = torch.stack([angle.cos(), angle.sin()], 1) / (2 * math.cos(math.pi / sides))
+    at, corners = centres(lattice), _corners(lattice)
     outline = at[:, None] + corners
     polygons = outline if size is None else at[:, None] + corners * size.cpu()[:, None, None]
     style = {"edgecolors": "face", "linewidths": 0.3, **style}
     cells = PolyCollection(polygons.numpy(), **style)  # type: ignore[arg-type]
     ax.add_collection(cells, autolim=False)
+    if _shows_edges(lattice) and size is None:
+        edges = at[lattice.links(at.device)].numpy()
+        ax.add_collection(LineCollection(list(edges), colors="0.6", linewidths=0.6, zorder=0), autolim=False)
+        if style["edgecolors"] == "face":  # a pale disc would vanish on the white page
+            cells.set_edgecolor("0.6")
     (left, top), (right, bottom) = outline.amin((0, 1)).tolist(), outline.amax((0, 1)).tolist()
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", xticks=[], yticks=[], frame_on=False)
     return cells
+
+
+def _shows_edges(lattice: Lattice) -> bool:
+    return not isinstance(lattice, Grid | Sphere)
+
+
+def _corners(lattice: Lattice) -> Tensor:
+    """The cells' corners about their centres: squares, hexagons, or discs that are cut where they meet."""
+    at = centres(lattice)
+    sides = {"rect": 4, "hex": 6}[lattice.topology] if isinstance(lattice, Grid) else 48
+    angle = (2 * torch.arange(sides, device="cpu") + 1).to(at) * (math.pi / sides)
+    directions = torch.stack([angle.cos(), angle.sin()], 1)
+    if isinstance(lattice, Grid):
+        return directions / (2 * math.cos(math.pi / sides))
+    offsets = at[nearest(at, at, min(len(at), 12))] - at[:, None]
+    along = offsets @ directions.T
+    to_bisectors = (offsets.square().sum(2, keepdim=True) / (2 * along)).where(along > 0, torch.inf)
+    return directions * to_bisectors.amin(1).clamp(max=0.33 if _shows_edges(lattice) else 0.8)[..., None]

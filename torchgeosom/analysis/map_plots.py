@@ -1,4 +1,4 @@
-"""Plots on the lattice, with a square or a hexagon for each unit. They take and return matplotlib axes."""
+"""Plots on the lattice, with a cell for each unit. They take and return matplotlib axes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
+from ..lattice import Grid
 from ..maps import Map
 from .drawing import centres, class_colors, draw_cells, given_or_new
 
@@ -29,7 +30,7 @@ def plot_units(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Colour each unit by its entry of `values`, `(K,)` or `(rows, columns)`."""
-    values = _one_a_unit(som, "values", values)
+    values = _per_unit(som, "values", values)
     ax = given_or_new(ax)
     cells = draw_cells(ax, som.lattice, array=values, cmap=cmap)
     ax.set_title(title, parse_math=False)
@@ -46,7 +47,7 @@ def plot_u_matrix(som: Map, *, colorbar: bool = True, ax: "Axes | None" = None) 
 def plot_hits(
     som: Map, x: ArrayLike, sample_weight: ArrayLike | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """The rows of `x` that each unit wins, as both the area and the colour of a mark in its cell."""
+    """Each unit's hits from `x`, as both the area and the colour of a mark in its cell."""
     hits = som.hits(x, sample_weight).cpu().double()
     ax = given_or_new(ax)
     draw_cells(ax, som.lattice, facecolors="none", edgecolors="0.85", linewidths=0.5)
@@ -68,7 +69,7 @@ def plot_components(
     som._require_fit(som.weight)
     count = som.weight.shape[1]
     features = range(count) if features is None else np.asarray(features).tolist()
-    chosen = [checks.count("a feature", one, 0, count - 1) for one in features]
+    chosen = [checks.count("a feature", feature, 0, count - 1) for feature in features]
     checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
     if names is not None and len(names) != count:
         raise ValueError(f"names must have one for each of the {count} columns, got {len(names)}")
@@ -78,12 +79,14 @@ def plot_components(
         across = math.ceil(math.sqrt(len(chosen)))
         down = math.ceil(len(chosen) / across)
         figure = pyplot.figure(figsize=(3.2 * across, 2.6 * down), layout="constrained")
-        axes = [figure.add_subplot(down, across, place + 1) for place in range(len(chosen))]
-    if len(places := np.asarray(axes, dtype=object).flatten()) < len(chosen):
-        raise ValueError(f"axes must have one for each of the {len(chosen)} planes, got {len(places)}")
+        axes = [figure.add_subplot(down, across, index + 1) for index in range(len(chosen))]
+    if len(panels := np.asarray(axes, dtype=object).flatten()) < len(chosen):
+        raise ValueError(f"axes must have one for each of the {len(chosen)} planes, got {len(panels)}")
     return [
-        plot_units(som, som.weight[:, one], title=f"feature {one}" if names is None else names[one], ax=ax)
-        for one, ax in zip(chosen, places, strict=False)
+        plot_units(
+            som, som.weight[:, index], title=f"feature {index}" if names is None else names[index], ax=ax
+        )
+        for index, ax in zip(chosen, panels, strict=False)
     ]
 
 
@@ -103,13 +106,13 @@ def plot_labels(
     if labels is None and not som.labels.numel():
         raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
     classes, index = np.unique(
-        _one_a_unit(som, "labels", som.labels if labels is None else labels), return_inverse=True
+        _per_unit(som, "labels", som.labels if labels is None else labels), return_inverse=True
     )
     colors = class_colors(len(classes))
     ax = given_or_new(ax)
     draw_cells(ax, som.lattice, facecolors=colors[index], edgecolors="white", linewidths=0.5)
     if len(classes) <= 20:
-        texts = [str(one if names is None else names[one]) for one in classes.tolist()]
+        texts = [str(label if names is None else names[label]) for label in classes.tolist()]
         keys = [Patch(color=color) for color in colors]
         legend = ax.legend(keys, texts, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
         for text in legend.get_texts():
@@ -145,22 +148,24 @@ def plot_thumbnails(som: Map, images: ArrayLike, *, ax: "Axes | None" = None) ->
     zoom = -(-16 // max(images.shape[1:3]))
     images = images.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
     height, width = images.shape[1:3]
-    step = 2 * math.ceil(0.53 * max(width, height / (math.sqrt(3) / 2 if lattice.topology == "hex" else 1)))
-    corners = (centres(lattice) * step).round().long()
+    row_height = 1 if isinstance(lattice, Grid) and lattice.topology == "rect" else math.sqrt(3) / 2
+    step, origin = 2 * math.ceil(0.53 * max(width, height / row_height)), centres(lattice).amin(0)
+    corners = ((centres(lattice) - origin) * step).round().long()
     right, bottom = corners.amax(0).tolist()
     sheet = images.new_zeros(bottom + height, right + width, 4)
     for (left, top), image in zip(corners.tolist(), images, strict=True):
         tile = sheet[top : top + height, left : left + width].fill_(1)
         tile[..., : max(3, image.shape[2])] = image
     ax = given_or_new(ax)
-    edges = -width / 2, right + width / 2, bottom + height / 2, -height / 2
-    ax.imshow(sheet.numpy(), extent=tuple(edge / step for edge in edges), zorder=2)  # type: ignore[arg-type]
+    left, top = (origin - origin.new_tensor([width, height]) / (2 * step)).tolist()
+    extent = left, left + sheet.shape[1] / step, top + sheet.shape[0] / step, top
+    ax.imshow(sheet.numpy(), extent=extent, zorder=2)
     draw_cells(ax, lattice, facecolors="none", edgecolors="none")
     return ax
 
 
-def _one_a_unit(som: Map, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":
+def _per_unit(som: Map, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":
     values, lattice = as_numbers(name, values), som.lattice
-    if tuple(values.shape) not in [(len(lattice),), (lattice.rows, lattice.columns)]:
-        raise ValueError(f"{name} must have one entry a unit, ({len(lattice)},), got {tuple(values.shape)}")
+    if tuple(values.shape) not in [(len(lattice),), lattice.shape]:
+        raise ValueError(f"{name} must have one entry per unit, ({len(lattice)},), got {tuple(values.shape)}")
     return (values.cpu().numpy() if isinstance(values, Tensor) else values).ravel()

@@ -54,10 +54,10 @@ def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> R
     return regions_of(som, count, units if x is None else units[som.hits(x) > 0])
 
 
-def regions_of(som: Map, count: int | None, winners: Tensor) -> Regions:
+def regions_of(som: Map, count: int | None, bmus: Tensor) -> Regions:
     """`regions`, for a caller that already has the samples' BMUs."""
     count = None if count is None else checks.count("count", count, maximum=len(som.lattice))
-    eligible = winners.new_zeros(len(som.lattice), dtype=torch.bool).index_fill_(0, winners, True)
+    eligible = bmus.new_zeros(len(som.lattice), dtype=torch.bool).index_fill_(0, bmus, True)
     basins = _Basins(som, eligible.tolist())
     threshold = basins.most_persistent(count)
     if threshold is not None:
@@ -151,7 +151,7 @@ def _farthest(som: Map, markers: list[int], count: int, eligible: Tensor) -> lis
     """Choose `count` more eligible units by farthest-first traversal from the markers."""
 
     def distance_to(units: Tensor) -> Tensor:
-        return som.geometry.table(som.weight[units])(som.weight).amin(1).where(eligible, -1)
+        return som.geometry.distances(som.weight, som.weight[units]).amin(1).where(eligible, -1)
 
     cells = torch.zeros_like(eligible, dtype=torch.int64)
     return [int(unit) for unit, _ in farthest_first(cells.new_tensor(markers), distance_to, count, cells, 1)]

@@ -29,7 +29,7 @@ class BlendSweep(NamedTuple):
 def score_regions(
     som: Map, x: ArrayLike, count: int | None = None, variant: Variant = "wu-chow"
 ) -> Clustering:
-    """Give each row its winner's region, and score that with the units as the clusters' representatives.
+    """Give each row its BMU's region, and score that with the units as the clusters' representatives.
 
     Args:
         som: A fitted map.
@@ -38,10 +38,10 @@ def score_regions(
         variant: Of CDbw.
     """
     x = som._samples(x).whole()
-    winners = som.predict(x)
-    unit_labels = regions_of(som, count, winners).labels
-    labels = unit_labels[winners]
-    x = som.metric.project(som.impute(x) if som.metric.missing else x)
+    bmus = som.predict(x)
+    unit_labels = regions_of(som, count, bmus).labels
+    labels = unit_labels[bmus]
+    x = som.geometry.project(som.impute(x) if som.geometry.missing else x)
     score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)
     return Clustering(labels, len(labels.unique()), float(score))
 

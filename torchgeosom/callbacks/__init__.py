@@ -1,4 +1,4 @@
-"""Ways to watch a map as it trains. No map imports them."""
+"""Callbacks, which observe a map as it trains. No map imports them."""
 
 from ..analysis.cdbw import StopOnCDbw, TrackCDbw
 from ..maps import Callback, Progress

@@ -16,16 +16,17 @@ _PALETTE_WIDTH = 512
 def side_by_side(original: Tensor, result: Tensor) -> Tensor:
     stride = -(-max(original.shape[1:]) // _LONGEST_SIDE)
     left, right = (
-        to_uint8(visible(one[:, ::stride, ::stride])).expand(3, -1, -1) for one in (original, result)
+        to_uint8(visible(image[:, ::stride, ::stride])).expand(3, -1, -1) for image in (original, result)
     )
     return torch.cat([left, left.new_full((3, left.shape[1], 8), 255), right], 2)
 
 
 def swatches(palette: Tensor, lattice: Lattice) -> Tensor:
     """The palette, laid out as the units are."""
-    grid = to_uint8(visible(palette.T)).expand(3, -1).unflatten(1, (lattice.rows, lattice.columns))
-    width = max(1, _PALETTE_WIDTH // lattice.columns)
-    return grid.repeat_interleave(64 if lattice.rows == 1 else width, 1).repeat_interleave(width, 2)
+    rows, columns = lattice.shape
+    grid = to_uint8(visible(palette.T)).expand(3, -1).unflatten(1, (rows, columns))
+    width = max(1, _PALETTE_WIDTH // columns)
+    return grid.repeat_interleave(64 if rows == 1 else width, 1).repeat_interleave(width, 2)
 
 
 def u_matrix(som: Map, x: Tensor, weight: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Logging to TensorBoard. All that is logged is computed here, so a run without a logger pays nothing."""
 
 import os
-from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from .. import checks, metrics
 from ..data.randomness import Random
 from ..data.sampling import weighted_sample
 from ..image.color import visible
-from ..maps import Callback, GeodesicSOM, GrowingSOM, Map, Progress
+from ..image.results import ImageCallback
+from ..maps import Callback, GeodesicSOM, GrowingSOM, NeuralGas, Progress
 from . import pictures
 
 _PROBE_ROWS = 5000
@@ -41,10 +41,10 @@ class TensorBoardLogger(Callback):
         self.pictures_every = (
             None if pictures_every is None else checks.count("pictures_every", pictures_every)
         )
-        self._subject: tuple[Tensor, Callable[[Map], tuple[Tensor, Tensor]]] | None = None
+        self._subject: ImageCallback | None = None
 
-    def on_image(self, image: Tensor, repaint: Callable[[Map], tuple[Tensor, Tensor]]) -> None:
-        self._subject = image, repaint
+    def on_image(self, image: Tensor, repaint: ImageCallback) -> None:
+        self._subject = repaint
 
     def on_fit_start(self, progress: Progress) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -86,8 +86,7 @@ class TensorBoardLogger(Callback):
         writer.add_scalar("quality/quantization_error", som.quantization_error(*self._probe), step)
         writer.add_scalar("quality/topographic_error", som.topographic_error(*self._probe), step)
         if self._subject is not None:
-            image, repaint = self._subject
-            result, palette = repaint(som)
+            image, (result, palette) = self._subject.image, self._subject(som)
             writer.add_scalar("quality/psnr", metrics.psnr(visible(image), visible(result)), step)
             if draw:
                 writer.add_image("image/original_and_result", pictures.side_by_side(image, result), step)
@@ -95,8 +94,8 @@ class TensorBoardLogger(Callback):
         if draw:
             self._drawn = step
             writer.add_image("map/u_matrix", pictures.u_matrix(som, *self._probe), step)
-            if isinstance(som, GeodesicSOM | GrowingSOM) and progress.data.features > 1:
-                cloud = pictures.cloud(som, self._probe[0], progress.luv)
+            if isinstance(som, GeodesicSOM | GrowingSOM | NeuralGas) and progress.data.features > 1:
+                cloud = pictures.cloud(som, self._probe[0], self._subject is not None and self._subject.luv)
                 writer.add_image("map/graph", cloud, step)
 
     def _project(self, progress: Progress) -> None:
@@ -104,7 +103,7 @@ class TensorBoardLogger(Callback):
         som = progress.som
         facts = zip(som.hits(*self._probe).tolist(), som.u_matrix().flatten().tolist(), strict=True)
         rows = [
-            [unit, *divmod(unit, som.lattice.columns), f"{share:.3g}", f"{height:.4g}"]
+            [unit, *divmod(unit, som.lattice.shape[1]), f"{share:.3g}", f"{height:.4g}"]
             for unit, (share, height) in enumerate(facts)
         ]
         header = ["unit", "row", "column", "share", "u_matrix"]

@@ -104,7 +104,11 @@ def _load_model(path: Path) -> Map | GeodesicClustering:
     model = load(path)
     if isinstance(model, Map) and model.weight.shape[1] == 12 and model.labels.numel():
         return model
-    if isinstance(model, GeodesicClustering) and len(model.view.centre) == 12 and model.columns is None:
+    if (
+        isinstance(model, GeodesicClustering)
+        and len(model.preprocessor.centre) == 12
+        and model.columns is None
+    ):
         return model
     raise ValueError(f"{path} is not a model of image clusters")
 
@@ -127,7 +131,7 @@ def _draw(
     output: Path, model: Map | GeodesicClustering, described: Described, labels: Tensor, units: Tensor
 ) -> list[Path]:
     if isinstance(model, Map):
-        rows, columns = model.lattice.rows, model.lattice.columns
+        rows, columns = model.lattice.shape
         inches = min(0.8, 24 / max(rows, columns))  # per unit
         figure = new_figure(inches * columns + 1, inches * rows + 0.3)
         plot_collection(model, described.descriptors, described.paths, ax=figure.subplots())

@@ -63,9 +63,9 @@ def cluster_table(
         echo(f"not used: {listed(unused)}")
     if imputed:
         echo(f"imputed: {counted(imputed, 'empty cell')}")
-    echo(f"scaling: {model.view.describe()}")
+    echo(f"scaling: {model.preprocessor.describe()}")
     echo(f"{target}: {job.summary(labels, 'row')}")
-    variances = (x / model.view.scale).var(0).nan_to_num()
+    variances = (x / model.preprocessor.scale).var(0).nan_to_num()
     if len(names) > 1 and variances.max() > 0.99 * variances.sum():
         dominant = names[int(variances.argmax())]
         warn(f"note: {dominant} has 99% of the variance; see --scale standard and --ignore")

@@ -16,7 +16,7 @@ from .. import metrics
 from ..callbacks import TensorBoardLogger
 from ..choices import SpaceName
 from ..files import atomic
-from ..image.color import over_both
+from ..image.color import on_white_and_black
 from ..image.io.indexed import encode_indexed
 from ..image.io.workers import in_workers
 from .common import counted, echo, report, warn
@@ -75,7 +75,9 @@ class Work:
         )
         used = max(int(result.indices.max()) + 1, len(self.settings.get("pinned", ())))
         palette = result.palette[0, : None if "palette" in self.settings else used]
-        psnr = metrics.psnr(*(over_both(image.transpose(0, 1)) for image in (original, result.image)))
+        psnr = metrics.psnr(
+            *(on_white_and_black(image.transpose(0, 1)) for image in (original, result.image))
+        )
         content = encode_indexed(result.indices, palette, job.kind, frames)
         return _Encoded(content, palette.tolist(), float(psnr))
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..ops.gaussians import expand_quadratic
 from ..ops.runtime import chunks
-from ..state import Fitted, empty
+from ..saving import Fitted, empty
 
 _MAX_STEPS = 25
 _TOLERANCE = 1e-3  # stop when the mean log-likelihood improves by less

@@ -17,8 +17,7 @@ from ..data.sampling import weighted_sample
 from ..maps import Callback, GeodesicSOM
 from ..ops import cell_medians, cell_sums, nearest
 from ..ops.runtime import no_autocast_no_compile
-from ..saving import Model, unfitted
-from ..state import empty, fitting
+from ..saving import Model, empty, fitting, rebuild
 from .mixture import Mixture
 from .neighbors import NeighborGraph
 from .preprocessing import Preprocessor
@@ -75,12 +74,12 @@ class GeodesicClustering(Model):
 
     Attributes:
         count: The number of clusters.
-        view: The preprocessor, which maps rows to the coordinates that are clustered.
+        preprocessor: Maps rows to the coordinates that are clustered.
         som: The `GeodesicSOM` in those coordinates, with its density and its graph.
     """
 
     names: Tensor  # each unit's cluster
-    floors: Tensor  # each unit's noise threshold, as a log-density
+    noise_thresholds: Tensor  # each unit's noise threshold, as a log-density
     structural = ("noise",)
 
     def __init__(
@@ -92,7 +91,7 @@ class GeodesicClustering(Model):
         scale: Scaling = "auto",
         columns: Sequence[str] | None = None,
     ) -> None:
-        super().__init__(names=torch.empty(0, dtype=torch.int64), floors=empty())
+        super().__init__(names=torch.empty(0, dtype=torch.int64), noise_thresholds=empty())
         if n_clusters is not None:
             n_clusters = checks.count("n_clusters", n_clusters, maximum=MAX_CLUSTERS)
         self.n_clusters = n_clusters
@@ -100,7 +99,7 @@ class GeodesicClustering(Model):
         self.noise = checks.flag("noise", noise)
         self.scale = checks.choice("scale", scale, *get_args(Scaling))
         self.columns = None if columns is None else list(map(str, columns))
-        self.view, self.som, self.mixture = Preprocessor(), GeodesicSOM(1), Mixture()
+        self.preprocessor, self.som, self.mixture = Preprocessor(), GeodesicSOM(1), Mixture()
 
     @property
     def fitted(self) -> bool:
@@ -118,14 +117,17 @@ class GeodesicClustering(Model):
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
         """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks go to each map's `fit`."""
-        data, random = training_samples(x, self.floors, sample_weight), Random(self.seed, self.device)
+        data, random = (
+            training_samples(x, self.noise_thresholds, sample_weight),
+            Random(self.seed, self.device),
+        )
         count, callbacks = self.n_clusters, list(callbacks or ())
         checks.count("n_clusters", count or 1, maximum=len(data))
         rows, weight = weighted_sample(data, max(_SAMPLE_ROWS, 160 * min(count or 0, 200)), random)
         with torch.device(self.device):
-            view, mixture = Preprocessor().fit(rows, weight, self.scale, random), Mixture()
-        count = count or _estimate_count(rows, weight, view, random)
-        points, weight = _distinct(view(rows), weight)
+            preprocessor, mixture = Preprocessor().fit(rows, weight, self.scale, random), Mixture()
+        count = count or _estimate_count(rows, weight, preprocessor, random)
+        points, weight = _distinct(preprocessor(rows), weight)
         graph = NeighborGraph(points, weight, counting=False) if len(points) > 1 else None
         count = min(count, len(points), MAX_CLUSTERS)
         seed = random.seed()
@@ -145,11 +147,11 @@ class GeodesicClustering(Model):
             if labels is not mixture_labels:
                 mixture.coefficients = mixture.coefficients.new_empty(0)
 
-        self.view, self.som, self.mixture = view, som, mixture
+        self.preprocessor, self.som, self.mixture = preprocessor, som, mixture
         self.names = cell_sums(weight, labels, count).argsort(descending=True, stable=True).argsort()
-        self.floors = self.floors.new_empty(0)
+        self.noise_thresholds = self.noise_thresholds.new_empty(0)
         if self.noise:
-            self.floors = _noise_thresholds(_knn_log_density(som, points), labels, count, weight)
+            self.noise_thresholds = _noise_thresholds(_knn_log_density(som, points), labels, count, weight)
         return self
 
     @no_autocast_no_compile
@@ -159,11 +161,11 @@ class GeodesicClustering(Model):
         search = self.som.geometry.search(self.som.weight, 1)
 
         def label(rows: Tensor) -> Tensor:
-            points = self.view(rows).to(self.som.weight)
+            points = self.preprocessor(rows).to(self.som.weight)
             units = self.mixture(points) if self.mixture.coefficients.numel() else search(points)[:, 0]
             labels = self.names.gather(0, units)
             if self.noise:
-                labels.masked_fill_(_knn_log_density(self.som, points) < self.floors[units], -1)
+                labels.masked_fill_(_knn_log_density(self.som, points) < self.noise_thresholds[units], -1)
             return labels
 
         return self._samples(x).map(label, torch.int64)
@@ -172,7 +174,7 @@ class GeodesicClustering(Model):
     def transform(self, x: ArrayLike) -> Tensor:
         """The rows in the coordinates that are clustered, `(*, R)`, where `som` and its graph live."""
         self._require_fit(self.names)
-        return self._samples(x).map(self.view, torch.float32, self.view.axes.shape[1])
+        return self._samples(x).map(self.preprocessor, torch.float32, self.preprocessor.axes.shape[1])
 
     def fit_predict(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
         return self.fit(x, sample_weight).predict(x)
@@ -181,12 +183,11 @@ class GeodesicClustering(Model):
         return self.predict(x)
 
     def _samples(self, x: ArrayLike) -> Samples:
-        return as_samples(x, self.view.centre, features=len(self.view.centre))
+        return as_samples(x, self.preprocessor.centre, features=len(self.preprocessor.centre))
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if prefix + "som.header" in state_dict:  # whose size is found by fitting
-            self.som = unfitted(state_dict, prefix + "som.").to(self.device)
-        super()._load_from_state_dict(state_dict, prefix, *args)
+    def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
+        if prefix + "som.header" in state:  # whose size is found by fitting
+            self.som = rebuild(state, prefix + "som.").to(self.device)
 
 
 def _distinct(points: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -194,16 +195,16 @@ def _distinct(points: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return points, cell_sums(weight.float(), inverse, len(points))
 
 
-def _estimate_count(rows: Tensor, weight: Tensor, view: Preprocessor, random: Random) -> int:
+def _estimate_count(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Random) -> int:
     """Estimate the number of clusters. Integer columns are jittered, so that each value is not a peak."""
-    points, mass = _distinct(view(rows), weight)
+    points, mass = _distinct(preprocessor(rows), weight)
     if len(points) <= 5:
         return len(points) if len(rows) >= 5 * len(points) else 1
     is_integer = (rows == rows.round()).all(0)
     if len(points) > 40 and is_integer.any():
         rows, weight = _distinct(rows, weight)
         jitter = is_integer * (random.uniform(*rows.shape).to(rows) - 0.5)
-        points, mass = _distinct(view(rows + jitter), weight)
+        points, mass = _distinct(preprocessor(rows + jitter), weight)
     return NeighborGraph(points, mass, counting=True).count(random)
 
 

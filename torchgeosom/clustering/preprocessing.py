@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..ops.statistics import principal_axes
-from ..state import Fitted, empty
+from ..saving import Fitted, empty
 
 _MAX_AXES = 16  # more axes keep more variance, but make the density estimate too noisy
 _SPATIAL = 3  # up to this many columns may be coordinates, whose proportions matter

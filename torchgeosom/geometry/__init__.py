@@ -1,7 +1,26 @@
-"""How far apart two points are, and which way leads from one to the other."""
+"""Geometries: how far a row is from a unit, which way leads there, and where the centre of a cell is."""
 
+from .base import Geometry
+from .cosine import Correlation, Cosine
+from .dtw import DTW
+from .euclidean import Euclidean
+from .function import Function
+from .geodesic import Geodesic
 from .graph import GeodesicGraph
+from .manhattan import Manhattan
 from .parzen import SmoothParzen
 from .segments import log_segment_length
 
-__all__ = ["GeodesicGraph", "SmoothParzen", "log_segment_length"]
+__all__ = [
+    "DTW",
+    "Correlation",
+    "Cosine",
+    "Euclidean",
+    "Function",
+    "Geodesic",
+    "GeodesicGraph",
+    "Geometry",
+    "Manhattan",
+    "SmoothParzen",
+    "log_segment_length",
+]

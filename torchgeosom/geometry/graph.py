@@ -12,8 +12,7 @@ from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..data.inputs import training_samples
 from ..data.samples import Samples
 from ..ops.runtime import chunks, no_autocast_no_compile
-from ..saving import Model, read_header, unfitted
-from ..state import empty
+from ..saving import Model, empty
 from . import edges as edge_sets
 from .routes import Router, Routes, from_logs
 from .segments import LogDensity, SegmentIntegrator, checked_beta
@@ -60,10 +59,9 @@ class GeodesicGraph(Model):
     distances: Tensor
     log_unit: Tensor
     beta: Tensor
-    cost: Tensor  # its place among the names
+    cost: Tensor  # an index into `Cost`
     entries: Tensor
     steps: Tensor
-    added_in_format_2 = "header", "cost"
 
     def __init__(
         self,
@@ -94,7 +92,7 @@ class GeodesicGraph(Model):
         self.connect = checks.flag("connect", connect)
         self._router: Router | None = None
         for tensor in [*self.parameters(), *self.buffers()]:
-            if tensor.device != self.device:  # join a density that is on a GPU already
+            if tensor.device != self.device:  # follow a density that is on a GPU already
                 self.to(tensor.device)
                 break
 
@@ -194,6 +192,7 @@ class GeodesicGraph(Model):
     def settings(self) -> dict[str, Any]:
         integrator = self._integrator()
         return {
+            "log_density": self.log_density,
             "beta": integrator.beta if integrator.cost == "density" else None,
             "cost": integrator.cost,
             "neighbors": self.neighbors,
@@ -201,12 +200,6 @@ class GeodesicGraph(Model):
             "steps": integrator.steps,
             "connect": self.connect,
         }
-
-    @classmethod
-    def _unfitted(cls, state: dict[str, Any]) -> Self:
-        if "log_density.header" not in state:
-            raise TypeError("its density is a function of yours: build the graph, and call load_state_dict")
-        return cls(unfitted(state, "log_density."), **read_header(state["header"])["settings"])
 
     def _integrator(self) -> SegmentIntegrator:
         return SegmentIntegrator(

@@ -17,8 +17,7 @@ from ..ops.cells import cumsum
 from ..ops.gaussians import Gaussians
 from ..ops.runtime import chunks, no_autocast_no_compile
 from ..ops.statistics import median
-from ..saving import Model
-from ..state import empty
+from ..saving import Model, empty
 from .cmeans import draw_seeds, fuzzy_c_means, k_means
 from .pooling import Members, component_axes, fuzzy_members, hard_members
 
@@ -70,7 +69,6 @@ class SmoothParzen(Model):
     directions: Tensor
     variances: Tensor
     noise: Tensor
-    added_in_format_2 = ("header",)
 
     def __init__(
         self,

@@ -14,17 +14,17 @@ from ..ops.paths import NextHopTable, trace
 from ..ops.runtime import chunks
 from ..ops.search import Search, bottom_k
 from ..ops.sync import nonzero_without_sync
-from .flat import Query
+from .base import Query
 from .segments import SegmentIntegrator, point_along
 
 
 class Anchors(NamedTuple):
-    """Points, with their ways into the graph."""
+    """Points, with the vertices through which they can enter the graph."""
 
     points: Tensor  # (N, D)
     vertices: Tensor  # (N, entries), nearest first
     lengths: Tensor  # (N, entries): of the segments to them
-    reach: Tensor  # (N,): the Euclidean distance to the last of them
+    radius: Tensor  # (N,): the Euclidean distance to the last of them
 
     def select(self, index: Tensor | slice) -> "Anchors":
         return Anchors(*(field[index] for field in self))
@@ -35,7 +35,7 @@ class Anchors(NamedTuple):
 
 
 class Routes(NamedTuple):
-    """The cheapest ways between N pairs of points."""
+    """The shortest routes between N pairs of points."""
 
     start: Tensor  # (N, D)
     end: Tensor  # (N, D)
@@ -48,12 +48,12 @@ class Routes(NamedTuple):
         return Routes(*(field[index] for field in self))
 
 
-class _Goals(NamedTuple):
-    """Units, ready to be routed to."""
+class _Targets(NamedTuple):
+    """Units, prepared as the ends of many routes."""
 
     units: Anchors
     onward: Tensor  # (V, K): from every vertex to every unit
-    shortcuts: bool  # whether a straight segment can beat the graph: not if all units sit on joined vertices
+    straight_can_win: bool  # False if all units sit on connected vertices
 
 
 def exact_range(dtype: torch.dtype) -> float:
@@ -69,8 +69,8 @@ def from_logs(log_length: Tensor) -> Tensor:
     """
     limit = exact_range(log_length.dtype)
     excess = (log_length.abs() - limit).clamp_(min=0).log1p_().clamp_(max=limit / 2)
-    squeezed = log_length.clamp(-limit, limit) + excess.copysign_(log_length)
-    return squeezed.where(log_length.isfinite(), log_length).exp_()
+    compressed = log_length.clamp(-limit, limit) + excess.copysign_(log_length)
+    return compressed.where(log_length.isfinite(), log_length).exp_()
 
 
 @dataclass
@@ -85,16 +85,17 @@ class Router:
     distances: Tensor
     log_unit: Tensor
     next_hops: NextHopTable | None = None
-    finder: Search | None = None
+    entry_search: Search | None = None
 
-    def signposted(self) -> "Router":
-        """This router with every next hop and its search made ready, for a rule that routes at each step."""
-        everywhere = torch.arange(len(self.vertices), device=self.vertices.device)
-        next_hops = NextHopTable(*self._neighbor_lists, self.distances, everywhere)
-        return replace(self, next_hops=next_hops, finder=Search(self.vertices, self.entries))
+    @cached_property
+    def with_next_hops(self) -> "Router":
+        """This router with a next-hop table and a prepared search, for a rule that routes at every step."""
+        all_vertices = torch.arange(len(self.vertices), device=self.vertices.device)
+        next_hops = NextHopTable(*self._neighbor_lists, self.distances, all_vertices)
+        return replace(self, next_hops=next_hops, entry_search=Search(self.vertices, self.entries))
 
     def anchor(self, points: Tensor, vertices: Tensor | None = None) -> Anchors:
-        """Measure the ways from `points` `(N, D)` to their nearest `vertices`, found here if not given."""
+        """Measure the segments from `points` `(N, D)` to `vertices`, by default the nearest."""
         if vertices is None:
             vertices = self._entries(points)
         lengths = points.new_empty(vertices.shape)
@@ -105,8 +106,8 @@ class Router:
         return Anchors(points, vertices, lengths, (points - self.vertices[vertices[:, -1]]).norm(dim=1))
 
     def routes(self, a: Anchors, b: Anchors) -> Routes:
-        """The cheapest route from each of `a` to its partner in `b`. A single anchor partners all."""
-        (a_least, a_extra), (b_least, b_extra) = _split(a.lengths), _split(b.lengths)
+        """The shortest route from each of `a` to the one at the same index in `b`. One point broadcasts."""
+        (a_least, a_extra), (b_least, b_extra) = _least_and_excess(a.lengths), _least_and_excess(b.lengths)
         source, target = torch.broadcast_tensors(a.vertices[:, :, None], b.vertices[:, None])
         options = a_extra[:, :, None] + self.distances[source, target] + b_extra[:, None]
         length, best = options.flatten(1).min(1)
@@ -115,49 +116,40 @@ class Router:
 
         start, end = torch.broadcast_tensors(a.points, b.points)
         direct = torch.full_like(length, torch.inf)
-        competes = _straight_competes((end - start).norm(dim=1), a.reach, b.reach, length)
-        if len(tried := nonzero_without_sync(competes)):
-            direct[tried] = self._straight(start[tried], end[tried]).where(competes[tried], torch.inf)
+        competes = _straight_competes((end - start).norm(dim=1), a.radius, b.radius, length)
+        if len(competing := nonzero_without_sync(competes)):
+            direct[competing] = self._straight(start[competing], end[competing]).where(
+                competes[competing], torch.inf
+            )
         return Routes(start, end, length.minimum(direct), first, last, direct <= length)
 
     def search(self, units: Tensor, k: int) -> Query:
         """A function from `(N, D)` points to the `k` units that `routes` puts nearest."""
-        goals = self._goals(units)
-        owner = goals.onward.min(1).indices
+        targets = self._targets(units)
+        nearest_unit = targets.onward.min(1).indices
 
         def search(points: Tensor) -> Tensor:
             vertices = self._entries(points)
-            winners, *rivals = (owner.index_select(0, column) for column in vertices.T)
+            bmus, *others = (nearest_unit.index_select(0, column) for column in vertices.T)
             # If every route runs through the graph, and all of a point's entries lead to one unit, that unit
-            # wins whatever the segments cost. This spares most points their integrals.
-            split = torch.full_like(winners, goals.shortcuts or k > 1, dtype=torch.bool)
-            for rival in rivals:
-                split |= rival != winners
-            contested, found = split.nonzero()[:, 0], winners[:, None].repeat(1, k)
-            for rows in chunks(len(contested), self.entries * len(units), points.device):
-                index = contested[rows]
+            # is the BMU whatever the segments cost. Most points therefore need no integrals.
+            ambiguous = torch.full_like(bmus, targets.straight_can_win or k > 1, dtype=torch.bool)
+            for other in others:
+                ambiguous |= other != bmus
+            undecided, found = ambiguous.nonzero()[:, 0], bmus[:, None].repeat(1, k)
+            for rows in chunks(len(undecided), self.entries * len(units), points.device):
+                index = undecided[rows]
                 found[index] = bottom_k(
-                    self._excess(self.anchor(points[index], vertices[index]), goals)[1], k
+                    self._excess(self.anchor(points[index], vertices[index]), targets)[1], k
                 )
             return found
 
         return search
 
-    def table(self, units: Tensor) -> Query:
-        """A function from `(N, D)` points to the lengths of their routes to all units."""
-        goals = self._goals(units)
-
-        def table(points: Tensor) -> Tensor:
-            if points.requires_grad:
-                raise ValueError("geodesic distances have no gradient: detach x, or use a flat SOM")
-            least, excess = self._excess(self.anchor(points), goals)
-            return excess + least[:, None]
-
-        return table
-
-    def between(self, a: Tensor, b: Tensor) -> Tensor:
-        """The length of the route from each of the points `a` to its partner in `b`."""
-        return self.routes(self.anchor(a), self.anchor(b)).length
+    def table(self, points: Tensor, units: Tensor) -> Tensor:
+        """The lengths of the routes from `points` `(N, D)` to all units, `(N, K)`."""
+        least, excess = self._excess(self.anchor(points), self._targets(units))
+        return excess + least[:, None]
 
     def corners(self, routes: Routes) -> Tensor:
         """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
@@ -167,8 +159,8 @@ class Router:
         else:
             path = trace(*self._neighbor_lists, self.distances, routes.first, last)
         finished = routes.straight[:, None] | ((path == last[:, None]).cumsum(1) > 1)
-        middle = torch.where(finished[..., None], routes.end[:, None], self.vertices[path])
-        return torch.cat([routes.start[:, None], middle, routes.end[:, None]], 1)
+        waypoints = torch.where(finished[..., None], routes.end[:, None], self.vertices[path])
+        return torch.cat([routes.start[:, None], waypoints, routes.end[:, None]], 1)
 
     def move(self, routes: Routes, fraction: Tensor) -> Tensor:
         """The points at `fraction` `(N,)` of the routes' geodesic lengths."""
@@ -178,34 +170,36 @@ class Router:
     def log_length(self, routes: Routes) -> Tensor:
         """The routes' true log-lengths. One near the exact range's ends is measured again on its path."""
         log_length = routes.length.log()
-        # The margin is for sums: many compressed lengths can add up to one that looks exact.
-        (squeezed,) = (log_length.abs() > 0.6 * exact_range(log_length.dtype)).nonzero(as_tuple=True)
+        # The margin is for sums: many compressed lengths can add up to one that seems to be in range.
+        (compressed,) = (log_length.abs() > 0.6 * exact_range(log_length.dtype)).nonzero(as_tuple=True)
         log_length += self.log_unit
-        if len(squeezed):
-            log_length[squeezed] = self._pieces(self.corners(routes.select(squeezed))).logsumexp((1, 2))
+        if len(compressed):
+            log_length[compressed] = self._pieces(self.corners(routes.select(compressed))).logsumexp((1, 2))
         return log_length
 
     def _pieces(self, corners: Tensor) -> Tensor:
         return self.integrator.log_pieces(corners[:, :-1], corners[:, 1:])
 
     def _entries(self, points: Tensor) -> Tensor:
-        return (self.finder or Search(self.vertices, self.entries))(points)
+        return (self.entry_search or Search(self.vertices, self.entries))(points)
 
     def _straight(self, a: Tensor, b: Tensor) -> Tensor:
         return from_logs(self.integrator.log_lengths(a, b) - self.log_unit)
 
-    def _goals(self, points: Tensor) -> _Goals:
+    def _targets(self, points: Tensor) -> _Targets:
         units = self.anchor(points)
         onward = sparse_min_plus(units.vertices, units.lengths, self.distances).T.contiguous()
-        return _Goals(units, onward, not ((units.lengths.amin(1) == 0).all() and onward.isfinite().all()))
+        return _Targets(units, onward, not ((units.lengths.amin(1) == 0).all() and onward.isfinite().all()))
 
-    def _excess(self, a: Anchors, goals: _Goals) -> tuple[Tensor, Tensor]:
-        """Each point's cheapest entry `(N,)`, and what its route to each unit costs beyond that `(N, K)`."""
-        least, extra = _split(a.lengths)
-        table, units = sparse_min_plus(a.vertices, extra, goals.onward), goals.units
-        if goals.shortcuts:
-            gap = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
-            row, unit = _straight_competes(gap, a.reach[:, None], units.reach, table).nonzero().unbind(1)
+    def _excess(self, a: Anchors, targets: _Targets) -> tuple[Tensor, Tensor]:
+        """Each point's shortest entry `(N,)`, and the rest of its route to each unit `(N, K)`."""
+        least, extra = _least_and_excess(a.lengths)
+        table, units = sparse_min_plus(a.vertices, extra, targets.onward), targets.units
+        if targets.straight_can_win:
+            separation = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
+            row, unit = (
+                _straight_competes(separation, a.radius[:, None], units.radius, table).nonzero().unbind(1)
+            )
             direct = self._straight(a.points[row], units.points[unit]) - least[row]
             table[row, unit] = table[row, unit].fmin(direct)
         return least, table
@@ -220,12 +214,12 @@ class Router:
         return targets[slots], lengths[slots]
 
 
-def _split(lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """Part each row into its least value and the excess, so that a remote point's entry drowns no route."""
+def _least_and_excess(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's minimum and the excess over it, so that a remote point's long entry loses no digits."""
     least = lengths.amin(1)
     return least, (lengths - least[:, None]).nan_to_num_(nan=torch.inf, posinf=torch.inf)
 
 
-def _straight_competes(gap: Tensor, a_reach: Tensor, b_reach: Tensor, routed: Tensor) -> Tensor:
-    """The pairs that are as near to each other as to their entries, or that the graph does not join."""
-    return (gap <= torch.minimum(a_reach, b_reach)) | routed.isinf()
+def _straight_competes(separation: Tensor, a_radius: Tensor, b_radius: Tensor, routed: Tensor) -> Tensor:
+    """The pairs that are as near to each other as to their entries, or that the graph does not connect."""
+    return (separation <= torch.minimum(a_radius, b_radius)) | routed.isinf()

@@ -46,7 +46,7 @@ def visible(image: Tensor) -> Tensor:
     return image[:-1] * image[-1] + (1 - image[-1])
 
 
-def over_both(image: Tensor) -> Tensor:
+def on_white_and_black(image: Tensor) -> Tensor:
     """For measuring errors: the colour channels, over white and then over black if the image has alpha."""
     if len(image) % 2:
         return image

@@ -58,11 +58,13 @@ class Histogram:
         """`(U,)` float64: the number of pixels of each colour, or the sum of their given weights."""
         keys, weight = self._keys, self._pixel_weight
         if self._slots is None:
-            return self._counts.double() if weight is None else tally(keys, len(self.colors), weight)
+            return (
+                self._counts.double() if weight is None else weighted_bincount(keys, len(self.colors), weight)
+            )
         if weight is None:
             table = keys.new_zeros(_CODES).index_add_(0, keys, keys.new_ones(1).expand_as(keys))
             return table.gather(0, self._slots).double()
-        return tally(keys, _CODES, weight).gather(0, self._slots)
+        return weighted_bincount(keys, _CODES, weight).gather(0, self._slots)
 
     def sampled(self) -> tuple[Tensor, Tensor, list[int]]:
         """Colours, weights and sizes to train on: these, or those of a sample if the image is very large."""
@@ -74,8 +76,9 @@ class Histogram:
         distinct, counts = codes.unique(return_counts=True)
         return _decode(distinct, 3), counts.double(), [len(counts)]
 
-    def spread(self, values: Tensor) -> Tensor:
-        """Give each pixel its colour's entry of `values` `(U,)`. Narrow dtypes are faster."""
+    def pixel_labels(self, labels: Tensor, count: int) -> Tensor:
+        """Give each pixel its colour's label, of `count`, in the narrowest dtype, which is the fastest."""
+        values = labels.to(torch.uint8 if count <= 2**8 else torch.int16 if count <= 2**15 else torch.int32)
         if self._slots is None:
             return values.gather(0, self._keys)
         return values.new_empty(_CODES).index_copy_(0, self._slots, values).index_select(0, self._keys)
@@ -85,7 +88,7 @@ def _decode(codes: Tensor, channels: int) -> Tensor:
     return torch.stack([(codes >> 8 * position).byte() for position in reversed(range(channels))]).T
 
 
-def tally(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None) -> Tensor:
+def weighted_bincount(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None) -> Tensor:
     """Sum `values * weight` `(N,)` into `count` bins in float64, without widening them all at once."""
     sums = values.new_zeros(count, dtype=torch.float64)
     for part in chunks(len(bins), 2, bins.device):

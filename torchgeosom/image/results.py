@@ -1,4 +1,4 @@
-"""What segmenting and quantizing share: their result, and how callbacks hear of the image."""
+"""What segmenting and quantizing share: their result, and how callbacks learn of the image."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,15 +25,22 @@ def paint(indices: Tensor, palette: Tensor) -> Tensor:
 
 
 @dataclass
-class Announcer(Callback):
-    """Tells the other callbacks of the image, once the run is sure to start."""
+class ImageCallback(Callback):
+    """Calls `on_image(image, repaint)` of the callbacks that have it, once the run is sure to start.
+
+    It is itself that `repaint`: called with the map, it gives the painted image and the palette.
+    """
 
     image: Tensor
-    repaint: Callable[[Map], tuple[Tensor, Tensor]]
+    paint: Callable[[Map], PaletteImage]
     callbacks: Sequence[Callback]
-    luv: bool = False
+    luv: bool = False  # whether the map's rows are colours in CIELUV
+
+    def __call__(self, som: Map) -> tuple[Tensor, Tensor]:
+        result = self.paint(som)
+        return result.image, result.palette[-len(som.weight) :]
 
     def on_fit_start(self, progress: Progress) -> None:
-        progress.luv = self.luv
         for callback in self.callbacks:
-            callback.on_image(self.image, self.repaint)
+            if hasattr(callback, "on_image"):
+                callback.on_image(self.image, self)

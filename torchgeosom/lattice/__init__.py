@@ -1,6 +1,8 @@
-"""Where a map's units live: on a regular grid, or in a network that the map grew."""
+"""Lattices: how a map's units are arranged."""
 
-from .grid import Lattice, Neighborhood, Periodic, Shape, Topology
-from .network import Network
+from .base import Lattice, Neighborhood
+from .graph import Graph
+from .grid import Grid, Periodic, Shape, Topology
+from .sphere import Sphere
 
-__all__ = ["Lattice", "Neighborhood", "Network", "Periodic", "Shape", "Topology"]
+__all__ = ["Graph", "Grid", "Lattice", "Neighborhood", "Periodic", "Shape", "Sphere", "Topology"]

@@ -1,37 +1,40 @@
-"""Chains and sheets of units: their positions, distances, adjacency and smoothing."""
+"""Chains and sheets of units, with square or hexagonal cells."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
 from .. import checks
 from ..ops.runtime import chunks
+from ..ops.sync import CPU
+from ..parts import fast_path
+from .base import Lattice, Neighborhood, Weights
 
 Shape = int | Sequence[int]
 Topology = Literal["rect", "hex"]
 Periodic = bool | Sequence[bool]
-Neighborhood = Literal["gaussian", "cut_gaussian", "bubble", "triangular"]
+
+MAX_UNITS = 2048**2
 
 
 @dataclass(frozen=True, init=False)
-class Lattice:
-    """A chain or a sheet of units, numbered `row * columns + column`, with neighbours at distance 1.
+class Grid(Lattice):
+    """A chain or a sheet of units, numbered `row * columns + column`.
 
     Args:
         shape: The length of a chain, or `(rows, columns)`.
         topology: `"rect"`, or `"hex"`, whose odd rows are shifted right by half a step.
         periodic: True closes a chain into a ring, or a sheet into a torus. A pair closes each axis or
             not: `(False, True)` is a cylinder whose last column meets its first.
-        neighborhood: How `h` falls with distance. The bubble and the triangle reach as far as gives them
-            the standard deviation sigma: 2 and 2.6 sigma on a sheet. The cut Gaussian ends at 2 sigma.
+        neighborhood: See `Lattice`.
 
     Example:
-        >>> Lattice((3, 3), "hex").adjacent(torch.tensor([4])).sum().item()
+        >>> Grid((3, 3), "hex").adjacent(torch.tensor(4), torch.arange(9)).sum().item()
         6
     """
 
@@ -39,7 +42,7 @@ class Lattice:
     columns: int
     topology: str
     wraps: tuple[bool, bool]
-    kernel: str
+    neighborhood: str
 
     def __init__(
         self,
@@ -52,137 +55,132 @@ class Lattice:
         if len(sides) not in (1, 2):
             raise ValueError(f"shape must be a length or (rows, columns), got {shape!r}")
         rows, columns = [1, *sides][-2:]
+        if rows * columns > MAX_UNITS:
+            raise ValueError(f"a grid can have {MAX_UNITS:,} units at most, got {rows * columns:,}")
         checks.choice("topology", topology, *get_args(Topology))
         checks.choice("neighborhood", neighborhood, *get_args(Neighborhood))
         pair = periodic if isinstance(periodic, tuple | list) else (periodic, periodic)
         if len(pair) != 2:
             raise ValueError(f"periodic must be a bool, or one for rows and one for columns, got {pair!r}")
-        wraps = tuple(checks.flag("periodic", one) for one in pair)
+        wraps = tuple(checks.flag("periodic", flag) for flag in pair)
         if topology == "hex" and wraps[0] and rows > 1 and rows % 2:
             raise ValueError(f"a hexagonal torus closes only with an even number of rows, got {rows}")
-        self.__dict__.update(rows=rows, columns=columns, topology=topology, wraps=wraps, kernel=neighborhood)
+        vars(self).update(
+            rows=rows, columns=columns, topology=topology, wraps=wraps, neighborhood=neighborhood
+        )
 
     def __len__(self) -> int:
         return self.rows * self.columns
 
     @property
-    def is_chain(self) -> bool:
-        return min(self.rows, self.columns) == 1
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
 
     @property
-    def periodic(self) -> bool | tuple[bool, bool]:
-        return self.wraps[0] if self.wraps[0] == self.wraps[1] else self.wraps
+    def dimension(self) -> int:
+        return min(self.rows, self.columns, 2)
 
-    def positions(self, like: Tensor) -> Tensor:
-        """The units' `(y, x)` coordinates, `(K, 2)`, with the dtype and device of `like`."""
-        grid = _grid(self, like.device)
-        return torch.stack([grid.row * grid.height, grid.site * grid.width], 1).to(like.dtype)
+    @property
+    def is_open_chain(self) -> bool:
+        return self.dimension == 1 and not any(self.wraps)
+
+    @property
+    def side(self) -> float:
+        return max(self.shape)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "shape": self.columns if self.rows == 1 else self.shape,
+            "topology": self.topology,
+            "periodic": self.wraps[0] if self.wraps[0] == self.wraps[1] else self.wraps,
+            "neighborhood": self.neighborhood,
+        }
+
+    def layout(self) -> Tensor:
+        sites = _sites(self, CPU)
+        return torch.stack([sites.site.double() * sites.width, sites.row.double() * sites.height], 1)
+
+    def points(self) -> Tensor:
+        """A periodic axis becomes a circle, whose two coordinates count as slightly unequal in width."""
+        x, y = self.layout().unbind(1)
+        axes: list[tuple[float, Tensor]] = []
+        for along, side, step, wraps in zip(
+            (y, x), self.shape, (_sites(self, CPU).height, 1), self.wraps, strict=True
+        ):
+            if wraps and side > 2:
+                angle = along / step * (2 * math.pi / side)
+                axes += [(side / math.pi, angle.cos()), (0.7 * side / math.pi, angle.sin())]
+            elif side > 1:
+                axes.append((side, along))
+        return torch.stack([along for _, along in sorted(axes, key=lambda axis: -axis[0])] or [x], 1)
 
     def between(self, a: Tensor, b: Tensor) -> Tensor:
-        """The distances between units `a` and `b`, which broadcast, in float32."""
-        left, right = self.codes(a.device)
-        return self._lengths(a.device).take(left[a] - right[b]).float()
+        sites = _sites(self, a.device)
+        return sites.lengths.take(sites.code[a] - sites.code[b]).float()
 
-    def distances(self, units: Tensor) -> Tensor:
-        """The distance from each of `units` `(*,)` to every unit, `(*, K)`."""
-        return self.between(units[..., None], torch.arange(len(self), device=units.device))
-
-    def touching(self, a: Tensor, b: Tensor, diagonal: bool = False) -> Tensor:
-        """Whether units `a` and `b` are neighbours. With `diagonal`, so are squares that share a corner."""
-        distance = self.between(a, b)
-        return (distance > 0) & (distance < (1.5 if diagonal else 1.01))
-
-    def adjacent(self, units: Tensor) -> Tensor:
-        """Which units touch each of `units` `(*,)`, as a `(*, K)` mask."""
-        return self.touching(units[..., None], torch.arange(len(self), device=units.device))
-
+    @fast_path("between", "adjacent")
     def links(self, device: torch.device) -> Tensor:
-        """Every pair of neighbours once, `(E, 2)`, sorted, with the lower unit first."""
-        unit, step = torch.arange(len(self), device=device), torch.arange(-1, 2, device=device)
-        row = (unit[:, None, None] // self.columns + step[:, None]) % self.rows
-        a, b = torch.broadcast_tensors(
-            unit[:, None, None], row * self.columns + (unit[:, None, None] + step) % self.columns
-        )
-        pairs = (a * len(self) + b)[(a < b) & self.touching(a, b)].unique()
+        unit, step = torch.arange(len(self), device=device)[:, None, None], torch.arange(-1, 2, device=device)
+        row, column = (unit // self.columns + step[:, None]) % self.rows, (unit + step) % self.columns
+        a, b = torch.broadcast_tensors(unit, row * self.columns + column)
+        pairs = (a * len(self) + b)[(a < b) & self.adjacent(a, b)].unique()
         return torch.stack([pairs // len(self), pairs % len(self)], 1)
 
-    def codes(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Two numbers for each unit, such that `h(a, b)` is `profile(sigma).take(left[a] - right[b])`."""
-        return (_grid(self, device).code,) * 2
-
-    def profile(self, sigma: float | Tensor, like: Tensor) -> Tensor:
-        """`h` for every offset between two units, with the dtype and device of `like`."""
-        return self._fall(self._lengths(like.device), sigma, like.dtype)
-
-    def most_pulled(self, sigma: float, like: Tensor) -> int:
-        """A bound on the units whose `h` from any one is not zero."""
-        return min(len(self), int(self.profile(sigma, like).count_nonzero()))
-
-    def neighborhood(self, units: Tensor, sigma: float) -> Tensor:
-        """`h` from each of `units` `(*,)` to every unit, `(*, K)`."""
-        return self._fall(self.distances(units), sigma, torch.float32)
+    @fast_path("between")
+    def weights(self, sigma: float | Tensor, like: Tensor, scale: float | Tensor = 1) -> Weights:
+        """`h` depends on the offset between two units alone, so it is looked up in a table of offsets."""
+        sites = _sites(self, like.device)
+        table, codes = self._kernel(sites.lengths, sigma, like.dtype).mul_(scale), sites.code[:, None]
+        return lambda a, b=None: table.take((codes if b is None else codes.take(b)) - codes.take(a))
 
     def area(self, sigma: float) -> float:
-        """About how many units share a sample: the sum of `h` around a unit far from the edges."""
         width = math.sqrt(2 * math.pi) * sigma
-        return math.prod(min(max(width, 1), side) for side in (self.rows, self.columns))
+        return math.prod(min(max(width, 1), side) for side in self.shape)
 
-    def smooth(self, values: Tensor, sigma: float) -> Tensor:
-        """`h @ values` for `(K, F)` values, by small products along the axes and no K x K table."""
-        if sigma == 0:
+    @fast_path("between")
+    def support(self, sigma: float, dtype: torch.dtype) -> int:
+        return min(len(self), int(self._kernel(_sites(self, CPU).lengths, sigma, dtype).count_nonzero()))
+
+    @fast_path("between", "weights")
+    def smooth(self, values: Tensor, sigma: float | Tensor) -> Tensor:
+        """Convolve along each axis, which needs no K x K table."""
+        if not isinstance(sigma, Tensor) and sigma == 0:
             return values
-        grid, sites = _grid(self, values.device), None
+        sites, filled = _sites(self, values.device), None
         if self.topology == "hex":
-            sites = (grid.row * 2 * self.columns + grid.site).long()
-            values = values.new_zeros(2 * len(self), values.shape[1]).index_copy_(0, sites, values)
+            filled = sites.row * 2 * self.columns + sites.site
+            values = values.new_zeros(2 * len(self), values.shape[1]).index_copy_(0, filled, values)
         sheet = values.contiguous().view(self.rows, -1, values.shape[1])
-        if self.kernel == "gaussian":  # it is the product of one for each axis
-            both = self._fall(torch.cat([grid.down, grid.across]), sigma, values.dtype)
+        if self.neighborhood == "gaussian":  # which is separable
+            both = self._kernel(torch.cat([sites.down, sites.across]), sigma, values.dtype)
             down, across = both.tensor_split([2 * self.rows - 1])
             smoothed = _convolve(across, _convolve(down, sheet.view(1, self.rows, -1)).view_as(sheet))
         else:
-            smoothed = torch.zeros_like(sheet)
-            for shift in range(min(self.rows, int(self._reach(sigma) / grid.height) + 1)):
-                if self.wraps[0] and 2 * shift > self.rows:
-                    break
-                gaps = grid.across.hypot(grid.across.new_full((), shift * grid.height))
-                self._add_shifted(smoothed, _convolve(self._fall(gaps, sigma, values.dtype), sheet), shift)
-        return smoothed.flatten(0, 1) if sites is None else smoothed.flatten(0, 1)[sites]
+            smoothed = self._smooth_by_row_offset(sheet, sites, sigma)
+        return smoothed.flatten(0, 1) if filled is None else smoothed.flatten(0, 1)[filled]
 
-    def _lengths(self, device: torch.device) -> Tensor:
-        return _grid(self, device).lengths
-
-    def _add_shifted(self, total: Tensor, rows: Tensor, shift: int) -> None:
-        """Add each of `rows` to those of `total` that are `shift` above and below it."""
-        if self.wraps[0] or not shift:
-            for way in {shift, -shift % self.rows}:
-                total += rows.roll(way, 0)
-        else:
-            total[shift:] += rows[:-shift]
-            total[:-shift] += rows[shift:]
-
-    def _reach(self, sigma: float) -> float:
-        """Where a neighbourhood other than the Gaussian ends."""
-        axes = 1 if self.is_chain else 2
-        squares = {"cut_gaussian": 4, "bubble": axes + 2, "triangular": (axes + 2) * (axes + 3) / (axes + 1)}
-        return sigma * math.sqrt(squares[self.kernel]) * (1 + 1e-6)  # a unit right at the edge is inside
-
-    def _fall(self, distance: Tensor, sigma: float | Tensor, dtype: torch.dtype) -> Tensor:
-        widths = distance / (sigma + 1e-15)  # so that a sigma of 0 needs no branch
-        if self.kernel == "bubble":
-            return (widths <= self._reach(1)).to(dtype)
-        if self.kernel == "triangular":
-            return (1 - widths / self._reach(1)).clamp_(min=0).to(dtype)
-        # The tail is flushed to zero before a product of two tails turns denormal, which is slow.
-        end = (25 if dtype == torch.float64 else 6) if self.kernel == "gaussian" else self._reach(1)
-        power = widths.square_().mul_(-0.5)
-        return torch.threshold_(power, -0.5 * end**2, -math.inf).exp_().to(dtype)
+    def _smooth_by_row_offset(self, sheet: Tensor, sites: "_Sites", sigma: float | Tensor) -> Tensor:
+        """For each offset between rows, convolve along the rows, and add them above and below."""
+        offsets = self.rows // 2 + 1 if self.wraps[0] else self.rows
+        if not isinstance(sigma, Tensor):
+            offsets = min(offsets, int(sigma * self._radius() / sites.height) + 1)
+        total = torch.zeros_like(sheet)
+        for offset in range(offsets):
+            distances = sites.across.hypot(sites.across.new_full((), offset * sites.height))
+            rows = _convolve(self._kernel(distances, sigma, sheet.dtype), sheet)
+            if self.wraps[0] or not offset:
+                for shift in {offset, -offset % self.rows}:
+                    total += rows.roll(shift, 0)
+            else:
+                total[offset:] += rows[:-offset]
+                total[:-offset] += rows[offset:]
+        return total
 
 
-def _convolve(profile: Tensor, values: Tensor) -> Tensor:
-    """Weigh `(B, L, F)` along L by an even function of the offset, given at `1 - L` to `L - 1`."""
+def _convolve(kernel: Tensor, values: Tensor) -> Tensor:
+    """Convolve `(B, L, F)` along L with an even kernel, given at the offsets `1 - L` to `L - 1`."""
     length = values.shape[1]
-    table = profile.unfold(0, length, 1)  # row i is that of place L - 1 - i
+    table = kernel.unfold(0, length, 1)  # row i belongs to position L - 1 - i
     if length <= 2048:
         return torch.bmm(table.flip(0).expand(values.shape[0], -1, -1), values)
     result = torch.empty_like(values)  # a long chain, whose table would be K x K
@@ -191,42 +189,33 @@ def _convolve(profile: Tensor, values: Tensor) -> Tensor:
     return result
 
 
-class _Grid(NamedTuple):
-    """A lattice as sites in rows. A hexagonal one has twice the sites in a row, and fills every other."""
+class _Sites(NamedTuple):
+    """A grid as rows of evenly spaced sites. A hexagonal one has twice the sites, and fills every other."""
 
     height: float  # between rows
     width: float  # between sites
     row: Tensor  # (K,)
     site: Tensor  # (K,)
-    code: Tensor  # (K,)
+    code: Tensor  # (K,): the difference of two units' codes indexes `lengths`
     down: Tensor  # the length of each offset between rows, from the most negative
-    across: Tensor  # and between sites
-    lengths: Tensor  # of each offset, at the difference of two codes
+    across: Tensor  # the same between sites
+    lengths: Tensor  # of each offset in the plane
 
 
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
-def _grid(lattice: Lattice, device: torch.device) -> _Grid:
-    height, width = (math.sqrt(3) / 2, 0.5) if lattice.topology == "hex" else (1.0, 1.0)
-    fine, rows = round(1 / width), lattice.rows
-    sites = lattice.columns * fine
+def _sites(grid: Grid, device: torch.device) -> _Sites:
+    height, per_unit = (math.sqrt(3) / 2, 2) if grid.topology == "hex" else (1.0, 1)
 
-    def gaps(offset: Tensor, count: int, wraps: bool) -> Tensor:
-        return (offset.abs().minimum(count - offset.abs()) if wraps else offset.abs()).double()
+    def offsets(count: int, wraps: bool) -> Tensor:
+        steps = torch.arange(1 - count, count, device=device).abs()
+        return (steps.minimum(count - steps) if wraps else steps).double()
 
-    unit = torch.arange(len(lattice), device=device)
-    row = unit // lattice.columns
-    site = unit % lattice.columns * fine + row % fine
-    down = gaps(torch.arange(1 - rows, rows, device=device), rows, lattice.wraps[0]) * height
-    across = gaps(torch.arange(1 - sites, sites, device=device), sites, lattice.wraps[1]) * width
+    unit = torch.arange(len(grid), device=device)
+    row = unit // grid.columns
+    site = unit % grid.columns * per_unit + row % per_unit
+    down = offsets(grid.rows, grid.wraps[0]) * height
+    across = offsets(grid.columns * per_unit, grid.wraps[1]) / per_unit
     lengths = down[:, None].hypot(across).flatten()
-    return _Grid(
-        height,
-        width,
-        row.double(),
-        site.double(),
-        row * len(across) + site,
-        down,
-        across,
-        lengths.roll(-(len(lengths) // 2)),
-    )
+    lengths = lengths.roll(-(len(lengths) // 2))  # the zero offset comes first, and negative codes wrap
+    return _Sites(height, 1 / per_unit, row, site, row * len(across) + site, down, across, lengths)

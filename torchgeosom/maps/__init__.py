@@ -1,11 +1,9 @@
-"""The maps. Each joins a lattice, a geometry and an update rule to the one training loop."""
+"""`Map`, which trains a lattice, a geometry and a rule together, and its presets."""
 
-from .base import Map
 from .codebook import Quantized, TakeQuantized
 from .geodesic import GeodesicSOM
-from .growing import GrowingSOM
-from .median import MedianSOM
-from .som import SOM
+from .map import Map
+from .presets import SOM, GrowingSOM, MedianSOM, NeuralGas
 from .training import Callback, Progress
 
 __all__ = [
@@ -15,6 +13,7 @@ __all__ = [
     "GrowingSOM",
     "Map",
     "MedianSOM",
+    "NeuralGas",
     "Progress",
     "Quantized",
     "TakeQuantized",

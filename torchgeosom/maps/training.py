@@ -1,46 +1,53 @@
-"""The training loop, in which a rule moves the units and callbacks watch."""
+"""The training loop, and the hooks through which callbacks observe it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from ..data.distributed import SINGLE_PROCESS
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
-from ..rules.rule import Rule, memory_of
+from ..rules.base import Epoch, Step
+from ..saving.fitted import restored_on_error
 
 if TYPE_CHECKING:
-    from .base import Map
+    from .map import Map
 
-_WATCHED_ROWS = 20_000
+_CALLBACK_ROWS = 20_000  # of sharded data, the sample that rank 0's callbacks get
 
 
 @dataclass
 class Progress:
-    """A run as its callbacks see it. The map can be used for prediction at every call."""
+    """A run as its callbacks see it. The map can be used for prediction in every hook."""
 
     som: "Map"
     data: Samples
-    scalars: Mapping[str, float | Tensor]
-    epoch: int = 0  # how many are finished
+    scalars: Mapping[str, float | Tensor] = field(default_factory=dict)  # of the last epoch, for logging
+    epoch: int = 0  # how many are finished; in a stream, how many batches
     last: int = 0  # how many will be, unless the run is stopped
     stop: bool = False  # a callback sets this to end the run
-    luv: bool = False  # whether the rows are colours in CIELUV
+    streaming: bool = False  # whether this is a call of `partial_fit`, so that more may follow
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of everything that an epoch changes."""
+        return {name: value.clone() for name, value in self.som.named_buffers(recurse=False)}
+
+    def finish_with(self, snapshot: dict[str, Tensor]) -> None:
+        """End the run with the map as it was at a `snapshot`, and with nothing left to resume."""
+        for name, value in snapshot.items():
+            setattr(self.som, name, value)
+        self.som.converged, self.stop = torch.ones_like(self.som.converged), True
 
 
 class Callback:
-    """Watches a map as it trains. Override the hooks that you need."""
-
-    def on_image(self, image: Tensor, repaint: Callable[["Map"], tuple[Tensor, Tensor]]) -> None:
-        """The next run is on this image's colours. `repaint(som)` computes its result and palette."""
+    """Observes a map as it trains. Override the hooks that you need."""
 
     def on_fit_start(self, progress: Progress) -> None:
-        """The units are at their start."""
+        """The units are initialized."""
 
     def on_epoch_end(self, progress: Progress) -> None:
         """An epoch is finished."""
@@ -49,33 +56,25 @@ class Callback:
         """The run is over. This is called after an error or an interrupt too."""
 
 
-def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None:
-    """Run `rule` to the last epoch, or until it converges or a callback stops it."""
-    som, data, group = progress.som, progress.data, progress.data.group
-    if (
-        group is not SINGLE_PROCESS and group.all_gather_object(bool(callbacks))[0]
-    ):  # rank 0 watches, and must need no other for it
-        x, weight = weighted_sample(data, _WATCHED_ROWS, Random(0, data.device))
-        progress.data = Samples(x, x, None if data.weight is None else weight, missing=som.metric.missing)
-    callbacks = () if group.rank else callbacks
-    # A rule with a memory works in place, so an interrupt can catch it halfway through an epoch.
-    each_epoch = bool(callbacks) or bool(memory_of(rule))
-
-    def record() -> None:
-        som._record(rule, data, som.epochs if progress.stop else progress.epoch)
+def train(step: Step, progress: Progress, callbacks: Iterable[Callback] | None) -> None:
+    """Run epochs until the last, or until the rule converges or a callback stops the run."""
+    som, data, group, callbacks = progress.som, progress.data, progress.data.group, list(callbacks or ())
+    observed = group.all_gather_object(bool(callbacks))[0]
+    if group.distributed and observed:  # rank 0's callbacks must need no collective to read rows
+        x, weight = weighted_sample(data, _CALLBACK_ROWS, Random(0, data.device))
+        progress.data = Samples(x, x, None if data.weight is None else weight, missing=data.missing)
+    if group.rank:
+        callbacks = []
 
     started: list[Callback] = []
     try:
+        _leave_inference_mode(som)
         with group.propagate_errors():
             for callback in callbacks:
                 callback.on_fit_start(progress)
                 started.append(callback)
         while not any(group.all_gather_object(progress.stop)) and progress.epoch < progress.last:
-            with torch.inference_mode():  # which spares each small operation a third of its time
-                converged, progress.scalars = rule.step(progress.epoch)
-            progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
-            if each_epoch:
-                record()
+            _run_epoch(step, progress)
             with group.propagate_errors():
                 for callback in callbacks:
                     callback.on_epoch_end(progress)
@@ -84,15 +83,36 @@ def train(rule: Rule, progress: Progress, callbacks: Sequence[Callback]) -> None
             _end(ending, progress)
     finally:
         _end(started, progress)
-        if not each_epoch:
-            record()
-    if group is not SINGLE_PROCESS:  # a callback may have changed rank 0's map
+    if group.distributed and observed:  # a callback may have changed rank 0's map
         state = None if group.rank else {name: value.cpu() for name, value in som.state_dict().items()}
         som.load_state_dict(group.all_gather_object(state)[0] or {})
 
 
+def _run_epoch(step: Step, progress: Progress) -> None:
+    """One epoch. If it is interrupted, the map keeps the state of the last whole one."""
+    som = progress.som
+    with restored_on_error(som):
+        with torch.inference_mode():  # which saves each small operation a third of its time
+            converged, progress.scalars = step(progress.epoch) or Epoch()
+        _leave_inference_mode(som)
+        progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
+        if len(som.labels):
+            som.labels = som.labels.new_empty(0)
+        if not progress.streaming:
+            som.epoch = som.epoch.new_full((), progress.epoch)
+        if progress.stop:
+            som.converged = torch.ones_like(som.converged)
+
+
+def _leave_inference_mode(som: "Map") -> None:
+    """Copy the buffers that were made in inference mode, which autograd would refuse in a network."""
+    for name, value in som._buffers.items():
+        if value is not None and value.is_inference():
+            som._buffers[name] = value.clone()
+
+
 def _end(callbacks: Sequence[Callback], progress: Progress) -> None:
-    """Tell the callbacks in their order, each even if one before it fails."""
-    with ExitStack() as endings:
+    """Call `on_fit_end` in order, each even if an earlier one fails."""
+    with ExitStack() as stack:
         for callback in reversed(callbacks):
-            endings.callback(callback.on_fit_end, progress)
+            stack.callback(callback.on_fit_end, progress)

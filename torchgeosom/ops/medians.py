@@ -55,17 +55,17 @@ def read_medians(
     count: int,
     weight: Tensor | None,
     norm: int | None,
-    member_of: tuple[int, int] = (0, 1),
+    rank_of: tuple[int, int] = (0, 1),
 ) -> Medians:
     """As `cell_medians`, but `read(indices)` fetches the rows, in the dtype and width of `like`.
 
-    `member_of` is `(rank, world_size)`: every rank reads all rows, but solves only its own share of cells.
+    `rank_of` is `(rank, world_size)`: every rank reads all rows, but solves only its own share of cells.
     """
     row_weight = torch.ones_like(cells).double() if weight is None else weight.double()
     if weight is not None:  # rows of zero weight go to an extra cell, which is dropped
         cells, row_weight = cells.where(weight > 0, count), row_weight.where(weight > 0, 1)
     medians = Medians(like.new_full((count + 1, like.shape[1]), torch.nan), cells.new_full((count + 1,), -1))
-    (rank, world_size), parts = member_of, _parts(cells, count, like.shape[1], norm)
+    (rank, world_size), parts = rank_of, _parts(cells, count, like.shape[1], norm)
     for first in range(0, len(parts), world_size):
         # `read` is a collective, so fetch every rank's part before computing any.
         fetched = [(read(part.rows), *part) for part in parts[first : first + world_size]]
@@ -77,7 +77,7 @@ def read_medians(
     return Medians(medians.marginal[:count], medians.member[:count])
 
 
-def at_once(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
+def is_sync_free(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
     """Whether these medians are found in one block on a GPU, and so without synchronizing."""
     return device.type != "cpu" and norm != 2 and 0 < rows * features <= chunk_budget(device) // 4
 
@@ -94,7 +94,7 @@ def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_
     """Group the cells into blocks that fit the cache, outside which sorting is three times slower."""
     order = _narrow(cells, count + 1).argsort(stable=True)
     sizes = cell_sums(torch.ones_like(cells), cells, count + 1)
-    if at_once(len(cells), features, cells.device, norm):
+    if is_sync_free(len(cells), features, cells.device, norm):
         return [_Part(order, torch.arange(count + 1, device=cells.device), sizes)]
     present = sizes[:count].nonzero()[:, 0]
     sizes = sizes[present]

@@ -61,21 +61,21 @@ class Rows:
     """A chunk of rows, laid out for searches in one frame.
 
     Attributes:
-        slabs: `(slabs, rows, F)`, zero-padded: the centred rows, followed by a column of ones (with `gaps`,
+        slabs: `(slabs, rows, F)`, zero-padded: the centred rows, then a column of ones (with `missing`,
             by the mask of present features), which multiplies the units' squared norms.
         limit: For each row, the score above which float32 is too imprecise.
     """
 
-    def __init__(self, x: Tensor, frame: Frame, gaps: bool = False) -> None:
+    def __init__(self, x: Tensor, frame: Frame, missing: bool = False) -> None:
         self.x, self.frame = x, frame
         count, features = x.shape
-        width = 2 * features if gaps else features + 1
+        width = 2 * features if missing else features + 1
         slabs = 2 * -(-count // (2 * (_WIDE_SLAB_ROWS if features >= 64 else _SLAB_ROWS)))
         padded, new = slabs * 16 * -(-count // (16 * slabs)), frame.centre.new_empty
         row_matrix = new(width, padded).T if features < NARROW else new(padded, width)
         points, present = row_matrix[:count, :features], row_matrix[:count, features:]
         torch.sub(x.to(row_matrix.dtype), frame.centre, out=points)
-        if gaps:
+        if missing:
             present.copy_(~points.isnan())
             points.nan_to_num_(0)
         else:
@@ -90,11 +90,13 @@ class Search:
     """`nearest`, unchecked, with the codebook prepared once for many chunks.
 
     A row's score for a unit is `2 x.w - |w|^2`, which is highest for the nearest unit and takes one matrix
-    product. With `gaps`, a row's missing (NaN) features are left out of both terms.
+    product. With `missing`, a row's missing (NaN) features are left out of both terms.
     """
 
-    def __init__(self, codebook: Tensor, k: int = 1, gaps: bool = False, frame: Frame | None = None) -> None:
-        self.codebook, self.k, self.gaps = codebook.detach(), k, gaps
+    def __init__(
+        self, codebook: Tensor, k: int = 1, missing: bool = False, frame: Frame | None = None
+    ) -> None:
+        self.codebook, self.k, self.missing = codebook.detach(), k, missing
         self.frame = frame or Frame.around(self.codebook)
 
     @no_autocast_no_compile
@@ -103,7 +105,7 @@ class Search:
             return kernel(self, x.detach())
         found = torch.empty(len(x), self.k, dtype=torch.int64, device=x.device)
         for block in chunks(len(x), max(8, x.shape[1], self.k), x.device):
-            found[block] = self.find(Rows(x[block].detach(), self.frame, self.gaps))
+            found[block] = self.find(Rows(x[block].detach(), self.frame, self.missing))
         return found
 
     def find(self, rows: Rows) -> Tensor:
@@ -124,13 +126,13 @@ class Search:
     def _unit_matrix(self) -> Tensor:
         centre, scale = self.frame
         units = (self.codebook.to(centre.dtype) - centre).div_(scale)
-        offsets = units.square() if self.gaps else units.square().sum(1, keepdim=True)
+        offsets = units.square() if self.missing else units.square().sum(1, keepdim=True)
         return torch.cat([units.div_(scale).mul_(2), offsets.neg_()], 1)
 
     @cached_property
     def _in_float64(self) -> "Search":
         frame = Frame(*(part.double() for part in self.frame))
-        return Search(self.codebook, self.k, self.gaps, frame)
+        return Search(self.codebook, self.k, self.missing, frame)
 
     def _top_scores(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's k highest scores and their units, `(slabs, k, rows)`."""

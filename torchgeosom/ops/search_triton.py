@@ -22,7 +22,7 @@ def search(search: Search, x: Tensor) -> Tensor:
     with torch.cuda.device_of(x):
         search_kernel[(triton.cdiv(count, shape["ROWS"]),)](
             x.contiguous(), (codebook / scale).contiguous(), centred.contiguous(), centred.square().sum(1),
-            centre.contiguous(), 1 / scale, found, count, len(codebook), k, MISSING=search.gaps, **shape,
+            centre.contiguous(), 1 / scale, found, count, len(codebook), k, MISSING=search.missing, **shape,
         )  # fmt: skip
     return found
 

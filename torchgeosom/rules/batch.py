@@ -1,76 +1,93 @@
-"""Kohonen's batch rule: each unit moves to the centre of all rows, weighted by its neighbourhood."""
+"""Kohonen's batch rule."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
-from torch import Tensor
+from .. import checks
+from ..data.cells import Centres, Smoothing
+from ..data.coreset import Coreset
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..geometry import Geometry
+from ..geometry.base import BatchStep
+from ..lattice import Lattice
+from .base import Epoch, MapState, Rule, Step
+from .schedules import Schedule, exponential, sigma_schedule
 
-from ..data.distributed import SINGLE_PROCESS, Collectives
-from ..geometry.flat import Cells, Manhattan
-from ..ops import cell_sums
-from ..ops.runtime import chunk_budget
-from ..ops.search import Frame, Rows, Search
-from .rule import Epoch, KohonenRule
-from .schedules import exponential
-
-Chunks = Iterable[tuple[Tensor, Tensor | None]]  # of rows, each with its weights
+_ROWS_PER_NEIGHBORHOOD = 100  # in a subsample: more lower the noise in the centres, and take longer
+_MIN_SUBSAMPLE = 4096
 
 
-@dataclass
-class BatchRule(KohonenRule):
-    """One run of the textbook rule, in which every epoch sees every row.
+@dataclass(kw_only=True)
+class Batch(Rule):
+    """Move each unit to the centre of all rows, weighted by `h` from their BMUs (Kohonen 2001).
 
-    Attributes:
-        robust: Take medians for centres, whatever the metric.
-        mass: The weight of data behind each unit, after a step.
+    In a stream, a batch is weighed against the `mass` that earlier ones have left.
+
+    Args:
+        sigma: The neighbourhood's standard deviation in lattice steps, first and last. By default it falls
+            from a quarter of the lattice's side to 1, or to an eighth of the side if that is less.
+        subsample: Let an epoch read only as many rows as its neighbourhood needs.
     """
 
-    robust: bool = False
-    mass: Tensor | None = None
+    sigma: Schedule | None = None
+    subsample: bool = True
 
-    def step(self, epoch: int) -> Epoch:
-        sigma = exponential(self.sigma, epoch, self.epochs)
-        if self._resident is None:
-            self.learn(self.data.weighted(), sigma, group=self.data.group)
-        else:
-            rows, terms = self._resident
-            winners = Search(self.metric.project(self.weight), frame=rows.frame).find(rows)[:, 0]
-            sums = cell_sums(terms, winners, len(self.lattice))
-            self._move(*self.metric.means(self.lattice.smooth(sums, sigma)), sigma)
-        return Epoch(False, {"sigma": sigma})
+    uses_mass = True
 
-    def learn(
-        self, rows: Chunks, sigma: float, inertia: Tensor | None = None, group: Collectives = SINGLE_PROCESS
-    ) -> None:
-        """Move the units to the centres of `rows`, held back by the weight in `inertia`, if there is any."""
-        search = self.metric.search(self.weight, 1)
-        centring = Manhattan(self.metric.missing) if self.robust else self.metric
-        cells = (Cells(x, weight, search(x)[:, 0]) for x, weight in rows)
-        if self.robust:
-            cells = (cell._replace(x=self.metric.project(cell.x)) for cell in cells)
-        self._move(*centring.centres(cells, self.weight, self.lattice, sigma, group), sigma, inertia)
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        checks.flag("subsample", self.subsample)
+        return replace(self, sigma=sigma_schedule(self.sigma, lattice))
 
-    def _move(self, centres: Tensor, mass: Tensor, sigma: float, inertia: Tensor | None = None) -> None:
-        centres, mass = centres.where(mass > 0, self.weight), mass / self.lattice.area(sigma)
-        if inertia is not None:
-            centres = centres.lerp(self.weight.double(), (inertia / (inertia + mass)).nan_to_num_())
-        self.weight = self.metric.project(centres).to(self.weight.dtype)
-        self.mass = mass if inertia is None else inertia + mass
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        self.initialize(som, data, random)
+        coreset = None
+        if self.subsample and data.random_access and len(data) > 2 * _MIN_SUBSAMPLE:
+            narrowest = min(exponential(self.sigma, end, 2) for end in (0, 1))
+            size = 4 * _rows_needed(som, self._smoothing(som, narrowest))
+            coreset = Coreset(data, som.geometry.project, size, random.fork("pool"))
+        find_centres = self._batch_step(som, data, coreset, random.fork("shadows"))
 
-    @property
-    def _by_means(self) -> bool:
-        return self.metric.order == 2 and not self.robust
+        def step(epoch: int) -> Epoch:
+            smoothing = self._smoothing(som, exponential(self.sigma, epoch, self.epochs))
+            move = partial(_move, som, data, smoothing)
+            if coreset is None:
+                move(find_centres(som.weight, smoothing))
+            else:
+                draw = partial(
+                    coreset.draw, min(_rows_needed(som, smoothing), len(data) // 2), random.fork(epoch)
+                )
+                move(find_centres(som.weight, smoothing, draw()))
+                if epoch == self.epochs - 1:  # a second step at the last sigma gains more than sampling loses
+                    move(find_centres(som.weight, smoothing, draw(), final=True))
+            return Epoch(scalars={"sigma": smoothing.sigma})
 
-    @cached_property
-    def _resident(self) -> tuple[Rows, Tensor] | None:
-        """Data of one chunk, prepared once: for so little, preparing is half of an epoch's work."""
-        data, metric = self.data, self.metric
-        plain = (
-            data.random_access and data.group is SINGLE_PROCESS and self.weight.is_cpu
-        )  # a kernel needs none
-        small = plain and len(data) * max(8, data.features) <= chunk_budget(data.device)
-        if not (small and self._by_means) or metric.has_gaps(x := next(iter(data))[1]):
-            return None
-        points = metric.project(x)
-        return Rows(points, Frame.around(points)), metric.terms(x, data.weight)
+        return step
+
+    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
+        smoothing = self._smoothing(som, exponential(self.sigma, start, self.epochs))
+        before, earlier_mass = som.weight, som.mass
+        _move(som, data, smoothing, self._batch_step(som, data, None, random)(before, smoothing))
+        share = (som.mass / (som.mass + earlier_mass)).nan_to_num_().to(before.dtype)
+        som.weight, som.mass = som.geometry.move(before, som.weight, share), som.mass + earlier_mass
+        return Epoch(scalars={"sigma": smoothing.sigma})
+
+    def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
+        return som.geometry.batch_step(data, coreset, len(som.weight), random)
+
+    def _smoothing(self, som: MapState, sigma: float) -> Smoothing:
+        lattice, like = som.lattice, som.mass.double()
+        smooth = partial(lattice.smooth, sigma=sigma)
+        return Smoothing(sigma, lattice.area(sigma), smooth, lambda a, b: lattice.weights(sigma, like)(a, b))
+
+
+def _move(som: MapState, data: Samples, smoothing: Smoothing, centres: Centres) -> None:
+    """Put the units at the centres. A unit that no row reaches stays where it is."""
+    points, mass = centres
+    som.weight = som.geometry.project(points.where(mass > 0, som.weight)).to(som.weight.dtype)
+    som.mass = mass * (data.weight_scale / smoothing.area)
+
+
+def _rows_needed(som: MapState, smoothing: Smoothing) -> int:
+    return max(_MIN_SUBSAMPLE, round(_ROWS_PER_NEIGHBORHOOD * len(som.weight) / smoothing.area))

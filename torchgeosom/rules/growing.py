@@ -1,150 +1,207 @@
-"""LARFSOM (Araujo and Costa 2009): winners learn, and a row that none of them answers becomes a unit."""
+"""LARFSOM (Araujo and Costa 2009): a rule that adds units where rows are far from all of them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
 
+from .. import checks
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import sample_rows, shuffled
+from ..geometry import Geodesic, Geometry
+from ..lattice import Lattice
 from ..ops.cuda_graphs import GraphedStep
 from ..ops.sync import any_without_sync
-from .online import RUN, epoch_length, steps_needed
-from .rule import Epoch
+from .base import Epoch, MapState, Rule, Step
+from .online import BLOCK, epoch_length, steps_needed
 
 MAX_UNITS = 4096
-_SEASONED = 100  # the wins after which a unit's rate falls no further
-_RISE = 1000.0  # the factor by which a threshold that is not given rises over an epoch
-_PROBE_ROWS = 2048
+_DECAY_WINS = 100  # the wins after which a unit's rate falls no further
+_THRESHOLD_RISE = 1000.0  # the factor per epoch, if no threshold is given
+_PILOT_ROWS = 2048
 
 
-@dataclass(frozen=True)
-class Growth:
-    """The rule's settings. `GrowingSOM` says what they mean."""
+@dataclass(kw_only=True)
+class Growing(Rule):
+    """Link each row's two nearest units, and make the row a new unit if it is far from both.
 
-    units: int | None
-    threshold: float | None
-    learning_rate: float
-    decay: float
-    tolerance: float
-    subsample: bool
-
-    def threshold_at(self, epoch: float) -> float:
-        return _RISE ** min(epoch, 4) if self.threshold is None else self.threshold
-
-
-def extent(data: Samples, random: Random) -> float:
-    """The side of the cube, in three dimensions, whose diagonal is that of the box around nearly all rows."""
-    ordered, stray = sample_rows(data, _PROBE_ROWS, random).double().sort(0).values, _PROBE_ROWS // 400
-    bulk, whole = (float(vector_norm(ordered[-1 - skip] - ordered[skip])) for skip in (stray, 0))
-    return (bulk or whole) / 3**0.5
-
-
-class GrowingRule:
-    """One run of the rule. Its tensors have room for every unit to come, and an empty slot is at infinity.
+    That is if `exp(-distance(row, bmu)) / distance(bmu, second)` is under the threshold. Otherwise the BMU
+    moves toward the row, by less as it wins more. The map's lattice gives the first units and their links.
 
     Args:
-        growth: The settings.
-        data: The rows.
-        start: The units so far, `(K, D)`. A lone one gets a partner from the rows.
-        edges: Their links, `(E, 2)`.
-        wins: Their wins, `(K,)`.
-        scale: The length that counts as 1.
-        random: What orders the rows.
+        units: The most units, up to 4,096. Without a `threshold`, the map grows to this many, by a threshold
+            that rises until it does.
+        threshold: A higher one gives more units. With neither this nor `units`, it is 3.
+        learning_rate: A new unit's rate.
+        decay: The share of that which is left after 100 wins, and from then on.
+        tolerance: Stop after an epoch that adds no unit, and whose mean squared movement is less than this.
+        scale: The distance that counts as 1 in the threshold and the tolerance. By default it follows the
+            data's extent, and is about 1 for a colourful image in RGB on [0, 1]. The paper's is 1.
+        subsample: Let an epoch present 50 rows for each of `units`, and 4,096 at least, in place of all.
     """
 
-    def __init__(
+    epochs: int = 2
+    units: int | None = None
+    threshold: float | None = None
+    learning_rate: float = 0.35
+    decay: float = 0.05
+    tolerance: float = 1e-4
+    scale: float | None = None
+    subsample: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.units is not None:
+            checks.count("units", self.units, maximum=MAX_UNITS)
+        elif self.threshold is None:
+            self.threshold = 3.0
+        checks.number("threshold", self.threshold or 0)
+        checks.number("learning_rate", self.learning_rate, high=1)
+        checks.number("decay", self.decay, high=1)
+        checks.number("tolerance", self.tolerance)
+        checks.number("scale", 1 if self.scale is None else self.scale, low=1e-300)
+        checks.flag("subsample", self.subsample)
+
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        checks.count("the number of initial units", len(lattice), maximum=self.units or MAX_UNITS)
+        if geometry.missing:
+            raise ValueError("missing=True has no meaning for a growing map, whose new units are whole rows")
+        if isinstance(geometry, Geodesic):
+            raise ValueError("a threshold has no meaning for geodesic distances, which vary exponentially")
+        return self
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"edges": torch.empty(0, 2, dtype=torch.int64), "scale": torch.zeros((), dtype=torch.float64)}
+
+    def initialize(self, som: MapState, data: Samples, random: Random) -> None:
+        if not som.fitted:
+            som.edges, som.wins = som.lattice.links(data.device), som.wins.new_zeros(len(som.lattice))
+            if som.init is None:
+                som.weight = som.geometry.project(sample_rows(data, len(som.wins), random))
+            super().initialize(som, data, random)
+            som.scale = torch.full_like(som.scale, self.scale or _extent(som.geometry, data, random))
+        if len(som.weight) == 1 and self.units != 1:  # the threshold needs a second, different unit
+            x = som.geometry.project(sample_rows(data, _PILOT_ROWS, random)[random.permutation(_PILOT_ROWS)])
+            som.weight = torch.cat([som.weight, x[(x != som.weight).any(1)][:1]])
+            som.wins = torch.cat([som.wins, som.wins.new_zeros(len(som.weight) - 1)])
+            som.edges = som.edges.new_tensor([[0, 1]])[: len(som.weight) - 1]
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        self.initialize(som, data, random)
+        count, scale = epoch_length(data, self.units or 0, self.subsample), float(som.scale)
+        if data.weight is not None:  # heavy rows take most draws, and the light ones must still be presented
+            count = max(count, round(min(data.total_weight, steps_needed(self.units or 0))))
+        return lambda epoch: self._learn(som, data, count, scale, epoch, epoch + 1, random.fork(epoch))
+
+    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
+        extents = (_extent(som.geometry, rows, random) for rows in (Samples(som.weight, som.weight), data))
+        scale = self.scale or max(float(som.scale), *extents)  # it grows with what the stream has shown
+        som.scale = torch.full_like(som.scale, scale)
+        return self._learn(som, data, data.weighted_rows, scale, start, stop, random)
+
+    def batch_epochs(self, som: MapState, data: Samples) -> float:
+        return data.weighted_rows / steps_needed(self.units or 0)
+
+    def _learn(
         self,
-        growth: Growth,
+        som: MapState,
         data: Samples,
-        start: Tensor,
-        edges: Tensor,
-        wins: Tensor,
+        count: int,
         scale: float,
+        start: float,
+        stop: float,
         random: Random,
-    ) -> None:
-        self._growth, self._data, self._scale, self._random = growth, data, scale, random
-        self._most = growth.units or MAX_UNITS
-        self._steps = epoch_length(data, growth.units or 0, growth.subsample)
-        if data.cpu_weight is not None:  # heavy rows take most draws, and the light ones must still be met
-            self._steps = max(self._steps, round(min(data.total_weight, steps_needed(growth.units or 0))))
-        if len(start) == 1 < self._most:
-            rows = sample_rows(data, _PROBE_ROWS, random)[random.permutation(_PROBE_ROWS)]
-            start = torch.cat([start, rows[(rows != start).any(1)][:1]])
-            edges = edges.new_tensor([[0, 1]])[: len(start) - 1]
+    ) -> Epoch:
+        before, network = som.weight, _Network(self, som, scale or 1)
+        present, done = GraphedStep(network.present, data.device), 0
+        for x in shuffled(data, count, random):
+            for block in som.geometry.project(x).split(BLOCK):
+                done += len(block)
+                rising = _THRESHOLD_RISE ** min(start + (stop - start) * done / count, 4)
+                present(block, threshold := rising if self.threshold is None else self.threshold)
+        network.store(som)
+        scalars = {"threshold": threshold, "units": len(som.weight)}
+        if len(som.weight) > len(before) or (self.threshold is None and len(som.weight) != self.units):
+            return Epoch(False, scalars)
+        movement = (som.geometry.error(som.weight, before) / (scale or 1)).square().mean()
+        return Epoch(movement < self.tolerance, scalars)
 
-        slots = self._most + 1  # the last takes what a GPU writes when nothing grows
-        self._units = start.new_full((slots, data.features), torch.inf)
-        self._wins, self._count = wins.new_zeros(slots), wins.new_full((1,), len(start))
-        self._links = torch.zeros(slots, slots, dtype=torch.bool, device=data.device)
-        self._units[: len(start)], self._wins[: len(wins)] = start, wins
-        self._links[*edges.T] = True
-        self._live = len(start) if start.is_cpu else self._most  # the slots that perhaps hold a unit
-        age = torch.arange(_SEASONED + 1, dtype=start.dtype, device=data.device) / _SEASONED
-        self._rates, self._one = growth.learning_rate * growth.decay**age, wins.new_ones(1)
 
-    @property
-    def weight(self) -> Tensor:
-        return self._units[: int(self._count)]
+def _extent(geometry: Geometry, data: Samples, random: Random) -> float:
+    """The diagonal of the box around nearly all rows over `sqrt(3)`, which is a cube's side in 3-D.
 
-    @property
-    def memory(self) -> dict[str, Tensor]:
+    A geometry that ignores scale finds the corners alike, so the typical distance between rows is a floor.
+    """
+    x, outliers = sample_rows(data, _PILOT_ROWS, random), _PILOT_ROWS // 400
+    ordered = x.sort(0).values
+    bulk, whole = geometry.paired(ordered[[-1 - outliers, -1]], ordered[[outliers, 0]]).tolist()
+    return max(bulk or whole, float(geometry.paired(*x.chunk(2)).median())) / 3**0.5
+
+
+class _Network:
+    """The units and their links during an epoch, in fixed-size tensors that need no GPU synchronization."""
+
+    def __init__(self, rule: Growing, som: MapState, scale: float) -> None:
+        start, self._geometry, self._scale = som.weight, som.geometry, scale
+        self._capacity = rule.units or MAX_UNITS
+        slots = self._capacity + 1  # the last takes what a GPU writes when nothing is added
+        self._units = start.new_zeros(slots, start.shape[1])
+        self._wins, self._count = som.wins.new_zeros(slots), som.wins.new_full((1,), len(start))
+        self._links = torch.zeros(slots, slots, dtype=torch.bool, device=start.device)
+        self._units[: len(start)], self._wins[: len(start)] = start, som.wins
+        self._links.view(-1).index_fill_(0, som.edges[:, 0] * slots + som.edges[:, 1], True)
+        self._searched = len(start) if start.is_cpu else self._capacity  # a GPU masks the unused slots
+        self._slots = torch.arange(self._capacity, device=start.device)
+        age = torch.arange(_DECAY_WINS + 1, dtype=start.dtype, device=start.device) / _DECAY_WINS
+        self._rates, self._one = rule.learning_rate * rule.decay**age, som.wins.new_ones(1)
+
+    def store(self, som: MapState) -> None:
+        """Give the map its units and edges. Their number has to be read from the device."""
         count = int(self._count)
         links = self._links[:count, :count]
-        scale = self._count.new_full((), self._scale, dtype=torch.float64)
-        return {"wins": self._wins[:count], "edges": (links | links.T).triu(1).nonzero(), "scale": scale}
+        som.weight, som.wins, som.edges = (
+            self._units[:count],
+            self._wins[:count],
+            (links | links.T).triu(1).nonzero(),
+        )
 
-    def step(self, epoch: int) -> Epoch:
-        growth, units, count = self._growth, self._units.clone(), self._count.clone()
-        threshold = self.learn(epoch, epoch + 1, self._random.fork(epoch), self._steps)
-        moves = ((self._units - units)[:-1] / (self._scale or 1)).nan_to_num_(0, 0, 0)
-        settled = (count == self._count) & (moves.square().sum() < growth.tolerance * count)
-        if growth.threshold is None:  # it rises until the map is full
-            settled &= count == self._most
-        return Epoch(settled, {"threshold": threshold, "units": self._count.sum()})
-
-    def learn(self, start: float, stop: float, random: Random, count: int) -> float:
-        """Present `count` rows, from epoch `start` to `stop`. Returns the threshold at the end."""
-        present, done = GraphedStep(self._present, self._data.device), 0
-        for chunk in shuffled(self._data, count, random):
-            for run in chunk.split(RUN):
-                done += len(run)
-                present(run, threshold := self._growth.threshold_at(start + (stop - start) * done / count))
-        return threshold
-
-    def _present(self, rows: Tensor, threshold: float | Tensor) -> None:
-        units, links, wins, scale = self._units, self._links.view(-1), self._wins, self._scale or 1
-        room = any_without_sync(self._count < self._most)
+    def present(self, rows: Tensor, threshold: float | Tensor) -> None:
+        geometry, units, wins = self._geometry, self._units, self._wins
+        has_room = any_without_sync(self._count < self._capacity)
         for row in rows[:, None]:
-            distances = vector_norm(row - units[: self._live], dim=1)
-            gap, first = distances.min(0, keepdim=True)
+            distances = geometry.paired(row, units[: self._searched])
+            if not row.is_cpu:
+                distances = distances.where(self._slots < self._count, torch.inf)
+            distance, first = distances.min(0, keepdim=True)
             second = distances.index_fill_(0, first, torch.inf).argmin(0, keepdim=True)
-            links.index_fill_(0, second.add(first, alpha=len(units)), True)
+            self._links.view(-1).index_fill_(0, second.add(first, alpha=len(units)), True)
             wins.index_add_(0, first, self._one)
-            winner = units.index_select(0, first)
-            rate = self._rates.take(wins.take(first).clamp_(max=_SEASONED))
-            if room:
-                span = vector_norm(winner - units.index_select(0, second)) / scale
-                if any_without_sync(unanswered := (gap / -scale).exp_() < span.mul_(threshold)):
-                    rate *= ~self._grow(unanswered & (gap > 0), row, first, second)
-            units.index_copy_(0, first, winner.lerp_(row, rate))
+            bmu, rate = (
+                units.index_select(0, first),
+                self._rates.take(wins.take(first).clamp_(max=_DECAY_WINS)),
+            )
+            if has_room:
+                spacing = geometry.paired(bmu, units.index_select(0, second)) / self._scale
+                if any_without_sync(far := (distance / -self._scale).exp_() < spacing.mul_(threshold)):
+                    rate *= ~self._insert(far & (distance > 0), row, first, second)
+            units.index_copy_(0, first, geometry.move(bmu, row, rate[:, None]))
 
-    def _grow(self, wanted: Tensor, row: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        """Add a unit at `row` if it is `wanted` and there is room, and say whether one was.
+    def _insert(self, wanted: Tensor, row: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """Add a unit at `row` if it is `wanted` and there is room, and return whether one was added.
 
-        Of the three links between it and the two nearest, the longest is left out.
+        Of the three links between it and the two nearest units, the longest is left out.
         """
         units, links = self._units, self._links
-        grows = wanted & (self._count < self._most) & (first != second)
-        units.index_copy_(0, self._count.where(grows, self._most), row)
-        ends = torch.cat([first, second, self._count]).where(grows, self._most)
+        added = wanted & (self._count < self._capacity) & (first != second)
+        units.index_copy_(0, self._count.where(added, self._capacity), row)
+        ends = torch.cat([first, second, self._count]).where(added, self._capacity)
         others = ends.roll(-1)
-        lengths = vector_norm(units[ends] - units[others], dim=1)
-        kept = torch.ones_like(ends, dtype=torch.bool).index_fill_(0, lengths.argmax(0, keepdim=True), False)
+        longest = self._geometry.paired(units[ends], units[others]).argmax(0, keepdim=True)
+        kept = torch.ones_like(ends, dtype=torch.bool).index_fill_(0, longest, False)
         links[ends, others] = links[others, ends] = kept
-        self._count += grows
-        if grows.is_cpu:
-            self._live = int(self._count)
-        return grows
+        self._count += added
+        if added.is_cpu:
+            self._searched = int(self._count)
+        return added

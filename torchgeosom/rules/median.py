@@ -1,43 +1,120 @@
-"""The median rules of Sánchez Huertas et al. (2013): a unit becomes a blend of its cell's two medians."""
+"""The median rules of Sánchez Huertas et al. (2013): MMSOM, VMSOM, and their blend, OVMMSOM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from .. import checks
+from ..choices import Mode
+from ..data.cells import Centres, Smoothing
+from ..data.coreset import Coreset, Subsample
 from ..data.distributed import SINGLE_PROCESS, Collectives
+from ..data.inputs import training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
-from ..geometry.flat import Euclidean, Query
+from ..geometry import Geometry
+from ..geometry.base import BatchStep, Query
+from ..lattice import Lattice
 from ..ops.cuda_graphs import GraphedStep
-from ..ops.medians import at_once, read_medians
+from ..ops.medians import is_sync_free, read_medians
 from ..ops.sync import nonzero_without_sync
-from .rule import Epoch
+from .base import Epoch, MapState, Rule, Step
+from .batch import Batch
+from .online import epoch_length
+from .schedules import Schedule, sigma_schedule
 
 
-@dataclass
-class MedianRule:
-    """Assign the rows, then take both medians from the same cells. An empty cell keeps its unit."""
+@dataclass(kw_only=True)
+class Median(Rule):
+    """Set each unit to `blend * marginal median + (1 - blend) * vector median` of the rows whose BMU it is.
 
-    metric: Euclidean
-    data: Samples
-    weight: Tensor
-    blend: float
-    norm: int | None  # None where the vector median has no share
+    That creates no order, so a warm-up by the batch rule comes first, with medians for its centres. An empty
+    cell keeps its unit. Training stops once no unit moves.
 
-    def step(self, epoch: int) -> Epoch:
-        data, previous = self.data, self.weight
-        cells = data.map(self.metric.search(previous, 1), torch.int64, 1).flatten()
+    Args:
+        blend: 1 is MMSOM, 0 is VMSOM, and between them is OVMMSOM.
+        norm: 1 or 2: the distance whose sum the vector median minimises.
+        mode: `"batch"`; or `"online"`, the paper's equations 13 and 15, in which each row at once moves its
+            BMU to the medians of the rows that this unit has won so far in the epoch.
+        warmup: The epochs of the warm-up. Units given as numbers get none.
+        sigma: The warm-up's, as for `Batch`.
+        subsample: Let the warm-up, and an online epoch, read a sample of the rows.
+    """
+
+    epochs: int = 20
+    blend: float = 0.35
+    norm: int = 1
+    mode: Mode = "batch"
+    warmup: int = 10
+    sigma: Schedule | None = None
+    subsample: bool = True
+
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        checks.choice("mode", self.mode, "batch", "online")
+        checks.count("norm", self.norm, maximum=2)
+        checks.count("warmup", self.warmup, minimum=0)
+        checks.flag("subsample", self.subsample)
+        blend = checks.number("blend", self.blend, high=1)
+        if geometry.missing and blend < 1:
+            raise ValueError(
+                "missing=True has no meaning for a vector median, which is a whole row: use blend=1"
+            )
+        return replace(self, blend=blend, sigma=sigma_schedule(self.sigma, lattice))
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        if not som.fitted and isinstance(som.init, str | None):
+            warmup = _WarmUp(epochs=self.warmup, sigma=self.sigma, subsample=self.subsample)
+            self.initialize(som, data, random)
+            step = warmup.start(som, data, random.fork("warm"))
+            with torch.inference_mode():
+                for epoch in range(self.warmup):
+                    step(epoch)
+        self.initialize(som, data, random)
+        if not data.random_access:  # rows are fetched cell by cell, which a loader cannot do
+            data = training_samples(data.whole(), som.weight, None, missing=data.missing)
+        if self.mode == "batch":
+            return lambda epoch: self._batch_epoch(som, data)
+        return lambda epoch: self._online_epoch(som, data, random.fork(epoch))
+
+    def _batch_epoch(self, som: MapState, data: Samples) -> Epoch:
+        geometry, before = som.geometry, som.weight
+        bmus = data.map(geometry.search(before, 1), torch.int64, 1).flatten()
 
         def read(rows: Tensor) -> Tensor:
-            return self.metric.project(data.take(rows))
+            return geometry.project(data.take(rows))
 
-        self.weight = self._blended(read, data.weight, cells, previous, data.group)
-        return Epoch((previous == self.weight).all(), {})
+        som.weight = self._blended(geometry, read, data.weight, bmus, before, data.group)
+        return Epoch((before == som.weight).all())
+
+    def _online_epoch(self, som: MapState, data: Samples, random: Random) -> None:
+        geometry, units = som.geometry, som.weight.clone()
+        x, weight = weighted_sample(data, epoch_length(data, len(units), self.subsample), random)
+        order = random.permutation(len(x))
+        x, weight, bmus = geometry.project(x[order]), weight[order], torch.full_like(order, -1)
+
+        def present(row: Tensor) -> None:
+            bmus[row] = bmu = geometry.paired(x[row], units).argmin(0, keepdim=True)
+            rows = nonzero_without_sync(in_cell := bmus == bmu)
+            weights, cells = (weight * in_cell)[rows], torch.zeros_like(rows)
+            units[bmu] = self._blended(geometry, lambda index: x[rows[index]], weights, cells, units[bmu])
+
+        sync_free = is_sync_free(len(x), x.shape[1], x.device, self._member_norm)
+        step = GraphedStep(present, x.device) if sync_free else present
+        for row in torch.arange(len(x), device=x.device)[:, None]:
+            step(row)
+        som.weight = units
+
+    @property
+    def _member_norm(self) -> int | None:
+        """None if the vector median has no share, and so need not be found."""
+        return self.norm if self.blend < 1 else None
 
     def _blended(
         self,
+        geometry: Geometry,
         read: Query,
         weight: Tensor | None,
         cells: Tensor,
@@ -45,38 +122,25 @@ class MedianRule:
         group: Collectives = SINGLE_PROCESS,
     ) -> Tensor:
         medians, member = read_medians(
-            read, units, cells, len(units), weight, self.norm, (group.rank, group.world_size)
+            read, units, cells, len(units), weight, self._member_norm, (group.rank, group.world_size)
         )
-        if group is not SINGLE_PROCESS:  # each cell was solved by one rank
+        if group.distributed:  # each cell was solved by one rank
             solved, member = group.all_reduce((~medians.isnan()).int()) > 0, group.all_reduce(member + 1) - 1
             medians = group.all_reduce(medians.nan_to_num()).where(solved, torch.nan)
-        if self.norm:
+        if self._member_norm:
             medians = read(member.clamp(min=0)).lerp(medians, self.blend)
-        return self.metric.project(medians).where(~medians.isnan(), units)
+        return geometry.project(medians).where(~medians.isnan(), units)
 
 
-@dataclass
-class OnlineMedianRule(MedianRule):
-    """The paper's equations 13 and 15. Cells start each epoch empty."""
+class _WarmUp(Batch):
+    """The batch rule with medians in any geometry, since means would spend units on outliers."""
 
-    steps: int
-    random: Random
+    def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
+        return _MedianStep(som.geometry, data, coreset)
 
-    def step(self, epoch: int) -> Epoch:
-        random = self.random.fork(epoch)
-        x, weight = weighted_sample(self.data, self.steps, random)
-        order = random.permutation(len(x))
-        x, weight, units = self.metric.project(x[order]), weight[order], self.weight.clone()
-        winners = torch.full_like(order, -1)
 
-        def present(turn: Tensor) -> None:
-            winners[turn] = winner = self.metric.between(x[turn], units).argmin(0, keepdim=True)
-            rows = nonzero_without_sync(won := winners == winner)
-            shares, cell = (weight * won)[rows], torch.zeros_like(rows)
-            units[winner] = self._blended(lambda some: x[rows[some]], shares, cell, units[winner])
-
-        step = GraphedStep(present, x.device) if at_once(len(x), x.shape[1], x.device, self.norm) else present
-        for turn in torch.arange(len(x), device=x.device)[:, None]:
-            step(turn)
-        self.weight = units
-        return Epoch(False, {})
+class _MedianStep(BatchStep):
+    def __call__(
+        self, units: Tensor, smoothing: Smoothing, sample: Subsample | None = None, final: bool = False
+    ) -> Centres:
+        return self.cells(units, smoothing, sample).medians()

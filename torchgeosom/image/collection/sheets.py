@@ -23,7 +23,7 @@ _ACROSS = 10
 
 
 def thumbnails(paths: Sequence[Path]) -> Tensor:
-    """Each image fitted into a square, `(N, 4, 96, 96)` uint8, with clear margins."""
+    """Each image fitted into a square, `(N, 4, 96, 96)` uint8, with transparent margins."""
 
     def thumbnail(path: Path) -> Tensor:
         image = read_image(path, at_least=_SIDE)
@@ -52,11 +52,11 @@ def contact_sheet(paths: Sequence[Path], most: int = 100) -> Tensor:
 def plot_collection(
     som: Map, descriptors: Tensor, paths: Sequence[Path], *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw a labelled map: at each unit that wins any, its nearest image, framed in its cluster's colour."""
-    winners = som.predict(descriptors)
-    gaps = som.metric.between(descriptors.to(som.weight), som.weight[winners])
-    units = winners.unique()
-    nearest = segment_argmin(gaps, winners, len(som.weight))[units]
+    """Draw a labelled map: at each unit, the nearest of its images, framed in its cluster's colour."""
+    bmus = som.predict(descriptors)
+    errors = som.geometry.error(descriptors.to(som.weight), som.weight[bmus])
+    units = bmus.unique()
+    nearest = segment_argmin(errors, bmus, len(som.weight))[units]
     tiles = torch.zeros(len(som.weight), 4, _SIDE, _SIDE, dtype=torch.uint8)
     tiles[units.cpu()] = thumbnails([paths[row] for row in nearest.tolist()])
     return plot_thumbnails(som, pad(tiles, (6, 6, 6, 6)), ax=plot_labels(som, ax=ax))

@@ -1,5 +1,6 @@
 """Distinct colours merged into the few thousand bins that a palette is trained on."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -15,27 +16,29 @@ _COLORS_PER_BIN = 12
 
 
 class Bins(NamedTuple):
-    """The bins of several sets of colours, set by set."""
+    """The bins of one set of colours."""
 
-    means: Tensor  # (N, C), on [0, 1]
-    weight: Tensor  # (N,), in a unit of each set's own
+    points: Tensor  # (N, C): their mean colours
+    weight: Tensor  # (N,), in a unit of the set's own
     opaque: Tensor  # (N,): the share of that weight which is opaque
-    sizes: list[int]  # how many each set has
 
 
-def summarize(colors: Tensor, weight: Tensor, sizes: list[int], parts: int) -> Bins:
+def summarize(
+    colors: Tensor, weight: Tensor, sizes: list[int], parts: int, embed: Callable[[Tensor, Tensor], Tensor]
+) -> list[Bins]:
     """Merge each set's colours into bins that are small where pixels are many, and never wide.
 
     Along a Z-order curve, a bin ends at every `parts`-th of the set's weight, and at every 16 levels. All
-    sums are of whole numbers, so a set's bins do not depend on the others.
+    sums are of integers, so a set's bins do not depend on the others.
 
     Args:
         colors: `(U, C)` uint8, set by set.
-        weight: `(U,)` float64: whole numbers, not all 0 in any set.
+        weight: `(U,)` float64: integers, not all 0 in any set.
         sizes: The colours in each set.
         parts: About how many bins a set gets.
+        embed: Maps all bins' mean colours on [0, 1], and their opaque shares, to their points.
     """
-    owner, place, weight = _thinned(weight, sizes, _COLORS_PER_BIN * parts)
+    owner, place, weight = _subsampled(weight, sizes, _COLORS_PER_BIN * parts)
     planes = colors.T.gather(1, place.expand(colors.shape[1], -1))
     curve = _spaced_bits(len(planes), planes.device).gather(1, planes.long()).sum(0, dtype=torch.int32)
     curve, order = (curve if len(sizes) == 1 else curve + (owner << 32)).sort(stable=True)
@@ -48,25 +51,25 @@ def summarize(colors: Tensor, weight: Tensor, sizes: list[int], parts: int) -> B
     starts = totals[-1].gather(0, torch.searchsorted(owner, sets))
     unit, box = (parts / starts.diff().double()).gather(0, owner), curve >> 4 * len(planes)
     before = totals[-1, :-1] - starts.gather(0, owner)
-    part = before.double().mul_(unit).floor_()  # in which a colour starts
+    part = before.double().mul_(unit).floor_()  # the weight quantile in which a colour starts
     heavy = (weight * unit)[1:] >= 1  # such a colour is a bin by itself
     ends = (part[1:] != part[:-1]) | heavy | (box[1:] != box[:-1])
     edges = pad(ends, (1, 1), value=True).nonzero()[:, 0]
     sums = totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1).double()
     counts = torch.searchsorted(owner.gather(0, edges[:-1]), sets).diff().tolist()
-    return Bins(
-        (sums[:-2] / (255 * sums[-1])).float().T, sums[-1].float(), (sums[-2] / sums[-1]).float(), counts
-    )
+    means, opaque = (sums[:-2] / (255 * sums[-1])).float().T, (sums[-2] / sums[-1]).float()
+    fields = embed(means, opaque), sums[-1].float(), opaque
+    return [Bins(*parts) for parts in zip(*(field.split(counts) for field in fields), strict=True)]
 
 
-def _thinned(weight: Tensor, sizes: list[int], most: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Thin each set's lightest colours evenly, to `most`. Gives the set, place and weight of those left."""
+def _subsampled(weight: Tensor, sizes: list[int], most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Systematic resampling of each set to `most` colours. Gives the set, index and weight of those kept."""
     table = weight[None] if len(sizes) == 1 else pad_sequence(list(weight.split(sizes)), batch_first=True)
     lengths = to_device(torch.tensor(sizes, device=CPU), weight.device)
     if max(sizes) > most:
-        upto = cumsum(table)
-        steps = (upto[:, -1:] / most).where(lengths[:, None] > most, 1)
-        table = upto.div_(steps).floor_().diff(prepend=torch.zeros_like(steps))
+        cumulative = cumsum(table)
+        steps = (cumulative[:, -1:] / most).where(lengths[:, None] > most, 1)
+        table = cumulative.div_(steps).floor_().diff(prepend=torch.zeros_like(steps))
     kept = table.view(-1).nonzero()[:, 0]
     rows = torch.arange(len(sizes) + 1, device=table.device) * table.shape[1]
     owner = torch.repeat_interleave(torch.searchsorted(kept, rows).diff(), output_size=len(kept))
@@ -76,7 +79,7 @@ def _thinned(weight: Tensor, sizes: list[int], most: int) -> tuple[Tensor, Tenso
 
 @cache
 def _spaced_bits(channels: int, device: torch.device) -> Tensor:
-    """`(channels, 256)`: each byte's share of a place on the Z-order curve."""
+    """`(channels, 256)`: each byte's contribution to a position on the Z-order curve."""
     bit, byte = torch.arange(8, device=device), torch.arange(256, device=device)
     spaced = ((byte[:, None] >> bit & 1) << channels * bit).sum(1)
     return (spaced << torch.arange(channels, device=device)[:, None]).int()

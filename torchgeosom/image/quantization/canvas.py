@@ -1,4 +1,4 @@
-"""Images on their way to a palette and back."""
+"""Images with their colour histogram: choosing their palette, and painting them with it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ from torch.nn.functional import pad
 from ...data.randomness import resolve_seed
 from ...maps import Callback, Map
 from ...ops.runtime import working_dtype
-from ..color import over_both, to_float, to_uint8
+from ..color import on_white_and_black, to_float, to_uint8
 from ..histogram import Histogram
-from ..results import Announcer, PaletteImage, paint
+from ..results import ImageCallback, PaletteImage, paint
 from .choosing import Chooser
 from .remapping import remap
 from .spaces import Space
@@ -36,8 +36,7 @@ class Canvas:
     def nearest(self, palettes: Sequence[Tensor]) -> Tensor:
         """Each pixel's entry, `(B, H, W)`, in a narrow dtype."""
         found = remap(self.histogram, palettes, self.space)
-        narrow = found.byte() if max(map(len, palettes)) <= 256 else found.short()
-        return self.histogram.spread(narrow).view_as(self.images[:, 0])
+        return self.histogram.pixel_labels(found, max(map(len, palettes))).view_as(self.images[:, 0])
 
     def choose(
         self,
@@ -47,40 +46,44 @@ class Canvas:
         callbacks: Sequence[Callback],
         shown: bool = True,
     ) -> Tensor:
-        """The one palette. The callbacks watch its training, and with `shown`, the first image too."""
+        """The shared palette. The callbacks observe its training, and with `shown`, get the first image."""
         count = most
         if psnr is not None:
-            chooser = replace(chooser, seed=resolve_seed(chooser.seed))  # a watched run must repeat a trial
+            chooser = replace(
+                chooser, seed=resolve_seed(chooser.seed)
+            )  # the observed run must repeat the search's
             count, found = self._fewest(chooser, most, psnr)
             if not callbacks:
                 return found
 
-        def watchers(palette_of: Callable[[Map], Tensor]) -> Sequence[Callback]:
-            def repaint(som: Map) -> tuple[Tensor, Tensor]:
+        def observers(palette_of: Callable[[Map], Tensor]) -> Sequence[Callback]:
+            def paint_first(som: Map) -> PaletteImage:
                 palette = palette_of(som)
                 result = painted(self.nearest([palette])[:1], palette[None], self.images[:1])
-                return result.image[0], result.palette[0, -len(som.weight) :]
+                return PaletteImage(*(field[0] for field in result))
 
-            return [*[Announcer(self.images[0], repaint, callbacks)] * shown, *callbacks]
+            return [ImageCallback(self.images[0], paint_first, callbacks), *callbacks] if shown else callbacks
 
-        return chooser.choose([self.histogram], count, watchers if callbacks else None)[0]
+        return chooser.choose([self.histogram], count, observers)[0]
 
     def _fewest(self, chooser: Chooser, most: int, psnr: float) -> tuple[int, Tensor]:
         """A count that reaches `psnr` where one fewer does not, or else `most`; and its palette."""
-        weight, original = self.histogram.weight, over_both(to_float(self.histogram.colors.T))
+        weight, original = self.histogram.weight, on_white_and_black(to_float(self.histogram.colors.T))
         tried: dict[int, Tensor] = {}
 
         def reaches(count: int) -> bool:
             palette = tried[count] = chooser.choose([self.histogram], count)[0]
-            gaps = original - over_both(to_float(palette[remap(self.histogram, [palette], self.space)].T))
-            return float(gaps.square().mean(0).double() @ weight / weight.sum()) <= 10 ** (-psnr / 10)
+            errors = original - on_white_and_black(
+                to_float(palette[remap(self.histogram, [palette], self.space)].T)
+            )
+            return float(errors.square().mean(0).double() @ weight / weight.sum()) <= 10 ** (-psnr / 10)
 
-        short, enough = max(0, len(chooser.pinned) + 2 * self.alpha - 1), most
+        too_few, enough = max(0, len(chooser.pinned) + 2 * self.alpha - 1), most
         if not reaches(most):
             return most, tried[most]
-        while enough - short > 1:
-            middle = min(max(short + 1, round(math.sqrt(max(1, short) * enough))), enough - 1)
-            short, enough = (short, middle) if reaches(middle) else (middle, enough)
+        while enough - too_few > 1:
+            count = min(max(too_few + 1, round(math.sqrt(max(1, too_few) * enough))), enough - 1)
+            too_few, enough = (too_few, count) if reaches(count) else (count, enough)
         return enough, tried[enough]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -11,37 +11,31 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ... import checks
 from ...choices import Method
-from ...maps import Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM
-from ...maps.palette import PaletteSOM
+from ...data.samples import Samples
+from ...maps import SOM, Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM, Progress
+from ...maps.training import train
 from ...ops import cell_sums, nearest
 from ...ops.sync import to_device
-from ...rules.splitting import EPOCHS, SplittingRule
+from ...rules import Epoch
 from ..histogram import Histogram
 from ..io.palettes import Colors, as_rgba
-from .bins import summarize
+from .bins import Bins, summarize
 from .spaces import Space
+from .splitting import EPOCHS, SplittingChains
 
-Watchers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]  # given how to read a map's palette
+# Gives a run's callbacks, from the function that reads a map's palette.
+Observers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]
 
 MAX_COLORS = 4096
-_LIGHTNESS = 1.3  # steps of lightness show as contours and carry the detail, so they count for more
-_OPAQUE_GAP = 15.0
-
-
-class _Bins(NamedTuple):
-    """What a palette is trained on."""
-
-    points: Tensor
-    weight: Tensor
-    opaque: Tensor
-    fixed: Tensor  # the entries that are not trained, `(P, C)` uint8
+_LIGHTNESS_WEIGHT = 1.3  # steps of lightness show as banding and carry the detail, so they count for more
+_OPAQUE_OFFSET = 15.0  # keeps opaque colours apart from translucent ones, whose entries they may not use
 
 
 @dataclass(frozen=True)
 class Chooser:
     """Chooses uint8 palettes, `(K, 3)` or `(K, 4)` as the histogram's colours are.
 
-    A palette starts with the pinned colours, then has a clear entry if any pixel is clear, and the rest
+    A palette starts with the pinned colours, then has a transparent entry if one is needed, and the rest
     follow the map's chain. If all the colours fit, it holds them exactly, and may be shorter than asked.
     """
 
@@ -57,23 +51,23 @@ class Chooser:
 
     @torch.inference_mode()
     def choose(
-        self, histograms: Sequence[Histogram], count: int, watchers: Watchers | None = None
+        self, histograms: Sequence[Histogram], count: int, observers: Observers = lambda palette_of: ()
     ) -> list[Tensor]:
-        """One palette for each set of each histogram. Those of one kind are trained together."""
+        """One palette for each set of each histogram. Those with the same fixed entries train as a batch."""
         palettes: list[Tensor | None] = []
-        groups: dict[tuple[int, ...], dict[int, _Bins]] = {}
+        groups: dict[torch.Size, tuple[Tensor, dict[int, Bins]]] = {}
         for histogram in histograms:
             exact = [self._exact(colors, count) for colors in histogram.colors.split(histogram.sizes)]
-            for place, bins in self._bins(histogram, count, [palette is None for palette in exact]).items():
-                groups.setdefault(bins.fixed.shape, {})[len(palettes) + place] = bins
+            for index, fixed, bins in self._bins(histogram, count, [palette is None for palette in exact]):
+                groups.setdefault(fixed.shape, (fixed, {}))[1][len(palettes) + index] = bins
             palettes += exact
-        for group in groups.values():
-            if self.method == "batch" and watchers is None:
-                trained = self._train_together(list(group.values()), count)
+        for fixed, group in groups.values():
+            if self.method == "batch":
+                trained = self._train_chains(list(group.values()), fixed, count, observers)
             else:
-                trained = [self._train(bins, count, watchers) for bins in group.values()]
-            for place, palette in zip(group, trained, strict=True):
-                palettes[place] = palette
+                trained = [self._train_map(bins, fixed, count, observers) for bins in group.values()]
+            for index, palette in zip(group, trained, strict=True):
+                palettes[index] = palette
         return [palette for palette in palettes if palette is not None]
 
     def _pins(self, like: Tensor) -> Tensor:
@@ -81,7 +75,7 @@ class Chooser:
 
     def _exact(self, colors: Tensor, count: int) -> Tensor | None:
         if len(colors) > count and colors.shape[1] == 4 and (colors[:, 3] > 0).sum() < count:
-            colors = (colors * (colors[:, 3:] > 0)).unique(dim=0)  # clear pixels may differ unseen
+            colors = (colors * (colors[:, 3:] > 0)).unique(dim=0)  # transparent pixels count as one
         if len(colors) > count:
             return None
         pins = self._pins(colors)
@@ -90,91 +84,100 @@ class Chooser:
             return None
         return torch.cat([pins, colors[self.space.points(colors).sum(1).argsort(stable=True)]])
 
-    def _bins(self, histogram: Histogram, count: int, wanted: list[bool]) -> dict[int, _Bins]:
-        """Those of the wanted sets, by their places."""
+    def _bins(self, histogram: Histogram, count: int, wanted: list[bool]) -> list[tuple[int, Tensor, Bins]]:
+        """For each wanted set: its index, the uint8 entries that are not trained, and its bins."""
         if not any(wanted):
-            return {}
+            return []
         colors, weight, sizes = histogram.sampled()
         fixed = [self._pins(colors)] * len(sizes)
-        if colors.shape[1] == 4:  # clear pixels get an entry of their own, and train no other
+        if colors.shape[1] == 4:  # transparent pixels get an entry of their own, and train no other
             weight = weight.clone()
-            for place, (alpha, own) in enumerate(
+            for index, (alpha, own) in enumerate(
                 zip(colors[:, 3].split(sizes), weight.split(sizes), strict=True)
             ):
-                if wanted[place] and (clear := alpha == 0).any():
-                    own *= ~clear | clear.all()
-                    fixed[place] = _with_a_clear_entry(fixed[place], count)
-        bins = summarize(colors, weight, sizes, 1024 + 12 * count)
-        # Rounding hides the last bit, in which a power can differ with the number of threads.
-        points = self._for_training(self.space.points(bins.means).mul_(256).round_().div_(256), bins.opaque)
-        sets = zip(
-            *(field.split(bins.sizes) for field in (points, bins.weight, bins.opaque)), fixed, strict=True
-        )
-        return {place: _Bins(*fields) for place, fields in enumerate(sets) if wanted[place]}
+                if wanted[index] and (transparent := alpha == 0).any():
+                    own *= ~transparent | transparent.all()
+                    fixed[index] = _with_transparent_entry(fixed[index], count)
+        sets = summarize(colors, weight, sizes, 1024 + 12 * count, self._embed)
+        return [(index, fixed[index], bins) for index, bins in enumerate(sets) if wanted[index]]
 
-    def _for_training(self, points: Tensor, opaque: Tensor) -> Tensor:
-        """Stretch lightness, and set opaque colours apart, since they will take opaque entries alone."""
-        points[:, 0] *= self._stretch
-        points[:, 3:] += _OPAQUE_GAP * opaque[:, None]
+    def _embed(self, colors: Tensor, opaque: Tensor) -> Tensor:
+        """Colours as the points that a map trains on."""
+        # Rounding hides the last bit, in which a power can differ with the number of threads.
+        points = self.space.points(colors).mul_(256).round_().div_(256)
+        points[:, 0] *= self._lightness_weight
+        points[:, 3:] += _OPAQUE_OFFSET * opaque[:, None]
         return points
 
-    def _anchors(self, bins: _Bins) -> Tensor:
-        return self._for_training(self.space.points(bins.fixed), (bins.fixed[:, -1] == 255).float())
-
     @property
-    def _stretch(self) -> float:
-        return _LIGHTNESS if self.space.perceptual else 1.0
+    def _lightness_weight(self) -> float:
+        return _LIGHTNESS_WEIGHT if self.space.perceptual else 1.0
 
-    def _train_together(self, group: list[_Bins], count: int) -> list[Tensor]:
+    def _train_chains(
+        self, group: list[Bins], fixed: Tensor, count: int, observers: Observers
+    ) -> list[Tensor]:
+        """Train all the group's palettes together. Callbacks see the first as a `SOM`."""
         points, weight = (pad_sequence([bins[field] for bins in group], batch_first=True) for field in (0, 1))
-        rule = SplittingRule(points, weight, count, self._anchors(group[0]), self.space.perceptual)
-        for epoch in range(EPOCHS):
-            rule.step(epoch)
-        return self._finish(rule.units[:, len(group[0].fixed) :], group)
+        pinned = self._embed(fixed, (fixed[:, -1] == 255).float())
+        chains = SplittingChains(points, weight, count, pinned, self.space.perceptual)
+        with torch.device(points.device):
+            som = SOM(count, epochs=EPOCHS, sigma=0)
+        som.weight = chains.units[0]
 
-    def _train(self, bins: _Bins, count: int, watchers: Watchers | None) -> Tensor:
-        free = count - len(bins.fixed)
+        def step(epoch: int) -> Epoch:
+            chains.step(epoch)
+            som.weight = chains.units[0]
+            return Epoch(scalars={"sigma": 0.0})
+
+        callbacks = observers(lambda som: self._finish(som.weight[None, len(fixed) :], fixed, group[:1])[0])
+        train(step, Progress(som, Samples(group[0].points, points, group[0].weight), last=EPOCHS), callbacks)
+        chains.units[0] = som.weight  # a callback may have restored an earlier epoch
+        return self._finish(chains.units[:, len(fixed) :], fixed, group)
+
+    def _train_map(self, bins: Bins, fixed: Tensor, count: int, observers: Observers) -> Tensor:
+        free, weight = count - len(fixed), bins.weight
         if not free:
-            return bins.fixed
+            return fixed
 
-        def palette(som: Map) -> Tensor:
-            return self._finish(som.weight[None, -free:], [bins])[0]
+        def palette_of(som: Map) -> Tensor:
+            return self._finish(som.weight[None], fixed, [bins])[0]
 
-        with torch.device(bins.points.device):
-            if self.method == "batch":
-                som: Map = PaletteSOM(count, self._anchors(bins), self.space.perceptual)
-            elif self.method == "geodesic":
-                som = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
+        with torch.device(weight.device):
+            if self.method == "geodesic":
+                som: Map = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
+            elif self.method == "median":
+                som = MedianSOM(free, seed=self.seed)
             else:
-                som = (MedianSOM if self.method == "median" else GrowingSOM)(free, seed=self.seed)
-        weight = _levelled(bins.weight, free) if self.method == "growing" else bins.weight
-        return palette(som.float().fit(bins.points, weight, watchers(palette) if watchers else ()))
+                som, weight = GrowingSOM(free, seed=self.seed), _capped(weight, free)
+        return palette_of(som.float().fit(bins.points, weight, observers(palette_of)))
 
-    def _finish(self, units: Tensor, group: list[_Bins]) -> list[Tensor]:
+    def _finish(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> list[Tensor]:
         """The palettes of trained units, `(B, K, D)`."""
         points = units.flatten(0, 1).clone()
-        points[:, 0] /= self._stretch
+        points[:, 0] /= self._lightness_weight
         palettes = self.space.colors(points).view_as(units)
         for colors, own, bins in zip(palettes, units, group, strict=True):
             if colors.shape[1] == 4 and len(colors) and bins.opaque.any():
-                # An entry is made opaque if opaque pixels are most of its weight, and one is in any case.
+                # An entry is made opaque if opaque pixels are most of its weight, and at least one is.
                 shares = torch.stack([1 - bins.opaque, bins.opaque], 1) * bins.weight[:, None]
                 votes = cell_sums(shares, nearest(bins.points, own)[:, 0], len(own))
-                solid = votes[:, 1] > votes[:, 0]
-                solid[votes[:, 1].argmax()] = True
-                colors[:, 3].masked_fill_(solid, 255)
-        return list(torch.cat([group[0].fixed.expand(len(group), -1, -1), palettes], 1))
+                opaque = votes[:, 1] > votes[:, 0]
+                opaque[votes[:, 1].argmax()] = True
+                colors[:, 3].masked_fill_(opaque, 255)
+        return list(torch.cat([fixed.expand(len(group), -1, -1), palettes], 1))
 
 
-def _levelled(weight: Tensor, count: int) -> Tensor:
-    """Cut bins down to about an entry's share, or a flat background would take all of the draws."""
+def _capped(weight: Tensor, count: int) -> Tensor:
+    """Cap the bins' weights at about one entry's share, or a flat background would take all of the draws."""
     for _ in range(4):
         weight = weight.clamp(max=weight.sum() / min(count, len(weight)))
     return weight
 
 
-def _with_a_clear_entry(fixed: Tensor, count: int) -> Tensor:
+def _with_transparent_entry(fixed: Tensor, count: int) -> Tensor:
     fixed = fixed if (fixed[:, 3] == 0).any() else pad(fixed, (0, 0, 0, 1))
     if len(fixed) + int(not fixed[:, 3].eq(255).any()) > count:
-        raise ValueError(f"{count} colours are too few for clear pixels, opaque ones and the pinned")
+        raise ValueError(
+            f"{count} colours are too few for the transparent, the opaque and the pinned colours"
+        )
     return fixed

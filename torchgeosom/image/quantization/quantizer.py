@@ -10,8 +10,7 @@ from torch.nn.functional import pad
 from ... import checks
 from ...choices import Method, SpaceName
 from ...maps import Callback
-from ...saving import Model
-from ...state import fitting
+from ...saving import Model, fitting
 from ..color import check_image
 from ..histogram import Histogram
 from ..io.palettes import Colors

@@ -11,11 +11,11 @@ from ...lattice import Shape
 from ...maps import Callback, GeodesicSOM, Map
 from ...ops import cell_sums
 from ..color import check_image, luv_to_rgb, rgb_to_luv, to_uint8
-from ..histogram import Histogram, tally
-from ..results import Announcer, PaletteImage, paint
+from ..histogram import Histogram, weighted_bincount
+from ..results import ImageCallback, PaletteImage, paint
 
 # The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
-# entries and midpoints label them as well, in half the time.
+# entry vertices and midpoints label them as well, in half the time.
 _BATCH_SETTINGS = {"beta": 2 / 3, "entries": 2, "steps": 2}
 
 
@@ -30,7 +30,7 @@ def segment(
     """Segment an image by colour, so that the light and the shade of one object stay together.
 
     A `GeodesicSOM` trains on the image's distinct 8-bit colours in CIELUV. Each pixel is labelled by its
-    geodesic winner, and each segment is painted its mean colour.
+    geodesic best-matching unit (BMU), and each segment is painted its mean colour.
 
     Args:
         image: `(C, H, W)`, or a batch `(B, C, H, W)` whose images are segmented one by one. uint8, or float
@@ -38,7 +38,7 @@ def segment(
         segments: How many, or the `(rows, columns)` of a 2-D lattice. With fewer colours than that, the
             spare rows of the palette label no pixel.
         seed: None is a new seed each time.
-        callbacks: What watches the training, such as a `TensorBoardLogger`.
+        callbacks: Such as a `TensorBoardLogger`.
         settings: Further arguments of `GeodesicSOM`, such as `mode="online"`.
 
     Example:
@@ -51,27 +51,27 @@ def segment(
         checks.count("segments", segments)
     callbacks = list(callbacks or ())
     if image.ndim == 4:
-        results = (segment(one, segments, seed, callbacks=callbacks, **settings) for one in image)
+        results = (segment(item, segments, seed, callbacks=callbacks, **settings) for item in image)
         return PaletteImage(*map(torch.stack, zip(*results, strict=True)))
 
     if settings.get("mode", "batch") == "batch":
-        usual = _BATCH_SETTINGS if settings.get("cost", "density") == "density" else {}
-        settings = usual | {name: value for name, value in settings.items() if value is not None}
+        defaults = _BATCH_SETTINGS if settings.get("cost", "density") == "density" else {}
+        settings = defaults | {name: value for name, value in settings.items() if value is not None}
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
-    canvas = _Canvas(image.detach())
-    announcer = Announcer(canvas.image, canvas.repaint, callbacks, luv=True)
-    return canvas.paint(som.fit(canvas.luv, canvas.weight, [announcer, *callbacks]))
+    colors = _LuvColors(image.detach())
+    callbacks = [ImageCallback(colors.image, colors.paint, callbacks, luv=True), *callbacks]
+    return colors.paint(som.fit(colors.luv, colors.weight, callbacks))
 
 
-class _Canvas:
-    """One image, as the weighted colours that a map trains on, and the way back to pixels."""
+class _LuvColors:
+    """An image's distinct colours in CIELUV with their weights, from which a map's labels are painted."""
 
     def __init__(self, image: Tensor) -> None:
         self.image = image
         channels = 3 if len(image) >= 3 else 1
         self._pixels, alpha = image.flatten(1).split([channels, len(image) - channels])
-        # A wholly clear image counts as opaque.
+        # A fully transparent image counts as opaque.
         self._alpha = alpha[0].clamp(min=0) if (alpha > 0).any() else None
         self._histogram = Histogram(self._pixels, self._alpha)
         self.luv, self.weight = rgb_to_luv(self._histogram.colors), self._histogram.weight
@@ -79,7 +79,7 @@ class _Canvas:
     def paint(self, som: Map) -> PaletteImage:
         image, channels = self.image, len(self._pixels)
         labels = som.predict(self.luv)
-        indices = self._histogram.spread(labels.byte() if len(som.weight) <= 256 else labels).long()
+        indices = self._histogram.pixel_labels(labels, len(som.weight)).long()
 
         mass = cell_sums(self.weight, labels, len(som.weight))[:, None]
         means = self._sums(labels, indices, len(mass)) / mass
@@ -91,14 +91,15 @@ class _Canvas:
         painted[channels:] = image[channels:]
         return PaletteImage(indices, palette, painted)
 
-    def repaint(self, som: Map) -> tuple[Tensor, Tensor]:
-        result = self.paint(som)
-        return result.image, result.palette
-
     def _sums(self, labels: Tensor, indices: Tensor, count: int) -> Tensor:
         """Each segment's weighted sum of colours on [0, 1], `(K, C)`."""
         if self.image.dtype == torch.uint8:
             colors = self._histogram.colors.T[: len(self._pixels)]
-            return torch.stack([tally(labels, count, plane, self.weight) for plane in colors], 1) / 255
+            return (
+                torch.stack([weighted_bincount(labels, count, plane, self.weight) for plane in colors], 1)
+                / 255
+            )
         # Floats hold more than the histogram's 8 bits, so their means come from the pixels.
-        return torch.stack([tally(indices, count, plane, self._alpha) for plane in self._pixels], 1)
+        return torch.stack(
+            [weighted_bincount(indices, count, plane, self._alpha) for plane in self._pixels], 1
+        )

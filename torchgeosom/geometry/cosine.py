@@ -1,0 +1,63 @@
+"""Cosine and correlation distances, which are Euclidean geometry on a sphere."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from ..ops.search import Search
+from ..ops.sync import any_without_sync
+from ..parts import fast_path
+from .base import OnlineStep, Query
+from .euclidean import Euclidean
+
+
+class Cosine(Euclidean):
+    """`1 - cos`, which is half the squared distance between directions. A centre is a mean direction.
+
+    A row of zeros has no direction: it is at distance 1 from every unit.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(missing=False)
+
+    def project(self, x: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        return x / length.where(length > 0, 1)
+
+    def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        return (1 - self.project(x.double()) @ self.project(units.double()).T).clamp(min=0).to(units.dtype)
+
+    @fast_path("distances")
+    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+        cosines = (self.project(x.double()) * self.project(units.double())).sum(-1)
+        return (1 - cosines).clamp(min=0).to(units.dtype)
+
+    @fast_path("distances")
+    def search(self, units: Tensor, k: int) -> Query:
+        directions = self.project(units)
+        zero = (directions == 0).all(1, keepdim=True)
+        if not any_without_sync(zero):
+            return super().search(units, k)
+        search = Search(torch.cat([directions, zero], 1), k)  # on an extra axis, orthogonal to every row
+        return lambda x: search(pad(self.project(x), (0, 1)))
+
+    @fast_path("distances", "paired", "move", "project")
+    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
+        inputs, straight = super().online_step(units, x, moving)
+
+        def apply(rates: Query, row: Tensor) -> None:
+            straight(rates, row)
+            normalize(units, out=units)
+
+        return OnlineStep(inputs, apply)
+
+
+class Correlation(Cosine):
+    """`1 - r`, for Pearson's correlation r between the features, so a row's offset and scale do not matter.
+
+    Units have mean 0 and length 1. A constant row is at distance 1 from every unit.
+    """
+
+    def project(self, x: Tensor) -> Tensor:
+        x = x - x[..., :1]  # which makes a constant row exactly zero
+        return super().project(x - x.mean(-1, keepdim=True))

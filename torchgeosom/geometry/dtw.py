@@ -1,0 +1,86 @@
+"""Dynamic time warping (DTW), for time series that differ in timing."""
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..data.cells import Cells, Centres
+from ..ops.cells import plane_sums
+from ..ops.dtw import squared_dtw, warping_paths
+from ..ops.runtime import chunks
+from ..parts import fast_path
+from .base import Geometry
+
+
+class DTW(Geometry):
+    """The root of the least summed squared difference over all alignments in time (Sakoe and Chiba 1978).
+
+    A centre is one step of DTW barycentre averaging (Petitjean, Ketterlin and Gançarski 2011): the mean of
+    the rows, each aligned to its BMU.
+
+    Args:
+        band: The most steps by which an alignment may shift time. 0 is Euclidean, and None is no limit.
+            A distance costs about `T * min(T, 2 * band)` operations.
+        channels: For multivariate series, a row is `(T, channels)` flattened.
+
+    Example:
+        >>> early, late = torch.tensor([[0.0, 1, 0, 0]]), torch.tensor([[0.0, 0, 1, 0]])
+        >>> DTW().distances(early, late).item(), DTW(band=0).distances(early, late).square().round().item()
+        (0.0, 2.0)
+    """
+
+    def __init__(self, band: int | None = None, channels: int = 1) -> None:
+        super().__init__(missing=False)
+        self.band = None if band is None else checks.count("band", band, minimum=0)
+        self.channels = checks.count("channels", channels)
+
+    def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        table = units.new_empty(len(x), len(units))
+        for rows in chunks(len(x), 4 * units.numel(), x.device):
+            if rows.stop - rows.start > len(units):  # the longer axis goes last, where it is vectorized
+                table[rows] = self._between(x[None, rows], units[:, None]).T
+            else:
+                table[rows] = self._between(x[rows, None], units[None])
+        return table
+
+    @fast_path("distances")
+    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+        return self._between(x, units)
+
+    def move(self, units: Tensor, x: Tensor, fraction: Tensor) -> Tensor:
+        sums, counts = self._aligned(x.expand_as(units), units)
+        return units.lerp(sums / counts, fraction)
+
+    def centres(self, cells: Cells) -> Centres:
+        means, mass = cells.means(lambda x, bmus: torch.cat(self._aligned(x, cells.units[bmus]), 1))
+        sums, counts = means.chunk(2, 1)
+        return Centres(sums / counts, mass)
+
+    def _between(self, a: Tensor, b: Tensor) -> Tensor:
+        """The distances between rows `(*, D)` that broadcast."""
+        a, b, band = self._series(a, b)
+        if not (torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)):
+            return squared_dtw(a, b, band).sqrt()
+        # The gradient is that of the Euclidean distance along the best path.
+        pairs = torch.broadcast_shapes(a.shape, b.shape)[:-2]
+        a, b = (series.flatten(0, -3) for series in torch.broadcast_tensors(a, b))
+        i, j, valid = (field[..., None] for field in warping_paths(a.detach(), b.detach(), band))
+        differences = (a.take_along_dim(i, 1) - b.take_along_dim(j, 1)) * valid
+        return torch.linalg.vector_norm(differences, dim=(1, 2)).view(pairs)
+
+    def _aligned(self, x: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+        """For each value of each unit, the sum and the number of its row's values that align with it."""
+        x, units, band = self._series(x, units)
+        i, j, valid = warping_paths(x, units, band)
+        values = x.take_along_dim(i[..., None], 1).mT
+        terms = torch.stack([values, torch.ones_like(values)]) * valid[:, None]
+        sums, counts = plane_sums(terms, j[:, None], x.shape[1]).mT.flatten(2)
+        return sums, counts
+
+    def _series(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, int]:
+        """Both as `(*, T, channels)`, and the band."""
+        length, spare = divmod(a.shape[-1], self.channels)
+        if spare:
+            raise ValueError(f"rows of {a.shape[-1]} values do not divide into {self.channels} channels")
+        shape = length, self.channels
+        return a.unflatten(-1, shape), b.unflatten(-1, shape), length if self.band is None else self.band

@@ -1,0 +1,73 @@
+"""Euclidean distance."""
+
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from ..data.coreset import Coreset
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..ops.search import Search
+from ..ops.statistics import median
+from ..ops.sync import any_without_sync
+from ..parts import fast_path
+from .base import BatchStep, Geometry, OnlineStep, Query
+from .euclidean_steps import fastest_batch_step
+
+
+class Euclidean(Geometry):
+    """Straight-line distance. A centre is a mean.
+
+    With `missing`, a row is measured over the features that it has, scaled up to the full number.
+    """
+
+    def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        # The terms of a matrix product cancel, so it is taken about the units' centre, and in float64.
+        x, units, dtype = self.project(x).double(), self.project(units).double(), units.dtype
+        centre = median(units.detach())
+        x, units = x - centre, units - centre
+        if not self.missing:
+            return torch.cdist(x, units).to(dtype)
+        present = ~x.isnan()
+        x, present = x.where(present, 0), present.double()
+        squares = torch.cat([present, x], 1) @ torch.cat([units.square(), -2 * units], 1).T
+        squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
+        return squares.clamp(min=1e-300).sqrt().where(squares > 0, 0).to(dtype)  # with a finite gradient at 0
+
+    @fast_path("distances")
+    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+        return paired_norm(self.project(x), self.project(units), 2, self.missing)
+
+    @fast_path("distances")
+    def search(self, units: Tensor, k: int) -> Query:
+        searches = cache(partial(Search, self.project(units), k))
+        return lambda x: searches(self._has_missing(x))(self.project(x))
+
+    @fast_path("distances", "paired", "move", "project")
+    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
+        has_missing = self._has_missing(x)
+
+        def apply(rates: Query, row: Tensor) -> None:
+            differences = row - units
+            if has_missing:
+                differences.nan_to_num_()
+            units.addcmul_(rates(torch.linalg.vector_norm(differences, 2, 1)), differences)
+
+        return OnlineStep((x,), apply)
+
+    @fast_path("distances", "search", "centres")
+    def batch_step(self, data: Samples, coreset: Coreset | None, count: int, random: Random) -> BatchStep:
+        return fastest_batch_step(self, data, coreset, count, random)
+
+    def _has_missing(self, x: Tensor) -> bool:
+        return self.missing and any_without_sync(x.sum().isnan())
+
+
+def paired_norm(x: Tensor, units: Tensor, order: int, missing: bool) -> Tensor:
+    """The norm of `x - units`; with `missing`, over the features that `x` has, scaled up to all."""
+    if not missing:
+        return torch.linalg.vector_norm(x - units, order, dim=-1)
+    present = ~x.isnan()
+    norm = torch.linalg.vector_norm((x - units).where(present, 0), order, dim=-1)
+    return norm * (x.shape[-1] / present.sum(-1).to(x.dtype)) ** (1 / order)

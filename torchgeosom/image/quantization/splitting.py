@@ -1,0 +1,153 @@
+"""Chains for palettes: the batch rule on weighted points, grown by splitting, for many data sets at once."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ...lattice import Grid
+from ...ops.cells import plane_sums
+from ...ops.runtime import chunks, product_dtype
+from ...ops.search import top_k
+
+EPOCHS = 4
+_GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
+_OVERRELAXATION = 1.7  # a longer step than to the mean about halves the epochs needed
+_ORDERING_SIGMA = 0.5  # the sigma with which the first four units train
+_WEISZFELD_FLOOR = 0.5  # bounds the weight of a point that is very near its unit
+_SLAB = 256
+
+
+class SplittingChains:
+    """Trains a chain for each of B sets of points, in the same tensor operations.
+
+    A short chain is ordered with a neighbourhood. Then sigma is zero, and the cells that gain most are
+    split in two, side by side along the chain, until it has its length. `step` refines that.
+
+    Args:
+        points: `(B, N, D)`, in few dimensions, within about 100 of the origin.
+        weight: `(B, N)`. Zeros pad a set that has fewer points.
+        count: The length of a chain.
+        pinned: `(P, D)`: units that never move. They are the first P.
+        robust: Let the steps lower the summed distance, and not its square, by Weiszfeld's weights.
+
+    Attributes:
+        units: `(B, count, D)`.
+    """
+
+    def __init__(self, points: Tensor, weight: Tensor, count: int, pinned: Tensor, robust: bool) -> None:
+        sets, _, features = points.shape
+        planes = pad(pad(points.mT, (0, 0, 0, 1), value=1), (0, -points.shape[1] % (2 * _SLAB)))  # x, then 1
+        slabs = planes.unflatten(2, (-1, _SLAB)).transpose(1, 2).contiguous()
+        self._slabs = slabs.to(product_dtype(slabs.dtype, slabs.device))
+        self._planes, self._robust = planes[:, :-1], robust
+        self._terms = planes * pad(weight, (0, planes.shape[2] - weight.shape[1]))[:, None]
+        self._mass = self._terms[:, -1:]
+
+        self.units = points.new_zeros(sets, 1, features)
+        self._pins = torch.zeros(sets, 1, 1, dtype=torch.bool, device=points.device)
+        if count - len(pinned) < 8:
+            self._move(1)
+        while self.units.shape[1] < min(4, (count - len(pinned)) // 4):
+            self._split(2 * self.units.shape[1])
+        if self.units.shape[1] == 4:
+            self._move(1, _ORDERING_SIGMA)
+        self.units = torch.cat([pinned.expand(sets, -1, -1), self.units], 1)[:, :count]
+        self._pins = pad(self._pins, (0, 0, len(pinned), 0), value=True)[:, :count]
+        while (length := self.units.shape[1]) < count:
+            stages = math.ceil(math.log(count / length, _GROWTH) - 0.01)
+            self._split(max(length + 1, round(length * (count / length) ** (1 / max(1, stages)))))
+            if self.units.shape[1] < count:
+                self._move(_OVERRELAXATION)
+        order = (~self._pins).argsort(dim=1, stable=True)
+        self.units, self._pins = self.units.take_along_dim(order, 1), self._pins.gather(1, order)
+
+    def step(self, epoch: int) -> None:
+        self._move(_OVERRELAXATION if epoch < EPOCHS - 1 else 1, robust=self._robust)
+
+    def _bmus(self) -> Tensor:
+        """`(B, 1, N)`."""
+        (sets, slabs, _, _), units = self._slabs.shape, self.units.to(self._slabs.dtype)
+        right = torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2)[:, None]
+        bmus = [
+            top_k((right[some] @ self._slabs[some, part]).flatten(0, 1), 1)[1]
+            for some in chunks(sets, slabs * _SLAB * units.shape[1] // 4, units.device)
+            for part in chunks(slabs, _SLAB * units.shape[1] // 4, units.device)
+        ]
+        return (bmus[0] if len(bmus) == 1 else torch.cat(bmus)).view(sets, 1, -1)
+
+    def _offsets(self, bmus: Tensor) -> Tensor:
+        """From each point's unit to it, `(B, D, N)`."""
+        return self._planes - self.units.mT.gather(2, bmus.expand_as(self._planes))
+
+    def _sums(self, terms: Tensor, bmus: Tensor) -> Tensor:
+        """`(B, F, N)` summed by cell, `(B, K, F)`."""
+        return plane_sums(terms, bmus, self.units.shape[1]).mT
+
+    def _move(self, relaxation: float, sigma: float = 0, robust: bool = False) -> None:
+        bmus, terms = self._bmus(), self._terms
+        if robust:
+            terms = (
+                terms / self._offsets(bmus).square_().sum(1, keepdim=True).add_(_WEISZFELD_FLOOR**2).sqrt_()
+            )
+        sums = self._sums(terms, bmus)
+        if sigma:
+            sums = Grid(sums.shape[1]).smooth(sums.transpose(0, 1).flatten(1), sigma)
+            sums = sums.unflatten(1, (len(self.units), -1)).transpose(0, 1)
+        means = sums[..., :-1] / sums[..., -1:]
+        self.units = self.units.where(self._pins | means.isnan(), self.units.lerp(means, relaxation))
+
+    def _split(self, count: int) -> None:
+        """Lengthen the chains to `count`, moving the other units to their means on the way.
+
+        A cell splits along its principal axis, into the two points that share its first three moments there.
+        A small, remote group of points therefore gets one of the two to itself.
+        """
+        bmus, units = self._bmus(), self.units
+        sets, length, features = units.shape
+        offsets = self._offsets(bmus)
+        weighted = offsets * self._mass
+        products = (weighted[:, :, None] * offsets[:, None]).flatten(1, 2)
+        sums = self._sums(torch.cat([self._mass, weighted, products], 1), bmus)
+        mass = sums[..., :1].clamp(min=1e-30)
+        shift = (sums[..., 1 : 1 + features] / mass).masked_fill_(self._pins, 0)
+        moments = (sums[..., 1 + features :] / mass).unflatten(2, (features, -1))
+        covariance = moments - shift[..., None] * shift[:, :, None]
+        axis, centres = _principal(covariance), units + shift
+        ends = torch.cat([centres[:, :1], centres, centres[:, -1:]], 1)
+        with_the_chain = (axis * (ends[:, 2:] - ends[:, :-2])).sum(2, keepdim=True) >= 0
+        axis = axis.where(with_the_chain, -axis)
+
+        frames = torch.cat([axis, (axis * shift).sum(2, keepdim=True)], 2).mT
+        frames = frames.gather(2, bmus.expand(-1, features + 1, -1))
+        along = (offsets * frames[:, :-1]).sum(1, keepdim=True).sub_(frames[:, -1:])
+        squares = along.square().mul_(self._mass)
+        gain, third = self._sums(torch.cat([squares, squares * along], 1), bmus).split(1, 2)
+        skew = third / (2 * gain).clamp_(min=1e-30)
+        half = (skew.square() + gain / mass * 0.75).sqrt_()
+        far = centres.addcmul(skew + half, axis).where(
+            ~self._pins, centres.addcmul(skew + half.copysign(skew), axis)
+        )
+        pairs = torch.stack([centres.addcmul(skew - half, axis).where(~self._pins, units), far], 2)
+
+        chosen = gain.argsort(dim=1, descending=True, stable=True)[:, : count - length]
+        splits = torch.zeros_like(self._pins).scatter_(1, chosen, True)
+        pairs = pairs.where(splits[..., None], centres[:, :, None])
+        kept = (
+            torch.cat([torch.zeros_like(splits), ~splits], 2)
+            .view(sets, -1, 1)
+            .argsort(dim=1, stable=True)[:, :count]
+        )
+        self.units = pairs.flatten(1, 2).take_along_dim(kept, 1)
+        self._pins = pad(self._pins, (0, 1)).view(sets, -1, 1).gather(1, kept)
+
+
+def _principal(covariance: Tensor) -> Tensor:
+    """About the leading eigenvector of each small matrix: the longest column of its fourth power."""
+    covariance = covariance / covariance.abs().amax((-2, -1), keepdim=True).clamp_(min=1e-30)
+    for _ in range(2):
+        covariance = covariance @ covariance
+    longest = covariance.diagonal(dim1=-2, dim2=-1).argmax(-1)
+    axis = covariance.gather(2, longest[..., None, None].expand(-1, -1, 1, covariance.shape[3]))[:, :, 0]
+    return axis / torch.linalg.vector_norm(axis, dim=2, keepdim=True).clamp_(min=1e-30)

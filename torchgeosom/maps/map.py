@@ -1,0 +1,248 @@
+"""A self-organizing map: a lattice, a geometry and an update rule."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..data.arrays import ArrayLike
+from ..data.distributed import Collectives, ProcessGroup
+from ..data.inputs import training_samples
+from ..data.randomness import Random, resolve_seed
+from ..data.samples import Samples
+from ..data.shards import ShardedSamples
+from ..geometry import Geometry
+from ..lattice import Lattice
+from ..rules import Epoch, Rule
+from ..rules.init import checked_init
+from ..saving import fitting
+from ..saving.fitted import restored_on_error
+from ..saving.header import describe
+from .codebook import Codebook
+from .training import Callback, Progress, train
+
+
+class Map(Codebook):
+    """The generalized self-organizing map of Díaz Ramos (2010). `SOM` and the other maps are presets of it.
+
+    Args:
+        lattice: How the units are arranged.
+        geometry: How far a row is from a unit, which way leads there, and where a cell's centre is.
+        rule: How the units move.
+        init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`. By default the rule chooses.
+        seed: Seeds `fit`. None is a new seed each time.
+
+    Attributes:
+        epoch: How many epochs of the schedule are done. A batch of a stream can be a fraction of one.
+        converged: Whether training ended before the schedule did, so that nothing is left to resume.
+        batches: How many batches `partial_fit` has learnt from.
+        wins: `(K,)`: the steps that each unit has won, for an online rule that counts them; else empty.
+        mass: The weight of the data behind each unit, which a batch rule weighs a new batch against.
+        seen: The weight of all the rows learnt from.
+
+    Example:
+        >>> from torchgeosom import geometry, lattice, rules
+        >>> som = Map(lattice.Sphere(12), geometry.Cosine(), rules.Online(epochs=2))
+        >>> som.fit(torch.randn(200, 3)).weight.shape
+        torch.Size([12, 3])
+    """
+
+    epoch: Tensor
+    converged: Tensor
+    batches: Tensor
+    run_seed: Tensor
+    wins: Tensor
+    mass: Tensor
+    seen: Tensor
+    edges: Tensor  # these two exist if the rule declares them
+    scale: Tensor
+    structural: ClassVar[tuple[str, ...]] = "lattice", "geometry"
+
+    def __init__(
+        self,
+        lattice: Lattice,
+        geometry: Geometry,
+        rule: Rule,
+        *,
+        init: ArrayLike | None = None,
+        seed: int | None = 0,
+    ) -> None:
+        for name, part, kind in (
+            ("lattice", lattice, Lattice),
+            ("geometry", geometry, Geometry),
+            ("rule", rule, Rule),
+        ):
+            if not isinstance(part, kind):
+                raise TypeError(f"{name} must be a {kind.__name__} object, got {part!r}")
+        super().__init__(lattice, geometry)
+        self.rule = rule.configure(lattice, geometry)
+        self.init = None if init is None else checked_init(init)
+        self.seed = checks.seed(seed)
+        self._buffers.update(self._untrained_buffers())
+
+    @property
+    def epochs(self) -> int:
+        """The length of the schedule."""
+        return self.rule.epochs
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments. Initial units that were given as numbers are left out."""
+        parts = {"lattice": self._lattice, "geometry": self.geometry, "rule": self.rule}
+        return parts | {"init": self.init if isinstance(self.init, str) else None, "seed": self.seed}
+
+    @fitting
+    def fit(
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
+        group: ProcessGroup | None = None,
+        *,
+        until: int | None = None,
+    ) -> Self:
+        """Train from the start.
+
+        Args:
+            x: `(N, D)`: a tensor on any device, an array, a memory map, a list, a data frame or a DataLoader.
+            sample_weight: `(N,)`, non-negative. A row of weight 2 counts as two.
+            callbacks: Such as a `TensorBoardLogger`.
+            group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
+            until: Pause once this many epochs of the schedule are done; `resume` continues.
+        """
+        last, data = self._last_epoch(until), self._training_samples(x, sample_weight, group, fresh=True)
+        with restored_on_error(*self.modules()):
+            random = self._reset(data)
+            self.geometry.fit(data, random)
+            step = self.rule.start(self, data, random)
+            self.seen = self.seen + data.total_weight
+        train(step, Progress(self, data, last=last), callbacks)
+        return self
+
+    @fitting
+    def resume(
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
+        group: ProcessGroup | None = None,
+        *,
+        until: int | None = None,
+    ) -> Self:
+        """Run the epochs that a paused, stopped or loaded map has left.
+
+        On the same data, the result is that of a run that never paused.
+        """
+        self._require_fit(self.weight)
+        last, data = self._last_epoch(until), self._training_samples(x, sample_weight, group, fresh=False)
+        if (done := int(self.epoch)) > self.epochs:
+            raise ValueError(
+                f"{done} epochs are done, but this map has {self.epochs}: `load` restores the saved schedule"
+            )
+        if done < last and not self.converged:
+            with restored_on_error(*self.modules()):
+                self.weight, random = self.weight.to(data.dtype), Random(int(self.run_seed), self.device)
+                self.geometry.fit(data, random)
+                step = self.rule.start(self, data, random)
+            train(step, Progress(self, data, epoch=done, last=last), callbacks)
+        return self
+
+    @fitting
+    def partial_fit(
+        self,
+        batch: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
+        group: ProcessGroup | None = None,
+        *,
+        half_life: float | None = None,
+    ) -> Self:
+        """Learn from one more batch of a stream, `(N, D)`, and keep what earlier ones taught.
+
+        The schedule continues from where `fit` or the last call left it, and stays at its end. The geometry
+        is fitted to the first batch. Callbacks see the batches of a stream as the epochs of one run.
+
+        Args:
+            batch, sample_weight, callbacks, group: As for `fit`.
+            half_life: For a batch rule: the weight of new rows that halves the weight of the past. By default
+                the past fades as the square of its share of the stream, since early batches met a cruder map.
+        """
+        if not self.geometry.streams:
+            name = type(self.geometry).__name__
+            raise NotImplementedError(
+                f"the {name} geometry needs all the rows at once: pass a DataLoader to fit"
+            )
+        if half_life is not None and not self.rule.uses_mass:
+            raise ValueError(
+                "half_life has no meaning for an online rule, which forgets at its learning rate"
+            )
+        data = self._training_samples(batch, sample_weight, group, fresh=not self.fitted)
+        with restored_on_error(*self.modules()):
+            if not self.fitted:
+                self.geometry.fit(data, self._reset(data))
+            seen, random = self.seen + data.total_weight, Random(int(self.run_seed), self.device)
+            if half_life is None:
+                retained = (self.seen / seen) ** 2
+            else:
+                retained = torch.full_like(seen, 0.5) ** (
+                    data.total_weight / checks.number("half_life", half_life, 1e-9)
+                )
+            start = float(self.epoch)
+            stop = start + self.rule.batch_epochs(self, data)
+            self.weight = self.weight.to(data.dtype)
+            self.rule.initialize(self, data, random)
+
+        def step(batches: int) -> Epoch:
+            self.mass, self.seen = self.mass.double() * retained, seen
+            outcome = self.rule.update(self, data, start, stop, random.fork(repr(stop))) or Epoch()
+            self.epoch, self.batches = torch.full_like(self.epoch, stop), self.batches + 1
+            return Epoch(scalars=outcome.scalars)
+
+        done = int(self.batches)
+        train(step, Progress(self, data, epoch=done, last=done + 1, streaming=True), callbacks)
+        return self
+
+    def fit_predict(
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        callbacks: Iterable[Callback] | None = None,
+        group: ProcessGroup | None = None,
+    ) -> Tensor:
+        """`fit`, then `predict` on the same rows."""
+        return self.fit(x, sample_weight, callbacks, group).predict(x)
+
+    def _untrained_buffers(self) -> dict[str, Tensor]:
+        return {
+            "epoch": torch.zeros((), dtype=torch.float64),
+            "converged": torch.zeros((), dtype=torch.bool),
+            "batches": torch.zeros((), dtype=torch.int64),
+            "run_seed": torch.zeros((), dtype=torch.int64),
+            "wins": torch.zeros(0, dtype=torch.int64),
+            "mass": torch.zeros(1, 1, dtype=torch.float64),
+            "seen": torch.zeros((), dtype=torch.float64),
+        } | self.rule.buffers()
+
+    def _reset(self, data: Samples) -> Random:
+        """Forget any earlier run, and return the randomness of a new one, which all ranks share."""
+        with torch.device(self.device):
+            self._buffers.update(self._untrained_buffers())
+        self.weight, self.labels = self.weight.new_empty(len(self._lattice), 0), self.labels.new_empty(0)
+        seed = data.group.all_gather_object(resolve_seed(self.seed))[0]
+        self.run_seed.fill_(seed)
+        return Random(seed, self.device)
+
+    def _training_samples(
+        self, x: ArrayLike, weight: ArrayLike | None, group: ProcessGroup | None, fresh: bool
+    ) -> Samples:
+        options = {"features": None if fresh else self.weight.shape[1], "missing": self.geometry.missing}
+        if group is None:
+            return training_samples(x, self.weight, weight, **options)
+        ranks = Collectives(group, self.device)
+        if len(settings := set(ranks.all_gather_object(str(describe(self))))) > 1:
+            raise ValueError(f"every rank must have the same settings, got {sorted(settings)}")
+        return ShardedSamples(x, self.weight, weight, ranks, **options)
+
+    def _last_epoch(self, until: int | None) -> int:
+        return self.epochs if until is None else checks.count("until", until, minimum=0, maximum=self.epochs)

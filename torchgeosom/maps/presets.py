@@ -1,0 +1,256 @@
+"""Named maps. Each builds a lattice, a geometry and a rule from flat settings."""
+
+from typing import Any, ClassVar
+
+from .. import checks, rules
+from ..choices import Mode
+from ..data.arrays import ArrayLike, as_numbers
+from ..geometry.metrics import Metric, as_geometry, metric_name
+from ..lattice import Grid, Lattice, Neighborhood, Periodic, Shape, Topology
+from ..parts import argument_names
+from ..rules.schedules import Schedule
+from .map import Map
+
+
+class Preset(Map):
+    """A map that takes its parts' settings side by side. Each can be read as an attribute."""
+
+    structural: ClassVar[tuple[str, ...]] = "shape", "topology", "periodic", "metric"
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or "seed" not in vars(self) or name not in (settings := self.settings()):
+                raise
+            return settings[name]
+
+    def settings(self) -> dict[str, Any]:
+        flat = self._flat_settings()
+        return {name: flat[name] for name in argument_names(type(self))}
+
+    def _flat_settings(self) -> dict[str, Any]:
+        lattice, geometry = self._lattice, self.geometry
+        shape = {
+            "shape": lattice,
+            "topology": "rect",
+            "periodic": False,
+            "neighborhood": lattice.neighborhood,
+        }
+        return (
+            (lattice.settings() if type(lattice) is Grid else shape)
+            | {"metric": metric_name(geometry) or geometry, "missing": geometry.missing}
+            | {"mode": "online" if isinstance(self.rule, rules.Online) else "batch"}
+            | {"init": self.init if isinstance(self.init, str) else None, "seed": self.seed}
+            | self.rule.settings()
+        )
+
+
+def as_lattice(
+    shape: Shape | Lattice, topology: Topology, periodic: Periodic, neighborhood: Neighborhood
+) -> Lattice:
+    if not isinstance(shape, Lattice):
+        return Grid(shape, topology, periodic, neighborhood)
+    if topology != "rect" or periodic is not False:
+        raise ValueError("topology and periodic have no meaning when the shape is a lattice")
+    return shape if neighborhood == "gaussian" else shape.with_neighborhood(neighborhood)
+
+
+def refuse_unused(mode: str, **settings: Any) -> None:
+    """Raise for a setting that was given, but belongs to the other mode."""
+    for name, value in settings.items():
+        if value is not None and value is not False:
+            raise ValueError(f"{name} has no meaning with mode={mode!r}")
+
+
+class SOM(Preset):
+    """Kohonen's self-organizing map (Kohonen 2001), trained by `rules.Batch` or `rules.Online`.
+
+    Args:
+        shape: The length of a chain, `(rows, columns)`, or a lattice such as `lattice.Sphere(162)`.
+        mode: `"batch"` or `"online"`.
+        epochs: The length of the schedule.
+        sigma: The neighbourhood's standard deviation in lattice steps, first and last. By default it falls
+            from a quarter of the longer side to 1, or to an eighth of that side if that is less.
+        learning_rate: Online only. First and last: 0.5 to 0.01.
+        frequency_sensitive: Online only. The best-matching unit (BMU) minimises its distance times its wins.
+        narrowing: Online only. A unit that wins more than its share has a narrower neighbourhood.
+        topology: `"rect"` or `"hex"`.
+        periodic: True for a ring or a torus; `(False, True)` or `(True, False)` for a cylinder.
+        neighborhood: `"gaussian"`, `"cut_gaussian"`, `"bubble"` or `"triangular"`.
+        metric: `"euclidean"`, `"cosine"`, `"correlation"`, `"manhattan"` or `"dtw"`; a geometry; or a
+            function from rows `(N, D)` and units `(K, D)` to distances `(N, K)`.
+        missing: Take NaN for a missing value, which neither picks a BMU nor moves a unit.
+        init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`.
+        subsample: Let an epoch read only as many rows as its neighbourhood needs. False is the textbook rule.
+        seed: Seeds `fit`. None is a new seed each time.
+
+    Example:
+        >>> som = SOM(3, sigma=0).fit([[0.0], [1.0], [10.0], [11.0], [20.0], [21.0]])
+        >>> som.weight.flatten().tolist(), som.predict([[9.0]]).tolist()
+        ([0.5, 10.5, 20.5], [1])
+    """
+
+    def __init__(
+        self,
+        shape: Shape | Lattice,
+        *,
+        mode: Mode = "batch",
+        epochs: int = 10,
+        sigma: Schedule | None = None,
+        learning_rate: Schedule | None = None,
+        frequency_sensitive: bool = False,
+        narrowing: bool = False,
+        topology: Topology = "rect",
+        periodic: Periodic = False,
+        neighborhood: Neighborhood = "gaussian",
+        metric: Metric = "euclidean",
+        missing: bool = False,
+        init: ArrayLike = "pca",
+        subsample: bool = True,
+        seed: int | None = 0,
+    ) -> None:
+        shared: dict[str, Any] = {"epochs": epochs, "sigma": sigma, "subsample": subsample}
+        online: dict[str, Any] = {
+            "learning_rate": learning_rate,
+            "frequency_sensitive": frequency_sensitive,
+            "narrowing": narrowing,
+        }
+        if checks.choice("mode", mode, "batch", "online") == "batch":
+            refuse_unused(mode, **online)
+        rule = rules.Batch(**shared) if mode == "batch" else rules.Online(**shared, **online)
+        lattice = as_lattice(shape, topology, periodic, neighborhood)
+        super().__init__(lattice, as_geometry(metric, missing), rule, init=init, seed=seed)
+
+    def _flat_settings(self) -> dict[str, Any]:
+        return {
+            "learning_rate": None,
+            "frequency_sensitive": False,
+            "narrowing": False,
+        } | super()._flat_settings()
+
+
+class MedianSOM(Preset):
+    """A map whose units are medians of their cells, which outliers barely move (Sánchez Huertas et al. 2013).
+
+    Args:
+        blend, norm, mode, warmup, sigma, subsample: As for `rules.Median`.
+        epochs: The most passes of the median rule: 20, or 2 online.
+        missing: Take NaN for a missing value. This needs `blend=1`, since a vector median is a whole row.
+        shape, topology, periodic, neighborhood, metric, init, seed: As for `SOM`. The metric picks the BMUs.
+
+    Example:
+        >>> MedianSOM(1, blend=1).fit([[1.0], [2.0], [3.0], [1000.0]]).weight.tolist()
+        [[2.5]]
+    """
+
+    def __init__(
+        self,
+        shape: Shape | Lattice,
+        blend: float = 0.35,
+        norm: int = 1,
+        *,
+        mode: Mode = "batch",
+        epochs: int | None = None,
+        warmup: int = 10,
+        sigma: Schedule | None = None,
+        topology: Topology = "rect",
+        periodic: Periodic = False,
+        neighborhood: Neighborhood = "gaussian",
+        metric: Metric = "euclidean",
+        missing: bool = False,
+        init: ArrayLike = "pca",
+        subsample: bool = True,
+        seed: int | None = 0,
+    ) -> None:
+        if epochs is None:
+            epochs = 2 if mode == "online" else 20
+        rule = rules.Median(
+            blend=blend, norm=norm, mode=mode, epochs=epochs, warmup=warmup, sigma=sigma, subsample=subsample
+        )
+        lattice = as_lattice(shape, topology, periodic, neighborhood)
+        super().__init__(lattice, as_geometry(metric, missing), rule, init=init, seed=seed)
+
+
+class GrowingSOM(Preset):
+    """LARFSOM (Araujo and Costa 2009): a map that starts with two units, and adds more where rows need them.
+
+    Args:
+        units, threshold, options: As for `rules.Growing`: `learning_rate`, `decay`, `epochs`, `tolerance`,
+            `scale` and `subsample`.
+        init: The first units, `(K, D)`, linked in a chain. By default, two rows at random.
+        metric, seed: As for `SOM`.
+
+    Attributes:
+        weight: The units, in the order in which they were added.
+        edges: `(E, 2)`: their links, which `lattice` holds as a `Graph`.
+
+    Example:
+        >>> import torch
+        >>> corners = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]).repeat(50, 1)
+        >>> GrowingSOM(4).fit(corners).hits(corners).tolist()
+        [50, 50, 50, 50]
+    """
+
+    structural = ("metric",)
+
+    def __init__(
+        self,
+        units: int | None = None,
+        threshold: float | None = None,
+        *,
+        metric: Metric = "euclidean",
+        init: ArrayLike | None = None,
+        seed: int | None = 0,
+        **options: Any,
+    ) -> None:
+        if init is not None and (init := as_numbers("init", init)).ndim != 2:
+            raise ValueError(f"init must have shape (K, D), a row for each unit, got {tuple(init.shape)}")
+        rule = rules.Growing(units=units, threshold=threshold, **options)
+        super().__init__(
+            Grid(1 if init is None else len(init)), as_geometry(metric), rule, init=init, seed=seed
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | self.rule.settings()
+
+
+class NeuralGas(Preset):
+    """Neural gas (Martinetz and Schulten 1991): a map with no fixed lattice, ordered by distance ranks.
+
+    It follows data of any shape, and depends less on its start than k-means does.
+
+    Args:
+        units: How many, up to 20,000.
+        epochs, sigma, subsample: As for `rules.BatchNeuralGas`.
+        metric, missing, init, seed: As for `SOM`.
+
+    Attributes:
+        edges: `(E, 2)`: the pairs of units that are nearest to a row, which `lattice` holds as a `Graph`.
+
+    Example:
+        >>> sorted(NeuralGas(2).fit([[0.0], [1.0], [10.0], [11.0]]).weight.flatten().tolist())
+        [0.5, 10.5]
+    """
+
+    structural = "units", "metric"
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        epochs: int = 30,
+        sigma: Schedule | None = None,
+        metric: Metric = "euclidean",
+        missing: bool = False,
+        init: ArrayLike = "sample",
+        subsample: bool = True,
+        seed: int | None = 0,
+    ) -> None:
+        rule = rules.BatchNeuralGas(epochs=epochs, sigma=sigma, subsample=subsample)
+        super().__init__(
+            Grid(checks.count("units", units)), as_geometry(metric, missing), rule, init=init, seed=seed
+        )
+
+    def _flat_settings(self) -> dict[str, Any]:
+        return super()._flat_settings() | {"units": len(self._lattice)}

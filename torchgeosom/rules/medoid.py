@@ -1,0 +1,124 @@
+"""The medoid rule: a batch map whose units sit on given points, such as a geodesic graph's vertices."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..geometry import Geometry
+from ..lattice import Lattice
+from ..ops.mds import PIVOTS, pivot_mds
+from ..ops.medoids import pam_swap, update_medoids
+from .base import Epoch, MapState, Rule, Step
+from .schedules import Schedule, exponential
+
+_RESTARTS = 8
+_TRIAL_EPOCHS = 10
+
+
+@dataclass(kw_only=True)
+class Medoid(Rule):
+    """Move each unit to the candidate v that minimises `sum_u h(unit, bmu(u)) mass(u) distance(u, v)^power`.
+
+    It needs distances alone, and no mean. The candidates are a geodesic geometry's vertices, or else a sample
+    of 4 rows per unit and 1,024 at least. Without an `init`, the units start on greedily chosen ones.
+
+    Args:
+        sigma: First and last. By default 0 on an open chain, which the start has ordered already; else from
+            a quarter of the lattice's side to 0.5. With a constant sigma, training stops once no unit moves.
+        power: By default 0.5 on an open chain, else 1.
+        exchanges: Improve the start by PAM swaps, which many clusters need.
+    """
+
+    epochs: int = 20
+    sigma: Schedule | None = None
+    power: float | None = None
+    exchanges: bool = False
+
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        if geometry.missing:
+            raise ValueError("missing=True has no meaning for a medoid, which is a whole row")
+        checks.flag("exchanges", self.exchanges)
+        sigma, power = ((0, 0), 0.5) if lattice.is_open_chain else ((max(lattice.side, 2) / 4, 0.5), 1)
+        return replace(
+            self,
+            sigma=checks.endpoints("sigma", sigma if self.sigma is None else self.sigma),
+            power=checks.number("power", power if self.power is None else self.power, low=0.01, high=4),
+        )
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        assert isinstance(self.sigma, tuple)
+        lattice, constant_sigma = som.lattice, self.sigma[0] == self.sigma[1]
+        points, mass, distances, search = som.geometry.candidates(data, max(1024, 4 * len(lattice)), random)
+        loss = distances.pow(self.power or 1).clamp_(max=torch.finfo(mass.dtype).max / 2).mul_(mass[:, None])
+        if som.fitted or som.init is not None:
+            self.initialize(som, data, random)
+            medoids = search(som.weight)[:, 0]
+        else:
+            medoids = _best_seeds(loss, mass, len(lattice), random)
+            if self.exchanges:
+                medoids = pam_swap(loss, update_medoids(loss, medoids))
+            medoids = _arrange(medoids, distances, lattice)
+            som.weight = points[medoids]
+
+        def step(epoch: int) -> Epoch:
+            nonlocal medoids
+            sigma, before = exponential(self.sigma, epoch, self.epochs), medoids
+            medoids = update_medoids(loss, before, partial(lattice.smooth, sigma=sigma) if sigma else None)
+            som.weight = points[medoids]
+            return Epoch(constant_sigma and (before == medoids).all(), {"sigma": sigma})
+
+        return step
+
+
+def _best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+    """Of several seedings, the one whose loss is least once it has converged."""
+    seedings, totals = _greedy_seeds(loss, mass, count, random), []
+    for medoids in seedings:
+        for _ in range(_TRIAL_EPOCHS):
+            before, medoids = medoids, update_medoids(loss, medoids)
+            if torch.equal(before, medoids):
+                break
+        totals.append(loss[:, medoids].amin(1).sum())
+    return seedings[torch.stack(totals).argmin()]
+
+
+def _greedy_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+    """Greedy k-means++, all restarts at once: draw a few points by their current loss, and keep the best."""
+    trials = 4 + 2 * int(math.log(count))
+    restart = torch.arange(_RESTARTS, device=loss.device)
+    seeds = [random.choice(mass, _RESTARTS)]
+    columns = loss.T.contiguous() if count * trials * _RESTARTS > len(loss) else loss.T  # if it is read often
+    current = columns[seeds[0]]
+    for _ in range(min(count, len(loss)) - 1):
+        drawn = random.choice(current, trials)
+        outcomes = columns[drawn].clamp_(max=current[:, None])
+        best = outcomes.sum(2).argmin(1)
+        seeds.append(drawn[restart, best])
+        current = outcomes[restart, best]
+    return torch.stack(seeds, 1)[:, torch.arange(count, device=loss.device) % len(seeds)]
+
+
+def _arrange(medoids: Tensor, distances: Tensor, lattice: Lattice) -> Tensor:
+    """Put the medoids in the order of the lattice, by sorting both into strips along their principal axes."""
+    # Ranks replace the distances, of which a few can exceed the rest by many orders of magnitude.
+    # On a curve a rank grows as the distance, and on a surface as its square.
+    ranks = distances[medoids[:PIVOTS, None], medoids].argsort(dim=1, stable=True).argsort(dim=1).double()
+    axes = pivot_mds(ranks.square() if lattice.dimension == 1 else ranks)
+    y, x = lattice.positions(ranks).T
+    width, (rows, columns) = max(1, round(len(lattice) / lattice.side)), lattice.shape
+    units = _strip_order(y, x, width) if rows >= columns else _strip_order(x, y, width)
+    return medoids[_strip_order(axes[0], axes[-1], width)][units.argsort()]
+
+
+def _strip_order(along: Tensor, across: Tensor, width: int) -> Tensor:
+    """Sort points by `along` into strips of `width`, and each strip by `across`."""
+    order = along.argsort(stable=True)
+    within = across[order].argsort(stable=True)
+    return order[within[(within // width).argsort(stable=True)]]

@@ -1,0 +1,132 @@
+"""Neural gas: a batch rule whose neighbourhood is the ranking of the units by distance from each row."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..data.cells import Assigned, Cells, Centres, RowFunction, Smoothing, means_of, sum_terms
+from ..data.coreset import Coreset, Subsample
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..data.sampling import weighted_sample
+from ..geometry import Geometry
+from ..geometry.base import BatchStep
+from ..lattice import Lattice
+from ..lattice.graph import MAX_UNITS
+from ..ops.runtime import chunks
+from .base import Epoch, MapState, Step
+from .batch import Batch
+from .online import steps_needed
+from .schedules import Schedule
+
+_RANKS_PER_SIGMA = 14  # later ranks weigh under 1e-6, and are left out
+
+
+@dataclass(kw_only=True)
+class BatchNeuralGas(Batch):
+    """Move each unit to the centre of all rows, weighted by `exp(-rank / sigma)` (Cottrell et al. 2006).
+
+    A unit's rank for a row is the number of units nearer to it. Only the size of the map's lattice is used:
+    after each epoch, the two nearest units of each row are linked (Martinetz and Schulten 1991).
+
+    Args:
+        sigma: The range of the ranks, lambda in the papers, first and last: half the units to 0.01.
+        subsample: As for `Batch`.
+    """
+
+    epochs: int = 30
+    sigma: Schedule | None = None
+
+    default_init = "sample"
+
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        count = checks.count("units", len(lattice), maximum=MAX_UNITS)
+        rule = replace(self, sigma=(count / 2, 0.01)) if self.sigma is None else self
+        return Batch.configure(rule, lattice, geometry)
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"edges": torch.empty(0, 2, dtype=torch.int64)}
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        move = super().start(som, data, random)
+        x, _ = weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))
+        som.edges = _hebbian_edges(som, x)
+
+        def step(epoch: int) -> Epoch | None:
+            outcome = move(epoch)
+            som.edges = _hebbian_edges(som, x)
+            return outcome
+
+        return step
+
+    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
+        outcome = super().update(som, data, start, stop, random)
+        a, b = som.weight[som.edges].unbind(1)  # each earlier edge is kept up by a row at its midpoint
+        midpoints = som.geometry.move(a, b, a.new_full((len(a), 1), 0.5))
+        x, _ = weighted_sample(data, steps_needed(len(som.weight)), random)
+        som.edges = _hebbian_edges(som, torch.cat([x, midpoints]))
+        return outcome
+
+    def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
+        return _RankStep(som.geometry, data, coreset)
+
+    def _smoothing(self, som: MapState, sigma: float) -> Smoothing:
+        """The ranks carry the neighbourhood, so cells are not smoothed."""
+        area = min(1 + sigma, len(som.weight))
+        return Smoothing(sigma, area, lambda values: values, lambda a, b: (a == b).double())
+
+
+def _hebbian_edges(som: MapState, x: Tensor) -> Tensor:
+    count = len(som.weight)
+    low, high = som.geometry.search(som.weight, min(2, count))(x).aminmax(dim=1)
+    codes = (low * count + high)[low < high].unique()
+    return torch.stack([codes // count, codes % count], 1)
+
+
+class _RankStep(BatchStep):
+    def cells(self, units: Tensor, smoothing: Smoothing, sample: Subsample | None) -> Cells:
+        geometry, sigma = self.geometry, smoothing.sigma
+        ranks = min(len(units), 1 + math.floor(_RANKS_PER_SIGMA * sigma))
+        h = (torch.arange(ranks, dtype=torch.float64, device=units.device) / -(sigma + 1e-15)).exp()
+        search = geometry.search(units, ranks)
+
+        def ranked() -> Iterable[Assigned]:
+            for x, weight in self.rows(sample):
+                for rows in chunks(len(x), len(units), x.device):
+                    weights = (
+                        h.expand(rows.stop - rows.start, -1) if weight is None else weight[rows, None] * h
+                    )
+                    yield Assigned(geometry.project(x[rows]), weights, search(x[rows]))
+
+        return _RankedCells(ranked(), units, smoothing, geometry.missing, self.group(sample))
+
+
+class _RankedCells(Cells):
+    """Cells whose chunks have a weight and a unit for each row and rank, both `(N, ranks)`."""
+
+    def means(self, function: RowFunction | None = None, width: int = 0) -> Centres:
+        if function is not None:
+            return self._by_rank().means(function, width)
+        sums = sum_terms(torch.zeros_like(self.units), None, self.missing).zero_()
+        for x, weight, ranked in self.assigned:
+            assert weight is not None
+            h = weight.new_zeros(len(x), len(self.units)).scatter_(1, ranked, weight)
+            sums += h.T @ sum_terms(x, None, self.missing)
+        return means_of(self.group.all_reduce(sums.contiguous()), self.missing)
+
+    def medians(self) -> Centres:
+        return self._by_rank().medians()
+
+    def _by_rank(self) -> Cells:
+        """Plain cells in which each row appears once for each rank."""
+        assigned = (
+            Assigned(x, weight if weight is None else weight[:, rank], ranked[:, rank])
+            for x, weight, ranked in self.assigned
+            for rank in range(ranked.shape[1])
+        )
+        return Cells(assigned, self.units, self.smoothing, self.missing, self.group)

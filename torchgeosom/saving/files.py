@@ -1,0 +1,69 @@
+"""A model's file, which is its `state_dict`."""
+
+import inspect
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from ..files import Pathname, atomic
+from .header import read_header
+from .model import Model, rebuild
+
+_DIRECTORY_ATTRIBUTE = 0x10
+
+
+def save(model: Model, path: Pathname, *, overwrite: bool = False) -> None:
+    """Write a fitted model's `state_dict` to a file, atomically."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be one of torchgeosom's, got {type(model).__name__}")
+    if not model.fitted:
+        raise RuntimeError(f"this {type(model).__name__} is not fitted, so there is nothing to save")
+    with atomic(path, overwrite) as draft, draft.open("wb") as file:
+        torch.save(model.state_dict(), file)
+
+
+def load(path: Pathname, **settings: Any) -> Any:
+    """Build the model that a file holds, with its settings, on the CPU. No code in the file is run.
+
+    Args:
+        path: The file.
+        settings: Constructor arguments to use in place of the saved ones. A function has to be given again,
+            as in `load(path, metric=f)`.
+
+    Raises:
+        ValueError: If the file is damaged, or holds something else.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            _check_archive(file)
+            state = torch.load(file, map_location="cpu", weights_only=True)
+            read_header(state["header"])
+        except Exception as error:  # zipfile, pickle and json each have their own
+            raise ValueError(f"{path} is damaged, or is not a saved torchgeosom model") from error
+    inspect.getmembers(sys.modules["torchgeosom"])  # defines the model classes, which load lazily
+    try:
+        with torch.device("cpu"):
+            model = rebuild(state, **settings)
+        model.load_state_dict(state)
+        for name, value in model.named_buffers():
+            if value.isnan().any():
+                raise ValueError(f"its {name} holds NaN")
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"cannot load {path}: {cause}") from error
+    return model
+
+
+def _check_archive(file: BinaryIO) -> None:
+    """torch writes checksums but does not verify them, and it skips a member that is marked a directory."""
+    if zipfile.is_zipfile(file):
+        archive = zipfile.ZipFile(file)
+        members = archive.infolist()
+        has_checksums = any(member.CRC for member in members)
+        has_directory = any(member.external_attr & _DIRECTORY_ATTRIBUTE for member in members)
+        if has_directory or (has_checksums and archive.testzip()):
+            raise zipfile.BadZipFile("a member has changed since it was written")
+    file.seek(0)

@@ -1,0 +1,50 @@
+"""The versions of what a `state_dict` holds, and the migration from each released one."""
+
+from typing import Any
+
+import torch
+
+from .header import FUNCTION, read_header, write_header
+
+FORMAT = 3
+OLDEST_FORMAT = 2
+
+_BUILT_IN: dict[str, Any] = {"module": "torchgeosom"}
+_RENAMED_SINCE_2 = {"graph.": "geometry.graph.", "view.": "preprocessor.", "floors": "noise_thresholds"}
+
+
+def migrate(state: dict[str, Any], prefix: str) -> None:
+    """Bring the entries of the model under `prefix` to the current format, in place."""
+    version = int(state.get(prefix + "format", FORMAT))
+    if version > FORMAT:
+        raise RuntimeError(f"this model was saved in format {version}: upgrade torchgeosom to open it")
+    if version < OLDEST_FORMAT:
+        raise RuntimeError(f"this model was saved in format {version}: open and save it with version 0.2.0")
+    if version == 2:
+        _from_format_2(state, prefix)
+        state[prefix + "format"] = torch.full_like(state[prefix + "format"], FORMAT)
+
+
+def _from_format_2(state: dict[str, Any], prefix: str) -> None:
+    for name in "view.format", "mixture.format":
+        state.pop(prefix + name, None)
+    for old, new in _RENAMED_SINCE_2.items():
+        for key in [key for key in state if key.startswith(prefix + old)]:
+            state[prefix + new + key.removeprefix(prefix + old)] = state.pop(key)
+
+    if prefix + "run_seed" in state:  # a map
+        epoch = state[prefix + "epoch"]
+        state.setdefault(prefix + "mass", epoch.new_zeros(1, 1))
+        state.setdefault(prefix + "seen", epoch.new_zeros(()))
+        state[prefix + "converged"] = epoch.new_zeros((), dtype=torch.bool)
+        state[prefix + "batches"] = epoch.new_zeros((), dtype=torch.int64)
+
+    header = read_header(state[prefix + "header"]) | _BUILT_IN
+    if header["class"] == "PaletteSOM":  # a checkpoint of `quantize`
+        header |= {"class": "SOM", "settings": header["settings"] | {"sigma": 0}}
+    if header["class"] == "GrowingSOM":
+        header["settings"]["metric"] = "euclidean"
+    if header["class"] == "GeodesicGraph":
+        density = state.get(prefix + "log_density.header")
+        header["settings"]["log_density"] = FUNCTION if density is None else read_header(density) | _BUILT_IN
+    state[prefix + "header"] = write_header(header)

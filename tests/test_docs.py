@@ -78,7 +78,7 @@ def test_the_api_page_has_every_public_name():
     shown = set(re.findall(r"`([\w.]+)", PAGES[ROOT / "docs/api.md"]))
     public = {name: getattr(torchgeosom, name) for name in torchgeosom.__all__}
     names = {name for name, value in public.items() if callable(value)}
-    for module in "analysis", "callbacks", "clustering", "geometry", "image", "metrics", "ops":
+    for module in "analysis", "callbacks", "clustering", "geometry", "image", "metrics", "ops", "rules":
         names |= {f"{module}.{name}" for name in public[module].__all__ if name not in public}
     assert names <= shown
 
@@ -86,7 +86,7 @@ def test_the_api_page_has_every_public_name():
 def test_every_link_leads_to_a_page_and_a_heading():
     for page, text in PAGES.items():
         for target, anchor in re.findall(
-            r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+            r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", text, flags=re.DOTALL)
         ):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"

@@ -75,13 +75,16 @@ def train(step: Step, progress: Progress, callbacks: Iterable[Callback] | None) 
                 started.append(callback)
         while not any(group.all_gather_object(progress.stop)) and progress.epoch < progress.last:
             _run_epoch(step, progress)
-            with group.propagate_errors():
-                for callback in callbacks:
-                    callback.on_epoch_end(progress)
+            if observed:
+                _leave_inference_mode(som)
+                with group.propagate_errors():
+                    for callback in callbacks:
+                        callback.on_epoch_end(progress)
         with group.propagate_errors():
             ending, started = started, []
             _end(ending, progress)
     finally:
+        _leave_inference_mode(som)
         _end(started, progress)
     if group.distributed and observed:  # a callback may have changed rank 0's map
         state = None if group.rank else {name: value.cpu() for name, value in som.state_dict().items()}
@@ -94,9 +97,8 @@ def _run_epoch(step: Step, progress: Progress) -> None:
     with restored_on_error(som):
         with torch.inference_mode():  # which saves each small operation a third of its time
             converged, progress.scalars = step(progress.epoch) or Epoch()
-        _leave_inference_mode(som)
         progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
-        if len(som.labels):
+        if som.labels.numel():
             som.labels = som.labels.new_empty(0)
         if not progress.streaming:
             som.epoch = som.epoch.new_full((), progress.epoch)

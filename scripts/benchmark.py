@@ -9,7 +9,7 @@ DIR, or DIR/photos, holds photographs; without it the built-in sample is used. T
 import argparse
 from pathlib import Path
 
-from benchmarks import clustering, features, flat_maps, geodesics, medians, palettes
+from benchmarks import clustering, features, flat_maps, geodesics, layers, medians, palettes
 from benchmarks.timing import heading
 
 JOBS = {
@@ -17,6 +17,8 @@ JOBS = {
     "textbook": flat_maps.textbook,
     "small": flat_maps.small,
     "scaling": flat_maps.scaling,
+    "layer": layers.training_call,
+    "autoencoder": layers.autoencoder,
     "options": features.maps,
     "commands": features.commands,
     "medians": medians.epochs,

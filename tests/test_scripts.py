@@ -46,7 +46,7 @@ def hurried(monkeypatch):
 
 
 def test_the_comparison_stands_beside_the_published_figures(run, hurried):
-    rows = [line.split(" | ") for line in run("train_comparison.py pens --data data --seeds 1").splitlines()]
+    rows = [line.split(" | ") for line in run("rerun_comparison.py pens --data data --seeds 1").splitlines()]
     flat, geodesic = (row for row in rows if row[0] == "| pens")
     assert (flat[3:7], geodesic[3]) == (["20.55", "21.68", "", "24.74"], "23.64")
     assert all(15 < float(cell.strip("| ")) < 45 for cell in flat[7:] + geodesic[4:])
@@ -73,7 +73,7 @@ def test_the_gpu_script_reports_the_suite_and_needs_a_gpu(run, monkeypatch):
 
 
 def test_the_tables_and_the_sweeps_are_whole(run, hurried):
-    report = run("train_segmentation.py --tables --sweeps --data data --seeds 1")
+    report = run("rerun_thesis.py --data data --seeds 1")
     rows = [line for line in report.splitlines() if line.startswith("|")]
     assert len(rows) == (2 + 16) + 3 * (2 + 4)
     assert "nan" not in report
@@ -83,7 +83,7 @@ def test_the_clustering_experiment_runs_on_a_users_copy(run):
     for thing in range(4):
         for angle in range(0, 100, 5):
             write_image((0.3 * torch.rand(3, 8, 8) + 0.2 * thing), f"coil/obj{thing}__{angle}.png")
-    report = run("train_clustering.py --data coil --sides 4 --seeds 3 --blends 0.2 0.35 --logged 1")
+    report = run("rerun_ovmmsom.py --data coil --sides 4 --seeds 3 --blends 0.2 0.35 --logged 1")
     rows = [line.split(" | ") for line in report.splitlines() if "±" in line]
     assert [row[1] for row in rows[:4]] == ["BL-SOM", "MMSOM", "VMSOM", "OVMMSOM"]
     assert rows[3][3:] == rows[5][1:]
@@ -93,7 +93,7 @@ def test_the_clustering_experiment_runs_on_a_users_copy(run):
 
 
 def test_the_online_rule_comes_near_a_published_cell(data):
-    script = runpy.run_path(str(SCRIPTS / "train_segmentation.py"))
+    script = runpy.run_path(str(SCRIPTS / "rerun_thesis.py"))
     rgb = script["pixels"](Namespace(data=data, device="cpu"), "peppers", 128)
     assert sum(script["thesis_psnr"](rgb, 32, seeds=3)) / 3 > 26.03 - 0.5
 

@@ -4,7 +4,7 @@ from .clustering import GeodesicClustering, cluster
 from .geometry import GeodesicGraph, SmoothParzen
 from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, GrowingSOM, Map, MedianSOM, NeuralGas, TakeQuantized
+from .maps import SOM, GeodesicSOM, GrowingSOM, Map, MedianSOM, NeuralGas, SOMLayer, TakeQuantized
 from .saving import load, save
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "MedianSOM",
     "NeuralGas",
     "ProgressBar",
+    "SOMLayer",
     "SmoothParzen",
     "StopOnCDbw",
     "TakeQuantized",

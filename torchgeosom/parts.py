@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -41,7 +40,6 @@ class Configurable:
         return {name: getattr(self, name) for name in argument_names(type(self))}
 
 
-@cache
 def argument_names(kind: type[Any]) -> list[str]:
     """The named arguments of a class's constructor."""
     _, *parameters = inspect.signature(kind.__init__).parameters.values()

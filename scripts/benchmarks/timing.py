@@ -13,7 +13,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-PACKAGES = "torch", "triton", "fastersom", "genieclust", "imagequant", "minisom", "scipy", "scikit-learn"
+PACKAGES = (
+    "torch",
+    "triton",
+    "fastersom",
+    "genieclust",
+    "imagequant",
+    "minisom",
+    "scipy",
+    "scikit-learn",
+    "vector-quantize-pytorch",
+)
 
 
 class Timing(NamedTuple):

@@ -56,7 +56,10 @@ def test_runs_do_not_mix_and_a_stopped_one_is_drawn(moons, shaded_balls, tmp_pat
     GeodesicSOM((2, 4)).fit(moons[0], callbacks=[logger, StopAt(5)])
     assert logger.folder == tmp_path / "run-2"
     run = events(logger.folder)
-    assert run.Tags()["scalars"] == ["quality/quantization_error", "quality/topographic_error", "train/sigma"]
+    errors = [
+        f"{group}/{kind}_error" for group in ("final", "quality") for kind in ("quantization", "topographic")
+    ]
+    assert sorted(run.Tags()["scalars"]) == [*errors, "train/sigma"]
     assert [point.step for point in run.Scalars("train/sigma")] == [2, 4, 5]
     assert [picture.step for picture in run.Images("map/graph")] == [0, 5]
 
@@ -121,4 +124,4 @@ def test_a_refused_segmentation_leaves_the_logger_clean(moons, tmp_path):
     with pytest.raises(ValueError, match="init"):
         segment(torch.rand(3, 4, 4), callbacks=[logger], init=[0])
     GeodesicSOM(2).fit(moons[0], callbacks=[logger])
-    assert events(tmp_path).Tags()["images"] == ["map/u_matrix", "map/graph"]
+    assert events(tmp_path).Tags()["images"] == ["map/u_matrix", "map/hits", "map/graph"]

@@ -7,6 +7,7 @@ from .. import checks
 from ..data.randomness import Random
 from ..data.sampling import sample_rows
 from ..maps import Callback, Progress
+from ..maps.codebook import Codebook
 from ..metrics.validity import Variant
 from .scoring import score_regions
 
@@ -14,9 +15,9 @@ _ROWS = 20_000
 
 
 class TrackCDbw(Callback):
-    """Score the map's regions after each epoch. A `TensorBoardLogger` later in the list shows the scores.
+    """Score the map's regions after each epoch. A `TensorBoardLogger` shows them, in both variants.
 
-    Of more than 20,000 rows, or of weighted ones, a fixed sample is scored.
+    Of more than 20,000 rows, or of weighted ones, a fixed sample is scored; of a stream, the latest batch.
 
     Args:
         clusters: The number of regions. By default it is found at each epoch.
@@ -36,8 +37,17 @@ class TrackCDbw(Callback):
         data = progress.data
         whole = data.weight is None and len(data) <= _ROWS
         self._x = data.whole() if whole else sample_rows(data, _ROWS, Random(0, data.device))
-        self.history = self.history if self._is_resumed(progress) else {}
-        self._score(progress)
+        if not self._is_resumed(progress):
+            self.history = {}
+        if not (progress.streaming and self.history):
+            self._score(progress)
+
+    def scores(self, som: Codebook) -> dict[str, float]:
+        """The number of clusters and the CDbw of a map as it stands, with the other variant beside it."""
+        other: Variant = "halkidi" if self.variant == "wu-chow" else "wu-chow"
+        _, clusters, score = score_regions(som, self._x, self.clusters, self.variant)
+        second = score_regions(som, self._x, self.clusters, other).cdbw
+        return {"clusters": clusters, "cdbw": score, f"cdbw_{other.replace('-', '_')}": second}
 
     def on_epoch_end(self, progress: Progress) -> None:
         self._score(progress)

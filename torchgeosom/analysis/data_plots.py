@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from ..data.arrays import ArrayLike
-from ..data.samples import Samples
+from ..data.randomness import Random
 from ..geometry import Geodesic
-from ..maps import GeodesicSOM, Map
+from ..maps import GeodesicSOM
+from ..maps.codebook import Codebook
+from ..ops.statistics import principal_axes
 from .drawing import given_or_new
 
 if TYPE_CHECKING:
@@ -16,10 +18,10 @@ if TYPE_CHECKING:
 
 
 def plot_graph(
-    som: Map,
+    som: Codebook,
     x: ArrayLike,
     *,
-    features: tuple[int, int] = (0, 1),
+    features: tuple[int, int] | None = None,
     colors: Tensor | None = None,
     unit_colors: Tensor | None = None,
     links: bool = True,
@@ -30,7 +32,7 @@ def plot_graph(
     Args:
         som: A fitted map.
         x: The points to draw, `(N, D)`.
-        features: The two columns to show.
+        features: The two columns to show. By default, wider data is drawn in its two principal axes.
         colors: The points' RGB, `(N, 3)` in [0, 1]. By default they are coloured by their BMUs.
         unit_colors: The units' RGB, `(K, 3)`.
         links: Whether to join the units.
@@ -41,8 +43,11 @@ def plot_graph(
 
     ax = given_or_new(ax)
 
+    cloud = som.geometry.project(som.impute(x).flatten(0, -2))
+    axes, names = _plane(cloud, features)
+
     def project(points: Tensor) -> Any:
-        return points[..., list(features)].cpu().numpy()
+        return (points.detach().double() @ axes).cpu().numpy()
 
     cycle = colormaps["tab10"]
     shades = cycle(som.predict(x).flatten().cpu().numpy() % 10) if colors is None else colors.cpu().numpy()
@@ -50,7 +55,6 @@ def plot_graph(
     fills = cycle(units.cpu().numpy() % 10) if unit_colors is None else unit_colors.cpu().numpy()
     joined = som.lattice.links(som.device) if links else units.new_empty(0, 2)
 
-    cloud = Samples(x, som.weight, features=som.weight.shape[1]).whole()
     across, up = project(cloud).T
     ax.scatter(across, up, c=shades, s=7, linewidths=0, zorder=1)
     if isinstance(geometry := som.geometry, Geodesic):
@@ -61,7 +65,19 @@ def plot_graph(
     across, up = project(som.weight).T
     ax.scatter(across, up, c=fills, s=size, edgecolors="black", linewidths=1.2, zorder=4)
     ax.set_aspect("equal", adjustable="datalim")
+    ax.set(xlabel=names[0], ylabel=names[1])
     return ax
+
+
+def _plane(x: Tensor, features: tuple[int, int] | None) -> tuple[Tensor, list[str]]:
+    """The two directions to draw along, `(D, 2)` in float64, and their names."""
+    if features is None and x.shape[1] > 2:
+        sketch = Random(0, x.device).normal(x.shape[1], min(x.shape[1], 12), dtype=torch.float64)
+        axes = principal_axes(x.double() - x.double().mean(0), sketch)[1][:, :2]
+        return axes, ["principal axis 1", "principal axis 2"]
+    features = features or (0, 1)
+    columns = torch.arange(x.shape[1], device=x.device)
+    return (columns[:, None] == columns[list(features)]).double(), [f"feature {at}" for at in features]
 
 
 def plot_geodesic(

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
 from ..lattice import Grid
-from ..maps import Map
+from ..maps.codebook import Codebook
 from .drawing import centres, class_colors, draw_cells, given_or_new
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _MOST_PLANES = 100
 
 
 def plot_units(
-    som: Map,
+    som: Codebook,
     values: ArrayLike,
     *,
     title: str = "",
@@ -39,13 +39,13 @@ def plot_units(
     return ax
 
 
-def plot_u_matrix(som: Map, *, colorbar: bool = True, ax: "Axes | None" = None) -> "Axes":
+def plot_u_matrix(som: Codebook, *, colorbar: bool = True, ax: "Axes | None" = None) -> "Axes":
     """The U-matrix. Clusters are light, and the borders between them dark."""
     return plot_units(som, som.u_matrix(), title="U-matrix", cmap="bone_r", colorbar=colorbar, ax=ax)
 
 
 def plot_hits(
-    som: Map, x: ArrayLike, sample_weight: ArrayLike | None = None, *, ax: "Axes | None" = None
+    som: Codebook, x: ArrayLike, sample_weight: ArrayLike | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
     """Each unit's hits from `x`, as both the area and the colour of a mark in its cell."""
     hits = som.hits(x, sample_weight).cpu().double()
@@ -59,7 +59,7 @@ def plot_hits(
 
 
 def plot_components(
-    som: Map,
+    som: Codebook,
     features: Sequence[int] | None = None,
     *,
     names: Sequence[str] | None = None,
@@ -91,7 +91,7 @@ def plot_components(
 
 
 def plot_labels(
-    som: Map,
+    som: Codebook,
     labels: ArrayLike | None = None,
     *,
     names: Sequence[str] | Mapping[int, str] | None = None,
@@ -120,7 +120,7 @@ def plot_labels(
     return ax
 
 
-def plot_thumbnails(som: Map, images: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
+def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a picture at each unit.
 
     Args:
@@ -164,7 +164,7 @@ def plot_thumbnails(som: Map, images: ArrayLike, *, ax: "Axes | None" = None) ->
     return ax
 
 
-def _per_unit(som: Map, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":
+def _per_unit(som: Codebook, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":
     values, lattice = as_numbers(name, values), som.lattice
     if tuple(values.shape) not in [(len(lattice),), lattice.shape]:
         raise ValueError(f"{name} must have one entry per unit, ({len(lattice)},), got {tuple(values.shape)}")

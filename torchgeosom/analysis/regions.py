@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike
-from ..maps import Map
+from ..maps.codebook import Codebook
 from ..ops.adjacency import mean_lengths
 from ..ops.cells import farthest_first
 from ..ops.merge_tree import merge_tree
@@ -30,7 +30,7 @@ class Regions(NamedTuple):
     counts: Tensor  # the number of connected regions at each level
 
 
-def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> Regions:
+def regions(som: Codebook, count: int | None = None, x: ArrayLike | None = None) -> Regions:
     """Split a map into regions along the ridges of its U-matrix.
 
     The units below a threshold form connected regions. The number of regions (above 1) that persists over
@@ -54,7 +54,7 @@ def regions(som: Map, count: int | None = None, x: ArrayLike | None = None) -> R
     return regions_of(som, count, units if x is None else units[som.hits(x) > 0])
 
 
-def regions_of(som: Map, count: int | None, bmus: Tensor) -> Regions:
+def regions_of(som: Codebook, count: int | None, bmus: Tensor) -> Regions:
     """`regions`, for a caller that already has the samples' BMUs."""
     count = None if count is None else checks.count("count", count, maximum=len(som.lattice))
     eligible = bmus.new_zeros(len(som.lattice), dtype=torch.bool).index_fill_(0, bmus, True)
@@ -95,7 +95,7 @@ class _Basins:
     A basin is identified by its lowest eligible unit. It ends at the level where it merges into a deeper one.
     """
 
-    def __init__(self, som: Map, eligible: list[bool]) -> None:
+    def __init__(self, som: Codebook, eligible: list[bool]) -> None:
         links, lengths = som.links()
         self.height: list[float] = mean_lengths(links, lengths, len(eligible)).tolist()
         self.neighbors: list[dict[int, float]] = [{} for _ in self.height]
@@ -147,7 +147,7 @@ class _Basins:
         return owner
 
 
-def _farthest(som: Map, markers: list[int], count: int, eligible: Tensor) -> list[int]:
+def _farthest(som: Codebook, markers: list[int], count: int, eligible: Tensor) -> list[int]:
     """Choose `count` more eligible units by farthest-first traversal from the markers."""
 
     def distance_to(units: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from torch import Tensor
 from .. import metrics
 from ..data.arrays import ArrayLike
 from ..lattice import Shape
-from ..maps import Callback, Map, MedianSOM
+from ..maps import Callback, MedianSOM
+from ..maps.codebook import Codebook
 from ..metrics.validity import Variant
 from .regions import regions_of
 
@@ -27,7 +28,7 @@ class BlendSweep(NamedTuple):
 
 
 def score_regions(
-    som: Map, x: ArrayLike, count: int | None = None, variant: Variant = "wu-chow"
+    som: Codebook, x: ArrayLike, count: int | None = None, variant: Variant = "wu-chow"
 ) -> Clustering:
     """Give each row its BMU's region, and score that with the units as the clusters' representatives.
 

@@ -11,7 +11,8 @@ class Checkpoint(Callback):
 
     Args:
         path: The file. Each save replaces the last one, whole or not at all.
-        every: The epochs between saves. The end is always saved, as the callbacks before this leave it.
+        every: The epochs, or a stream's batches, between saves. The end of a `fit` is always saved, as the
+            callbacks before this leave it.
         overwrite: Let a new run replace a file that was there before it. A resumed run needs this too,
             unless this callback wrote the file.
     """
@@ -22,8 +23,12 @@ class Checkpoint(Callback):
 
     def on_epoch_end(self, progress: Progress) -> None:
         if progress.epoch % self.every == 0:
-            self.on_fit_end(progress)
+            self._save(progress)
 
     def on_fit_end(self, progress: Progress) -> None:
+        if not progress.streaming:
+            self._save(progress)
+
+    def _save(self, progress: Progress) -> None:
         save(progress.som, self.path, overwrite=self._may_overwrite)
         self._may_overwrite = True

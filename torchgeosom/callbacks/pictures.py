@@ -1,16 +1,47 @@
 """The pictures of a run, each `(3, H, W)` uint8."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 import torch
 from torch import Tensor
 
 from ..analysis import plot_graph, plot_hits, plot_u_matrix
 from ..analysis.drawing import new_figure, pixels
+from ..geometry import Geodesic
 from ..image.color import luv_to_rgb, to_uint8, visible
+from ..image.results import ImageCallback
 from ..lattice import Lattice
-from ..maps import Map
+from ..maps import GrowingSOM, NeuralGas
+from ..maps.codebook import Codebook
+from .probe import Probe
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LONGEST_SIDE = 1024
 _PALETTE_WIDTH = 512
+
+
+def of_map(som: Codebook, probe: Probe, subject: ImageCallback | None) -> dict[str, Tensor]:
+    """Every picture of a map as it stands, by tag. `subject` is the image that it is trained on, if any."""
+    drawn = {
+        "map/u_matrix": _plotted(plot_u_matrix, som, look={}),
+        "map/hits": _plotted(plot_hits, som, probe.x, probe.weight, look={"title": "share of the rows"}),
+    }
+    if subject is not None:
+        result, palette = subject(som)
+        drawn["image/original_and_result"] = side_by_side(subject.image, result)
+        drawn["image/palette"] = swatches(palette, som.lattice)
+    has_graph = isinstance(som.geometry, Geodesic) or isinstance(som, GrowingSOM | NeuralGas)
+    if has_graph and subject is not None and subject.luv:
+        colors = {"colors": luv_to_rgb(probe.x), "unit_colors": luv_to_rgb(som.weight)}
+        for tag, feature, name in ("map/graph", 2, "v*"), ("map/graph_lightness", 0, "L*"):
+            look = {"xlabel": "u*", "ylabel": name, "facecolor": "0.93"}
+            drawn[tag] = _plotted(plot_graph, som, probe.x, features=(1, feature), look=look, **colors)
+    elif has_graph and probe.x.shape[1] > 1:
+        drawn["map/graph"] = _plotted(plot_graph, som, probe.x, look={})
+    return drawn
 
 
 def side_by_side(original: Tensor, result: Tensor) -> Tensor:
@@ -29,23 +60,8 @@ def swatches(palette: Tensor, lattice: Lattice) -> Tensor:
     return grid.repeat_interleave(64 if rows == 1 else width, 1).repeat_interleave(width, 2)
 
 
-def u_matrix(som: Map, x: Tensor, weight: Tensor) -> Tensor:
-    """The U-matrix beside the hits."""
-    figure = new_figure(11, 4.5)
-    left, right = figure.subplots(1, 2)
-    plot_u_matrix(som, ax=left)
-    plot_hits(som, x, weight, ax=right).set_title("share of the rows")
-    return pixels(figure)
-
-
-def cloud(som: Map, x: Tensor, is_luv: bool) -> Tensor:
-    """The data with the graph and the units: colours from two sides, other data by its first two features."""
-    figure = new_figure(11, 5) if is_luv else new_figure(7, 6)
-    if is_luv:
-        colors, unit_colors = luv_to_rgb(x), luv_to_rgb(som.weight)
-        for ax, view in zip(figure.subplots(1, 2), [(1, 2), (1, 0)], strict=True):
-            plot_graph(som, x, features=view, colors=colors, unit_colors=unit_colors, ax=ax)
-            ax.set(xlabel="u*", ylabel="v*" if view[1] else "L*", facecolor="0.93")
-    else:
-        plot_graph(som, x, ax=figure.subplots()).set(xlabel="feature 0", ylabel="feature 1")
+def _plotted(plot: Callable[..., "Axes"], *args: Any, look: dict[str, Any], **options: Any) -> Tensor:
+    """One small plot, whose text stays legible in TensorBoard's cards, which are about 330 pixels wide."""
+    figure = new_figure(3.8, 3.2, dpi=160)
+    plot(*args, ax=figure.subplots(), **options).set(**look)
     return pixels(figure)

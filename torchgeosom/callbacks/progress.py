@@ -6,19 +6,25 @@ from ..maps import Callback, Progress
 
 
 class ProgressBar(Callback):
-    """Count the epochs on standard error.
+    """Count the epochs, or a stream's batches, on standard error.
 
     Args:
         options: Arguments of `tqdm`. `disable=None` hides the bar where there is no terminal.
     """
 
     def __init__(self, **options: Any) -> None:
-        self._options: dict[str, Any] = {"desc": "training", "unit": "epoch"} | options
+        self._options: dict[str, Any] = {"desc": "training"} | options
+        self._bar: Any = None
 
     def on_fit_start(self, progress: Progress) -> None:
         from tqdm.auto import tqdm
 
-        self._bar = tqdm(initial=progress.epoch, total=progress.last, **self._options)
+        if progress.streaming and self._bar is not None and self._bar.n == progress.epoch:
+            return
+        length: dict[str, Any] = (
+            {"unit": "batch"} if progress.streaming else {"unit": "epoch", "total": progress.last}
+        )
+        self._bar = tqdm(initial=progress.epoch, **length | self._options)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if progress.stop:
@@ -26,4 +32,5 @@ class ProgressBar(Callback):
         self._bar.update()
 
     def on_fit_end(self, progress: Progress) -> None:
-        self._bar.close()
+        if not progress.streaming:
+            self._bar.close()

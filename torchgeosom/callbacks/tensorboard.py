@@ -1,119 +1,176 @@
 """Logging to TensorBoard. All that is logged is computed here, so a run without a logger pays nothing."""
 
-import os
-from itertools import count
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
+import torch
 from torch import Tensor
 
 from .. import checks, metrics
-from ..data.randomness import Random
-from ..data.sampling import weighted_sample
+from ..analysis.cdbw import TrackCDbw
+from ..data.arrays import ArrayLike
+from ..data.samples import Samples
+from ..files import Pathname
 from ..image.color import visible
 from ..image.results import ImageCallback
-from ..maps import Callback, GeodesicSOM, GrowingSOM, NeuralGas, Progress
+from ..maps import Callback, GeodesicSOM, Progress, SOMLayer
+from ..maps.codebook import Codebook
 from . import pictures
+from .probe import Probe
+from .run import Run
 
-_PROBE_ROWS = 5000
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
 
 
 class TensorBoardLogger(Callback):
     """Write a run for TensorBoard: the settings, the schedule, the errors, the U-matrix and the codebook.
 
-    A geodesic or growing map adds a plot of its data, links and units. A run on an image adds the PSNR, the
-    original beside the result, and the palette. Step 0 is the start. Errors are measured on 5,000 fixed rows.
+    Each `fit` is one run, whose step 0 is the start. The calls of `partial_fit` or `log_layer` make one run
+    together, which `close` or a `with` block ends.
 
     Args:
-        logdir: The run's folder. If it holds a run already, `logdir-2`, `logdir-3` and so on are used, so
-            that curves never mix.
-        every: The epochs between measurements. The last epoch is always measured.
-        pictures_every: The epochs between pictures. By default, the start and the end are drawn.
+        logdir: The run's folder. If it holds a run already, `logdir-2`, `logdir-3` and so on are used.
+        every: The steps between measurements. The last epoch is always measured.
+        pictures_every: The steps between pictures. By default, the start and the end are drawn.
+        hparams: Settings of your own for the HParams tab, beside the map's.
+        x: The rows to measure on, such as held-out ones. By default, those that are learnt from.
+        labels: Those rows' true classes, for the ARI and NMI of the map's regions.
 
     Attributes:
         folder: Where the latest run went.
     """
 
+    runs_last = True
+
     def __init__(
-        self, logdir: str | os.PathLike[str], *, every: int = 1, pictures_every: int | None = None
+        self,
+        logdir: Pathname,
+        *,
+        every: int = 1,
+        pictures_every: int | None = None,
+        hparams: Mapping[str, Any] | None = None,
+        x: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
     ) -> None:
         self.logdir = self.folder = Path(logdir)
         self.every = checks.count("every", every)
         self.pictures_every = (
             None if pictures_every is None else checks.count("pictures_every", pictures_every)
         )
+        self.hparams, self._x, self._labels = dict(hparams or {}), x, labels
+        self._open: Run | None = None
+        self._som: Codebook | None = None  # that of the open run
         self._subject: ImageCallback | None = None
+        self._tracker: TrackCDbw | None = None
+
+    @property
+    def writer(self) -> "SummaryWriter":
+        """The open run's writer, for scalars and images of your own. This opens a run if none is open."""
+        return self._run.writer
+
+    def log_layer(self, layer: SOMLayer, z: Tensor, step: int, mask: Tensor | None = None) -> None:
+        """Measure a layer on its input `z`, if `step` is a multiple of `every` or of `pictures_every`."""
+        self._step, first = step, self._som is None
+        if first or self._is_due(step):
+            rows = z.detach().movedim(layer.channel_dim, -1)
+            valid = rows.isfinite().all(-1) if mask is None else rows.isfinite().all(-1) & mask
+            if not valid.any():
+                return
+            self._watch(layer, layer._samples(rows[valid]), step)
+            schedule = {} if layer.learnable else {"sigma": layer.rule.sigma_at(layer.steps)}
+            self._log(schedule | {"usage": layer.usage(), "perplexity": layer.perplexity()}, first)
+
+    def close(self) -> None:
+        """End the open run, with the final scores, pictures and codebook."""
+        try:
+            if (som := self._som) is not None:
+                self._run.add_scalars("final", self._scores(som), self._step)
+                if self._drawn != self._step:
+                    self._draw(som)
+                self._run.add_codebook(som, som.hits(self._probe.x, self._probe.weight), self._step)
+        finally:
+            if self._open is not None:
+                self._open.writer.close()
+            self._open = self._som = self._subject = self._tracker = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def on_image(self, image: Tensor, repaint: ImageCallback) -> None:
         self._subject = repaint
 
     def on_fit_start(self, progress: Progress) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        self.folder = _unused(self.logdir)
-        self._writer = SummaryWriter(str(self.folder))
-        som, self._drawn = progress.som, -1
-        self._probe = weighted_sample(progress.data, _PROBE_ROWS, Random(0, som.device))
-        settings = {
-            "map": type(som).__name__,
-            **som.settings(),
-            **({"beta": som.graph.settings()["beta"]} if isinstance(som, GeodesicSOM) else {}),
-            "rows": len(progress.data),
-            "device": som.device,
-        }
-        table = "".join(f"| {name} | {value} |\n" for name, value in settings.items())
-        self._writer.add_text("settings", "| setting | value |\n| --- | --- |\n" + table, 0)
-        self._log(progress, draw=True)
+        continued = progress.streaming and self._som is progress.som and self._step == progress.epoch
+        if self._som is not None and not continued:
+            self.close()
+        self._tracker = next((other for other in progress.callbacks if isinstance(other, TrackCDbw)), None)
+        self._watch(progress.som, progress.data, progress.epoch)
+        if not continued:
+            self._log(progress.scalars, draw=True)
 
     def on_epoch_end(self, progress: Progress) -> None:
-        last = progress.stop or progress.epoch == progress.last
-        draw = last or bool(self.pictures_every and progress.epoch % self.pictures_every == 0)
-        if draw or progress.epoch % self.every == 0:
-            self._log(progress, draw)
+        self._step = progress.epoch
+        last = not progress.streaming and (progress.stop or progress.epoch == progress.last)
+        if last or self._is_due(progress.epoch):
+            self._log(progress.scalars, draw=False)
 
     def on_fit_end(self, progress: Progress) -> None:
-        try:
-            if progress.stop and self._drawn != progress.epoch:  # a later callback ended the run
-                self._log(progress, draw=True)
-            self._project(progress)
-        finally:
-            self._subject = None
-            self._writer.close()
+        if progress.streaming:
+            self.writer.flush()
+        else:
+            self.close()
 
-    def _log(self, progress: Progress, draw: bool) -> None:
-        som, step, writer = progress.som, progress.epoch, self._writer
-        for name, value in progress.scalars.items():
-            writer.add_scalar(name if "/" in name else f"train/{name}", value, step)
-        writer.add_scalar("quality/quantization_error", som.quantization_error(*self._probe), step)
-        writer.add_scalar("quality/topographic_error", som.topographic_error(*self._probe), step)
+    @property
+    def _run(self) -> Run:
+        if self._open is None:
+            self._open = Run(self.logdir)
+            self.folder = self._open.folder
+        return self._open
+
+    def _watch(self, som: Codebook, data: Samples, step: int) -> None:
+        """Choose the rows to measure on, and at the start of a run write the settings."""
+        if self._som is None or self._x is None:
+            self._probe = Probe.of(data if self._x is None else som._samples(self._x), self._labels)
+        if self._som is None:
+            settings = {"map": type(som).__name__, **som.settings(), "rows": len(data), "device": som.device}
+            if isinstance(som, GeodesicSOM):
+                settings["beta"] = som.graph.settings()["beta"]
+            self._run.add_settings(settings | self.hparams)
+        self._som, self._step = som, step
+
+    def _is_due(self, step: int) -> bool:
+        return step % self.every == 0 or self._is_drawn(step)
+
+    def _is_drawn(self, step: int) -> bool:
+        return self.pictures_every is not None and step % self.pictures_every == 0
+
+    def _log(self, scalars: Mapping[str, float | Tensor], draw: bool) -> None:
+        assert self._som is not None
+        scores = self._scores(self._som)
+        others = {
+            name: value for name, value in scalars.items() if name.removeprefix("quality/") not in scores
+        }
+        self._run.add_scalars("train", others, self._step)
+        self._run.add_scalars("quality", scores, self._step)
+        if draw or self._is_drawn(self._step):
+            self._draw(self._som)
+
+    @torch.no_grad()
+    def _scores(self, som: Codebook) -> dict[str, float | Tensor]:
+        scores, tracker = self._probe.errors(som), self._tracker
+        scores |= self._probe.agreement(som, tracker)
+        if tracker is not None:
+            scores |= tracker.scores(som)
         if self._subject is not None:
-            image, (result, palette) = self._subject.image, self._subject(som)
-            writer.add_scalar("quality/psnr", metrics.psnr(visible(image), visible(result)), step)
-            if draw:
-                writer.add_image("image/original_and_result", pictures.side_by_side(image, result), step)
-                writer.add_image("image/palette", pictures.swatches(palette, som.lattice), step)
-        if draw:
-            self._drawn = step
-            writer.add_image("map/u_matrix", pictures.u_matrix(som, *self._probe), step)
-            if isinstance(som, GeodesicSOM | GrowingSOM | NeuralGas) and progress.data.features > 1:
-                cloud = pictures.cloud(som, self._probe[0], self._subject is not None and self._subject.luv)
-                writer.add_image("map/graph", cloud, step)
+            scores["psnr"] = metrics.psnr(visible(self._subject.image), visible(self._subject(som)[0]))
+        return scores
 
-    def _project(self, progress: Progress) -> None:
-        """The units for the projector, with what they can be coloured by."""
-        som = progress.som
-        facts = zip(som.hits(*self._probe).tolist(), som.u_matrix().flatten().tolist(), strict=True)
-        rows = [
-            [unit, *divmod(unit, som.lattice.shape[1]), f"{share:.3g}", f"{height:.4g}"]
-            for unit, (share, height) in enumerate(facts)
-        ]
-        header = ["unit", "row", "column", "share", "u_matrix"]
-        self._writer.add_embedding(
-            som.weight, rows, global_step=progress.epoch, tag="codebook", metadata_header=header
-        )
-
-
-def _unused(logdir: Path) -> Path:
-    """`logdir`, or its lowest numbered sibling that holds no run."""
-    logdir = logdir if logdir.name not in ("", "..") else logdir / "run"
-    folders = (logdir.with_name(f"{logdir.name}-{n}") if n > 1 else logdir for n in count(1))
-    return next(folder for folder in folders if not any(folder.glob("*tfevents*")))
+    @torch.no_grad()
+    def _draw(self, som: Codebook) -> None:
+        self._run.add_images(pictures.of_map(som, self._probe, self._subject), self._step)
+        self._drawn = self._step

@@ -27,7 +27,7 @@ class Euclidean(Geometry):
         x, units, dtype = self.project(x).double(), self.project(units).double(), units.dtype
         centre = median(units.detach())
         x, units = x - centre, units - centre
-        if not self.missing:
+        if not (self.missing or torch.compiler.is_exporting()):  # ONNX has no cdist
             return torch.cdist(x, units).to(dtype)
         present = ~x.isnan()
         x, present = x.where(present, 0), present.double()

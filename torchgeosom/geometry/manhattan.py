@@ -18,6 +18,8 @@ class Manhattan(Geometry):
     """
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # ONNX has no cdist
+            return paired_norm(x[:, None], units, 1, self.missing)
         if not (self.missing and any_without_sync(x.sum().isnan())):
             return torch.cdist(units, x, p=1).T
         present, total = (~x.isnan()).to(x.dtype), x.new_zeros(len(units), len(x))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..maps import Callback, Map, Progress
+from ..maps import Callback, Progress
+from ..maps.codebook import Codebook
 
 
 class PaletteImage(NamedTuple):
@@ -32,11 +33,11 @@ class ImageCallback(Callback):
     """
 
     image: Tensor
-    paint: Callable[[Map], PaletteImage]
+    paint: Callable[[Codebook], PaletteImage]
     callbacks: Sequence[Callback]
     luv: bool = False  # whether the map's rows are colours in CIELUV
 
-    def __call__(self, som: Map) -> tuple[Tensor, Tensor]:
+    def __call__(self, som: Codebook) -> tuple[Tensor, Tensor]:
         result = self.paint(som)
         return result.image, result.palette[-len(som.weight) :]
 

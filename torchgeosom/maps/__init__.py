@@ -2,6 +2,7 @@
 
 from .codebook import Quantized, TakeQuantized
 from .geodesic import GeodesicSOM
+from .layer import LayerOutput, SOMLayer
 from .map import Map
 from .presets import SOM, GrowingSOM, MedianSOM, NeuralGas
 from .training import Callback, Progress
@@ -11,10 +12,12 @@ __all__ = [
     "Callback",
     "GeodesicSOM",
     "GrowingSOM",
+    "LayerOutput",
     "Map",
     "MedianSOM",
     "NeuralGas",
     "Progress",
     "Quantized",
+    "SOMLayer",
     "TakeQuantized",
 ]

@@ -17,7 +17,7 @@ from ..ops.adjacency import mean_lengths
 from ..ops.cells import add_to_cells, segment_argmin
 from ..ops.runtime import chunks, no_autocast_no_compile
 from ..saving import Model, empty
-from .tracing import is_traceable, traced_bmus
+from .tracing import exportable, is_traceable, traced_bmus
 
 
 class Quantized(NamedTuple):
@@ -27,11 +27,14 @@ class Quantized(NamedTuple):
     index: Tensor  # type: ignore[assignment]  # (*,): that unit's index
 
 
+_quantized = exportable(Quantized)
+
+
 class TakeQuantized(nn.Module):
     """Passes on a map's `quantized` alone, so that layers can follow the map in `nn.Sequential`."""
 
-    def forward(self, output: Quantized) -> Tensor:
-        return output.quantized
+    def forward(self, output: tuple[Tensor, ...]) -> Tensor:
+        return output[0]
 
 
 class Codebook(Model):
@@ -72,7 +75,7 @@ class Codebook(Model):
         if isinstance(x, Tensor) and x.is_floating_point():
             x = x.to(self.device)
             quantized = quantized.to(x.dtype) + (x - x.detach()).nan_to_num()
-        return Quantized(quantized, index)
+        return _quantized(quantized, index)
 
     def predict(self, x: ArrayLike) -> Tensor:
         """Each row's BMU, `(*,)` int64."""

@@ -30,15 +30,9 @@ class Preset(Map):
         return {name: flat[name] for name in argument_names(type(self))}
 
     def _flat_settings(self) -> dict[str, Any]:
-        lattice, geometry = self._lattice, self.geometry
-        shape = {
-            "shape": lattice,
-            "topology": "rect",
-            "periodic": False,
-            "neighborhood": lattice.neighborhood,
-        }
+        geometry = self.geometry
         return (
-            (lattice.settings() if type(lattice) is Grid else shape)
+            lattice_settings(self._lattice)
             | {"metric": metric_name(geometry) or geometry, "missing": geometry.missing}
             | {"mode": "online" if isinstance(self.rule, rules.Online) else "batch"}
             | {"init": self.init if isinstance(self.init, str) else None, "seed": self.seed}
@@ -54,6 +48,13 @@ def as_lattice(
     if topology != "rect" or periodic is not False:
         raise ValueError("topology and periodic have no meaning when the shape is a lattice")
     return shape if neighborhood == "gaussian" else shape.with_neighborhood(neighborhood)
+
+
+def lattice_settings(lattice: Lattice) -> dict[str, Any]:
+    """The arguments from which `as_lattice` builds an equal lattice."""
+    if type(lattice) is Grid:
+        return lattice.settings()
+    return {"shape": lattice, "topology": "rect", "periodic": False, "neighborhood": lattice.neighborhood}
 
 
 def refuse_unused(mode: str, **settings: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
@@ -31,6 +31,7 @@ class Progress:
     last: int = 0  # how many will be, unless the run is stopped
     stop: bool = False  # a callback sets this to end the run
     streaming: bool = False  # whether this is a call of `partial_fit`, so that more may follow
+    callbacks: Sequence["Callback"] = ()  # all that observe the run
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of everything that an epoch changes."""
@@ -45,6 +46,8 @@ class Progress:
 
 class Callback:
     """Observes a map as it trains. Override the hooks that you need."""
+
+    runs_last: ClassVar[bool] = False  # True for a logger, which must see what the others have done
 
     def on_fit_start(self, progress: Progress) -> None:
         """The units are initialized."""
@@ -65,6 +68,7 @@ def train(step: Step, progress: Progress, callbacks: Iterable[Callback] | None) 
         progress.data = Samples(x, x, None if data.weight is None else weight, missing=data.missing)
     if group.rank:
         callbacks = []
+    progress.callbacks = callbacks = sorted(callbacks, key=lambda one: getattr(one, "runs_last", False))
 
     started: list[Callback] = []
     try:

@@ -1,7 +1,7 @@
 """Quality metrics for clusterings and images."""
 
-from .agreement import nmi
+from .agreement import ari, nmi
 from .fidelity import psnr
 from .validity import cdbw
 
-__all__ = ["cdbw", "nmi", "psnr"]
+__all__ = ["ari", "cdbw", "nmi", "psnr"]

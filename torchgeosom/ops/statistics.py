@@ -23,9 +23,9 @@ def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> t
 def median(x: Tensor) -> Tensor:
     """Each column's lower median, leaving out NaN.
 
-    On a GPU it sorts, since CUDA's `median` raises under `torch.use_deterministic_algorithms`.
+    It sorts for ONNX, which has no median, and on a GPU, whose median `use_deterministic_algorithms` refuses.
     """
-    if x.is_cpu:
+    if x.is_cpu and not torch.compiler.is_exporting():
         return x.nanmedian(0).values
     index = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
     return x.sort(0).values.gather(0, index)[0]

@@ -42,6 +42,13 @@ class Table(ABC):
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         """Write the original rows, with the labels as a last column."""
 
+    def classes(self, name: str) -> list[str]:
+        """The named column's cells as text."""
+        return [str(cell) for cell in self._cells(self._indices(name)[0])]
+
+    def _cells(self, index: int) -> Sequence[object]:
+        return self.column(index).tolist()
+
     def row_name(self, row: int) -> str:
         return f"row {row + 1}"
 

@@ -38,6 +38,9 @@ class ParquetTable(Table):
     def column(self, index: int) -> NDArray:
         return self._columns[index].cast("float64", safe=False).to_numpy(zero_copy_only=False)
 
+    def _cells(self, index: int) -> list[object]:
+        return self._columns[index].to_pylist()
+
     def _is_identifier(self, index: int) -> bool:
         return self.names[index] in (self._table.schema.pandas_metadata or {}).get("index_columns", ())
 

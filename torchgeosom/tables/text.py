@@ -78,6 +78,9 @@ class TextTable(Table):
                     f"{body}{self._separator}{added[line]}{text[len(body) :]}" if line in added else text
                 )
 
+    def _cells(self, index: int) -> list[str]:
+        return ["".join(row.cells[index : index + 1]).strip() for row in self._rows]
+
     def _is_identifier(self, index: int) -> bool:
         """Postcodes and telephone numbers start with a zero or a plus."""
         cells = (record.cells[index] for record in self._rows[:_SNIFF_LINES])

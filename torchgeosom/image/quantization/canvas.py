@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...data.randomness import resolve_seed
-from ...maps import Callback, Map
+from ...maps import Callback
+from ...maps.codebook import Codebook
 from ...ops.runtime import working_dtype
 from ..color import on_white_and_black, to_float, to_uint8
 from ..histogram import Histogram
@@ -56,8 +57,8 @@ class Canvas:
             if not callbacks:
                 return found
 
-        def observers(palette_of: Callable[[Map], Tensor]) -> Sequence[Callback]:
-            def paint_first(som: Map) -> PaletteImage:
+        def observers(palette_of: Callable[[Codebook], Tensor]) -> Sequence[Callback]:
+            def paint_first(som: Codebook) -> PaletteImage:
                 palette = palette_of(som)
                 result = painted(self.nearest([palette])[:1], palette[None], self.images[:1])
                 return PaletteImage(*(field[0] for field in result))

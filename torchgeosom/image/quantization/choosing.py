@@ -13,6 +13,7 @@ from ... import checks
 from ...choices import Method
 from ...data.samples import Samples
 from ...maps import SOM, Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM, Progress
+from ...maps.codebook import Codebook
 from ...maps.training import train
 from ...ops import cell_sums, nearest
 from ...ops.sync import to_device
@@ -24,7 +25,7 @@ from .spaces import Space
 from .splitting import EPOCHS, SplittingChains
 
 # Gives a run's callbacks, from the function that reads a map's palette.
-Observers = Callable[[Callable[[Map], Tensor]], Sequence[Callback]]
+Observers = Callable[[Callable[[Codebook], Tensor]], Sequence[Callback]]
 
 MAX_COLORS = 4096
 _LIGHTNESS_WEIGHT = 1.3  # steps of lightness show as banding and carry the detail, so they count for more
@@ -139,7 +140,7 @@ class Chooser:
         if not free:
             return fixed
 
-        def palette_of(som: Map) -> Tensor:
+        def palette_of(som: Codebook) -> Tensor:
             return self._finish(som.weight[None], fixed, [bins])[0]
 
         with torch.device(weight.device):

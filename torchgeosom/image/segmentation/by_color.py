@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ... import checks
 from ...lattice import Shape
-from ...maps import Callback, GeodesicSOM, Map
+from ...maps import Callback, GeodesicSOM
+from ...maps.codebook import Codebook
 from ...ops import cell_sums
 from ..color import check_image, luv_to_rgb, rgb_to_luv, to_uint8
 from ..histogram import Histogram, weighted_bincount
@@ -76,7 +77,7 @@ class _LuvColors:
         self._histogram = Histogram(self._pixels, self._alpha)
         self.luv, self.weight = rgb_to_luv(self._histogram.colors), self._histogram.weight
 
-    def paint(self, som: Map) -> PaletteImage:
+    def paint(self, som: Codebook) -> PaletteImage:
         image, channels = self.image, len(self._pixels)
         labels = som.predict(self.luv)
         indices = self._histogram.pixel_labels(labels, len(som.weight)).long()

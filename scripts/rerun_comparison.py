@@ -1,8 +1,8 @@
 """Rerun the comparison of Díaz Ramos (2010), with the maps that it quotes and the ones that it proposes.
 
-python scripts/train_comparison.py --data DIR [IMAGE ...]
+python scripts/rerun_comparison.py --data DIR [IMAGE ...]
 
-DIR holds the thesis's images, as for train_segmentation.py. The PSNR of each map is printed beside the
+DIR holds the thesis's images, as for rerun_thesis.py. The PSNR of each map is printed beside the
 published figures, and logged for TensorBoard.
 """
 
@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from rerun_thesis import PUBLISHED, palette_psnr, pixels, report
 from torchgeosom import SOM, GeodesicSOM, GrowingSOM, quantize
 from torchgeosom.image import luv_to_rgb, rgb_to_luv
-from train_segmentation import PUBLISHED, palette_psnr, pixels, report
 
 Settings = dict[str, Any]  # those of the thesis's geodesic map for an image
 

@@ -1,7 +1,7 @@
-"""Rerun the COIL-100 experiment of Sánchez Huertas et al. (2013), and log it. Copy this file and edit it.
+"""Rerun the COIL-100 experiment of Sánchez Huertas et al. (2013), and log it.
 
-python scripts/train_clustering.py --data COIL                  # 4 methods, 4x4 to 9x9, 100 seeds, the sweep
-python scripts/train_clustering.py --data COIL --sides 6 --seeds 5 --blends 0 0.5 1
+python scripts/rerun_ovmmsom.py --data COIL                  # 4 methods, 4x4 to 9x9, 100 seeds, the sweep
+python scripts/rerun_ovmmsom.py --data COIL --sides 6 --seeds 5 --blends 0 0.5 1
 
 COIL is a folder with files named as in obj12__35.png at any depth, or a zip of one, or a folder that holds
 such a zip with "coil" in its name. Progress goes to standard error, and the tables to standard output.

@@ -1,0 +1,57 @@
+"""The rows on which a logger measures a map, and what it measures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import metrics
+from ..analysis.cdbw import TrackCDbw
+from ..analysis.regions import regions_of
+from ..data.arrays import ArrayLike
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..data.sampling import weighted_sample
+from ..maps.codebook import Codebook
+
+_ROWS = 5000
+
+
+@dataclass
+class Probe:
+    """A fixed sample of up to 5,000 rows, with their shares of the weight and perhaps their true classes."""
+
+    x: Tensor
+    weight: Tensor
+    classes: Tensor | None = None
+
+    @staticmethod
+    def of(data: Samples, labels: ArrayLike | None = None) -> "Probe":
+        random = Random(0, data.device)
+        if labels is None:
+            return Probe(*weighted_sample(data, _ROWS, random))
+        names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels).ravel()
+        if not data.random_access or len(names) != len(data):
+            raise ValueError(
+                f"the logger's {len(names)} labels do not match the rows: give it the labelled rows as x"
+            )
+        classes = torch.as_tensor(np.unique(names, return_inverse=True)[1], device=data.device)
+        chosen = random.permutation(len(data))[:_ROWS].sort().values
+        weight = torch.ones_like(chosen).double() if data.weight is None else data.weight[chosen]
+        return Probe(data.take(chosen), weight / weight.sum(), classes[chosen])
+
+    def errors(self, som: Codebook) -> dict[str, float | Tensor]:
+        return {
+            "quantization_error": som.quantization_error(self.x, self.weight),
+            "topographic_error": som.topographic_error(self.x, self.weight),
+        }
+
+    def agreement(self, som: Codebook, tracker: TrackCDbw | None) -> dict[str, float | Tensor]:
+        """How the classes agree with the map's regions: those that `tracker` scores, or one per class."""
+        if self.classes is None:
+            return {}
+        bmus = som.predict(self.x)
+        count = tracker.clusters if tracker else min(len(self.classes.unique()), len(bmus.unique()))
+        found = regions_of(som, count, bmus).labels[bmus]
+        return {"ari": metrics.ari(found, self.classes), "nmi": metrics.nmi(found, self.classes)}

@@ -1,0 +1,60 @@
+"""One run's folder for TensorBoard: its settings, curves, pictures and embeddings."""
+
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ..maps.codebook import Codebook
+
+_LONGEST_SETTING = 200  # characters; a graph lattice lists all its edges
+
+
+class Run:
+    """A writer in `logdir`, or in its lowest numbered sibling that holds no run, so that curves never mix."""
+
+    def __init__(self, logdir: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        logdir = logdir if logdir.name not in ("", "..") else logdir / "run"
+        folders = (logdir.with_name(f"{logdir.name}-{n}") if n > 1 else logdir for n in count(1))
+        self.folder = next(folder for folder in folders if not any(folder.glob("*tfevents*")))
+        self.writer = SummaryWriter(str(self.folder))
+
+    def add_settings(self, settings: Mapping[str, Any]) -> None:
+        """Write to the Text and HParams tabs.
+
+        `add_hparams` would start a second run, and fix the tab's columns to those of one run. Without its
+        list of columns, TensorBoard shows every setting and every scalar that any run has.
+        """
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        values = {
+            name: value if type(value) in (bool, int, float) else f"{value!s:.{_LONGEST_SETTING}}"
+            for name, value in settings.items()
+        }
+        table = "".join(f"| {name} | {value} |\n" for name, value in values.items())
+        self.writer.add_text("settings", "| setting | value |\n| --- | --- |\n" + table, 0)
+        self.writer._get_file_writer().add_summary(hparams_pb(values, trial_id=str(self.folder)))
+
+    def add_scalars(self, group: str, scalars: Mapping[str, float | Tensor], step: int) -> None:
+        for name, value in scalars.items():
+            self.writer.add_scalar(name if "/" in name else f"{group}/{name}", value, step)
+
+    def add_images(self, images: Mapping[str, Tensor], step: int) -> None:
+        for name, image in images.items():
+            self.writer.add_image(name, image, step)
+
+    def add_codebook(self, som: Codebook, shares: Tensor, step: int) -> None:
+        """The units for the Projector, with what they can be coloured by."""
+        facts = zip(shares.tolist(), som.u_matrix().flatten().tolist(), strict=True)
+        rows = [
+            [unit, *divmod(unit, som.lattice.shape[1]), f"{share:.3g}", f"{height:.4g}"]
+            for unit, (share, height) in enumerate(facts)
+        ]
+        header = ["unit", "row", "column", "share", "u_matrix"]
+        self.writer.add_embedding(
+            som.weight.detach(), rows, global_step=step, tag="codebook", metadata_header=header
+        )

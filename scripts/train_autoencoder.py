@@ -70,8 +70,8 @@ def log(logger: TensorBoardLogger, network: Autoencoder, layer: SOMLayer, test: 
     logger.log_layer(layer, network.encoder(test - 0.5), step)
     logger.writer.add_scalar("quality/psnr", psnr, step)
     logger.writer.add_image("image/reconstructions", make_grid(torch.cat([test[:8], result[:8]])), step)
-    codes = torch.arange(len(layer.weight), device=test.device)[:, None, None].expand(-1, 3, 3)
-    tiles = (network.decoder(layer.decode(codes)) + 0.5).clamp(0, 1)
+    codes = torch.arange(len(layer.weight), device=test.device)[:, None, None]
+    tiles = nn.functional.interpolate(network.decoder(layer.decode(codes)) + 0.5, scale_factor=4).clamp(0, 1)
     logger.writer.add_image("image/decoded_lattice", make_grid(tiles, layer.lattice.shape[1], 1), step)
     network.train()
     return psnr

@@ -136,7 +136,7 @@ class SimulatedCuda(TorchFunctionMode):
         if name == "__deepcopy__":
             return _placed(args[0].clone(), _on_gpu(args[0]))
         kwargs.pop("pin_memory", None)
-        if name in ("device", "_parse_to", "_has_compatible_shallow_copy_type"):
+        if name in ("device", "__set__", "_parse_to", "_has_compatible_shallow_copy_type"):
             return function(*args, **kwargs)
         if gpu and name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")

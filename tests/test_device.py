@@ -19,6 +19,7 @@ from torchgeosom import (
     GrowingSOM,
     MedianSOM,
     NeuralGas,
+    SOMLayer,
     TensorBoardLogger,
     cluster,
     load,
@@ -142,6 +143,20 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
         )
         make().cuda().fit(x, torch.rand(len(x)) if weighted else None)
     assert recorded.called == name.startswith("online")
+
+
+@pytest.mark.parametrize("settings", [{}, {"learnable": True}, {"metric": "cosine", "topology": "hex"}])
+def test_a_layers_step_does_not_wait_and_equals_the_cpus(settings, gpu):
+    on_cpu, on_gpu = SOMLayer((4, 4), 3, **settings), SOMLayer((4, 4), 3, **settings).cuda()
+    for step in range(5):
+        z, mask = torch.randn(50, 3), torch.rand(50) < 0.9
+        z[0, 0], mask[0] = torch.nan, False
+        given = z.cuda(), mask.cuda()
+        with gpu.no_waiting() if step else gpu.may_wait():  # a kernel's check on first use does wait
+            quantized, _, loss = on_gpu(*given)
+            on_gpu.usage(), on_gpu.perplexity()
+        assert_close((quantized.cpu(), loss.cpu()), on_cpu(z, mask)[::2])
+    assert not gpu.unordered
 
 
 def test_the_stand_in_notices_what_a_gpu_would():

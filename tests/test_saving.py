@@ -1,3 +1,4 @@
+import copy
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from torchgeosom import (
     GeodesicGraph,
     GeodesicSOM,
     GrowingSOM,
+    SOMLayer,
     load,
     quantize,
     save,
@@ -30,6 +32,8 @@ def answer(model, x):
     if isinstance(model, Map):
         assert model.classify(x).unique().tolist() == [0, 1]
         return model.distances(x)
+    if isinstance(model, SOMLayer):
+        return torch.cat([copy.deepcopy(model).train()(x).quantized, model.mass.expand(-1, 2)])
     if isinstance(model, ColorQuantizer):
         return model(x.view(3, 5, 8)).indices
     return model.distance(x, x[0]) if isinstance(model, GeodesicGraph) else model(x)

@@ -36,6 +36,33 @@ def test_training_logs_a_run_for_each_setting_and_seed(run):
     assert folders == [f"runs/pens/batch-k{k}/seed{seed}" for k in (3, 4) for seed in (0, 1)]
 
 
+def test_a_sweep_over_maps_logs_cdbw_and_saves_each(run):
+    x, names = torch.randn(90, 3) + 9 * torch.eye(3).repeat(30, 1), ["a", "b", "c"] * 30
+    lines = [",".join([*map(str, row), name]) for row, name in zip(x.tolist(), names, strict=True)]
+    Path("table.csv").write_text("\n".join(["u,v,w,kind", *lines]))
+    run("train_map.py table.csv --labels kind --map som gas --side 4 --seeds 1 --clusters 3 --set epochs=4,5")
+    folders = sorted(path.parent for path in Path("runs").rglob("map.pt"))
+    assert [path.parent.name for path in folders] == [
+        f"{kind}4-epochs={n}" for kind in ("gas", "som") for n in (4, 5)
+    ]
+    log = EventAccumulator(str(folders[-1])).Reload()
+    assert log.Scalars("final/ari")[0].value == 1
+    assert len(log.Scalars("quality/cdbw")) == 6
+
+
+@pytest.mark.parametrize("data", ["", "data"])
+def test_maps_train_on_the_sample_and_on_a_folder(run, data):
+    assert "CDbw" in run(f"train_map.py {data} --side 2 --seeds 1 --set epochs=1")
+
+
+def test_the_autoencoder_learns_and_logs_its_pictures(run):
+    report = run("train_autoencoder.py --steps 101 --side 6 --batch-size 8")
+    assert float(re.findall(r"PSNR ([\d.]+)", report)[-1]) > 15
+    tags = EventAccumulator("runs/autoencoder").Reload().Tags()
+    assert {"image/reconstructions", "image/decoded_lattice"} <= set(tags["images"])
+    assert {"quality/psnr", "train/usage"} <= set(tags["scalars"])
+
+
 @pytest.fixture
 def hurried(monkeypatch):
     """Cuts the published rule's graph and epochs down, where the tables' shape is all that is tested."""

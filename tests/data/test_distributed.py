@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as distributed
+from torch import nn
 from torch.testing import assert_close
 
-from torchgeosom import SOM, Callback, GeodesicSOM, GrowingSOM, MedianSOM, StopOnCDbw, load
+from torchgeosom import SOM, Callback, GeodesicSOM, GrowingSOM, MedianSOM, SOMLayer, StopOnCDbw, load
 
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 CASES = {  # a map, the rows, those of rank 0, and whether they are weighted
@@ -47,6 +48,26 @@ class Fails(Callback):
         raise OSError("the disk is full")
 
 
+def train_layer(rank=None):
+    """An encoder and a layer, on one rank's half of each batch or on the whole."""
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(3, 4), SOMLayer((4, 4), 4, anneal_steps=10)).double()
+    model = network if rank is None else nn.parallel.DistributedDataParallel(network)
+    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    for batch in torch.randn(25, 2, 30, 3).double():
+        optimizer.zero_grad()
+        model(batch if rank is None else batch[rank]).loss.backward()
+        optimizer.step()
+    return network.state_dict()
+
+
+def stream(own=slice(None), group=None):
+    som = SOM((3, 3))
+    for batch in table("batch")[1].split(100):
+        som.partial_fit(batch[own], group=group, half_life=150)
+    return som.weight
+
+
 def member(rank, folder):
     torch.set_num_threads(1)
     wait = datetime.timedelta(seconds=60)
@@ -58,7 +79,7 @@ def member(rank, folder):
 
 
 def run_cases(rank, group):
-    seen = {}
+    seen = {"layer": train_layer(rank), "stream": stream(slice(30, None) if rank else slice(30), group)}
     for name in CASES:
         make, x, weight, cut = table(name)
         own = slice(cut, None) if rank else slice(cut)
@@ -107,6 +128,16 @@ def test_two_ranks_give_the_map_of_one_process(ranks, name):
     assert_close(ranks[0][name], make().fit(x, weight).weight, atol=2e-3, rtol=0)
 
 
+def test_two_ranks_keep_the_codebook_of_one_process_on_the_joined_batches(ranks):
+    assert_close(ranks[0]["layer"], ranks[1]["layer"], rtol=0, atol=0)
+    assert_close(ranks[0]["layer"], train_layer())
+
+
+def test_two_ranks_stream_as_one_process_does(ranks):
+    assert torch.equal(ranks[0]["stream"], ranks[1]["stream"])
+    assert_close(ranks[0]["stream"], stream())
+
+
 def test_rank_0_alone_watches_and_all_follow_it(ranks):
     assert [seen["watched"] for seen in ranks] == [True, False]
     assert torch.equal(ranks[0]["stopped"], ranks[1]["stopped"])
@@ -132,20 +163,33 @@ def test_traffic_does_not_grow_with_the_rows(ranks, subsample):
     assert 0 < ranks[0][f"traffic {subsample} 300000"] < 1.1 * ranks[0][f"traffic {subsample} 30000"]
 
 
-def test_the_example_script(tmp_path):
-    np.save(tmp_path / "rows.npy", x := table("batch")[1].numpy())
-    script = Path(__file__).parents[2] / "scripts/train_distributed.py"
+def torchrun(line, folder):
+    script, *arguments = line.split()
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     subprocess.run(
-        [sys.executable, *launch, script, "rows.npy", "--side=4"],
-        cwd=tmp_path,
+        [sys.executable, *launch, Path(__file__).parents[2] / "scripts" / script, *arguments],
+        cwd=folder,
         env=LOOPBACK | {"CUDA_VISIBLE_DEVICES": ""},
         check=True,
         timeout=120,
     )
-    assert_close(load(tmp_path / "map.pt").weight, SOM((4, 4)).fit(x).weight)
-    assert len(list(tmp_path.rglob("*tfevents*"))) == 1
+    assert len(list(folder.rglob("*tfevents*"))) == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["train_distributed.py rows.npy --side=4", "train_map.py rows.npy --side=4 --seeds=1 --set init=pca"],
+)
+def test_a_map_script_under_torchrun(line, tmp_path):
+    np.save(tmp_path / "rows.npy", x := table("batch")[1].numpy())
+    torchrun(line, tmp_path)
+    assert_close(load(next(tmp_path.rglob("map.pt"))).weight, SOM((4, 4)).fit(x).weight)
+
+
+def test_the_autoencoder_script_under_torchrun(tmp_path):
+    torchrun("train_autoencoder.py --steps=3 --side=4", tmp_path)
+    assert torch.load(tmp_path / "runs/autoencoder/network.pt")["codebook.steps"] == 3
 
 
 if __name__ == "__main__":

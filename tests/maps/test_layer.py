@@ -41,7 +41,7 @@ def test_steps_equal_a_plain_reference():
         quantized, index, loss = layer(x)
         assert index.tolist() == bmus.tolist()
         assert np.allclose(quantized.numpy(), units[bmus])
-        assert loss.item() == pytest.approx(np.mean((x.numpy() - units[bmus]) ** 2))
+        assert loss.item() == pytest.approx(0.25 * np.mean((x.numpy() - units[bmus]) ** 2))
         sigma = 2 * 0.25 ** min(step / 4, 1)
         h = np.exp(-cdist(places, places[bmus], "sqeuclidean") / (2 * sigma**2))
         sums, mass = 0.9 * sums + h @ x.numpy(), 0.9 * mass + h.sum(1, keepdims=True)

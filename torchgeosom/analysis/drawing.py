@@ -24,10 +24,10 @@ def given_or_new(ax: "Axes | None") -> "Axes":
     return ax
 
 
-def new_figure(width: float, height: float, dpi: int = 100) -> "Figure":
+def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(width, height), dpi=dpi, layout="constrained")
+    return Figure(figsize=(width, height), dpi=100, layout="constrained")
 
 
 def pixels(figure: "Figure") -> Tensor:

@@ -61,7 +61,7 @@ def swatches(palette: Tensor, lattice: Lattice) -> Tensor:
 
 
 def _plotted(plot: Callable[..., "Axes"], *args: Any, look: dict[str, Any], **options: Any) -> Tensor:
-    """One small plot, whose text stays legible in TensorBoard's cards, which are about 330 pixels wide."""
-    figure = new_figure(3.8, 3.2, dpi=160)
+    """One plot that fits a card of TensorBoard, whose shrinking would break up the text."""
+    figure = new_figure(4.2, 2.9)
     plot(*args, ax=figure.subplots(), **options).set(**look)
     return pixels(figure)

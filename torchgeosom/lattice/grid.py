@@ -152,8 +152,8 @@ class Grid(Lattice):
             values = values.new_zeros(2 * len(self), values.shape[1]).index_copy_(0, filled, values)
         sheet = values.contiguous().view(self.rows, -1, values.shape[1])
         if self.neighborhood == "gaussian":  # which is separable
-            both = self._kernel(torch.cat([sites.down, sites.across]), sigma, values.dtype)
-            down, across = both.tensor_split([2 * self.rows - 1])
+            kernels = _cached_kernels if values.is_cpu and not isinstance(sigma, Tensor) else _axis_kernels
+            down, across = kernels(self, sigma, values.dtype, values.device)
             smoothed = _convolve(across, _convolve(down, sheet.view(1, self.rows, -1)).view_as(sheet))
         else:
             smoothed = self._smooth_by_row_offset(sheet, sites, sigma)
@@ -175,6 +175,19 @@ class Grid(Lattice):
                 total[offset:] += rows[:-offset]
                 total[:-offset] += rows[offset:]
         return total
+
+
+def _axis_kernels(
+    grid: Grid, sigma: float | Tensor, dtype: torch.dtype, device: torch.device
+) -> list[Tensor]:
+    """The Gaussian at each offset between rows, and at each between columns."""
+    sites = _sites(grid, device)
+    return [
+        *grid._kernel(torch.cat([sites.down, sites.across]), sigma, dtype).tensor_split([2 * grid.rows - 1])
+    ]
+
+
+_cached_kernels = lru_cache(32)(_axis_kernels)  # a layer or a stream repeats its last sigma for ever
 
 
 def _convolve(kernel: Tensor, values: Tensor) -> Tensor:

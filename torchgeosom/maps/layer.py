@@ -1,5 +1,6 @@
 """A map that learns inside a network."""
 
+import math
 from collections import deque
 from itertools import count
 from typing import Any, NamedTuple
@@ -8,10 +9,10 @@ from weakref import WeakValueDictionary
 import torch
 import torch.distributed as distributed
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, mse_loss
 
 from .. import checks
-from ..data.distributed import Collectives, ProcessGroup
+from ..data.distributed import SINGLE_PROCESS, Collectives, ProcessGroup
 from ..data.randomness import resolve_seed
 from ..geometry import Geometry
 from ..geometry.metrics import Metric, as_geometry, metric_name
@@ -19,7 +20,7 @@ from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..ops import cell_sums
 from ..ops.adjacency import neighbor_lists
 from ..ops.runtime import no_autocast
-from ..ops.sync import CPU, any_without_sync
+from ..ops.sync import CPU
 from ..rules.moving_average import Averages, MovingAverage
 from ..rules.schedules import Schedule
 from ..saving import empty
@@ -91,7 +92,7 @@ class SOMLayer(Codebook):
         sigma: Schedule | None = None,
         anneal_steps: int = 200,
         decay: float | None = None,
-        commitment: float = 1.0,
+        commitment: float = 0.25,
         learnable: bool = False,
         neighbor_weight: float = 0.1,
         sync: bool = True,
@@ -156,7 +157,7 @@ class SOMLayer(Codebook):
             x = self.geometry.project(x if valid is None else x.where(valid[:, None], 0))
             index, codes = self._assign(x.detach(), valid)
         quantized = (codes + (x - x.detach())).to(z.dtype).reshape(vectors.shape)
-        loss = self._loss(x, index, codes) / (self.dim * _at_least_one(x, valid))
+        loss = self._loss(x, index, codes, 1 / (self.dim * _at_least_one(x, valid)))
         return _output(quantized.movedim(-1, self.channel_dim), index.reshape(vectors.shape[:-1]), loss)
 
     def decode(self, index: Tensor) -> Tensor:
@@ -196,60 +197,62 @@ class SOMLayer(Codebook):
             )
         return z
 
-    def _loss(self, x: Tensor, index: Tensor, codes: Tensor) -> Tensor:
-        """The loss, summed over the rows and channels."""
-        loss = self.commitment * nn.functional.mse_loss(x, codes, reduction="sum")
+    def _loss(self, x: Tensor, index: Tensor, codes: Tensor, scale: Any) -> Tensor:
+        """The loss, summed over the rows and channels, times `scale`."""
+        loss = mse_loss(x, codes, reduction="sum") * (scale * self.commitment)
         if not self.learnable:
             return loss
         pulled = torch.cat([index[:, None], self.neighbors[index]], 1)  # the BMU, then its adjacent units
         differences = self.geometry.project(_lookup(self.weight, pulled)) - x.detach()[:, None]
         pulls = differences.square().sum(2).where((pulled >= 0) & (index[:, None] >= 0), 0)
-        return loss + pulls[:, 0].sum() + self.neighbor_weight * pulls[:, 1:].sum()
+        return loss + scale * (pulls[:, 0].sum() + self.neighbor_weight * pulls[:, 1:].sum())
 
     def _assign(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each row's BMU and its value before this call's update: -1 and zeros for an invalid row."""
         if not self.training:
-            return self._search(*_finite(x, valid), self.weight.detach())
+            (x, valid, _), units = _finite(x, valid), self.weight.detach()
+            return self._assigned(self._search(x, units), valid, units)
         if torch.compiler.is_exporting():
             raise RuntimeError("a SOMLayer is exported frozen: call eval() first")
         if torch.compiler.is_compiling():
             return _compiled_step(x, valid, self._key)
         return self._step(x, valid)
 
-    def _search(self, x: Tensor, valid: Tensor | None, units: Tensor) -> tuple[Tensor, Tensor]:
+    def _search(self, x: Tensor, units: Tensor) -> Tensor:
         if is_traceable(self.geometry):
-            index = traced_bmus(self.geometry, x, units)
-        else:
-            index = self.geometry.search(units, 1)(x)[:, 0]
-        units = self._codes(units)
+            return traced_bmus(self.geometry, x, units)
+        return self.geometry.search(units, 1)(x)[:, 0]
+
+    def _assigned(self, bmus: Tensor, valid: Tensor | None, units: Tensor) -> tuple[Tensor, Tensor]:
         if valid is None:
-            return index, units.index_select(0, index)
-        index = index.where(valid, -1)
-        return index, _lookup(units, index)
+            return bmus.clone(), self._codes(units).index_select(0, bmus)
+        index = bmus.where(valid, -1)
+        return index, _lookup(self._codes(units), index)
 
     def _step(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
         """Search, and learn from the batch."""
-        x, valid = _finite(x, valid)
-        fingerprint = x.sum(0)
-        if self._history and torch._C._current_graph_task_id() != -1:
-            # A call within a backward pass is activation checkpointing's replay of an earlier call.
-            fingerprints, codebooks = map(torch.stack, zip(*self._history, strict=True))
-            call = (fingerprints - fingerprint).abs().sum(1).argmin(keepdim=True)
-            return self._search(x, valid, codebooks.index_select(0, call)[0])
-
         state, ranks = Averages(self.weight.detach(), self.mass, self.counts, self.steps), self._ranks()
-        self._calls += 1
-        if self._calls <= _INITIALIZING_CALLS:
-            self.rule.initialize(state, x, valid, ranks)
-        self._history.appendleft((fingerprint, state.weight.clone()))
-        index, codes = self._search(x, valid, state.weight)
-        bmus = index if valid is None else index.clamp(min=0)
-        self.rule.update(state, x, valid, bmus, ranks, move=not self.learnable)
-        return index, codes
+        with torch.inference_mode():  # which saves each small operation a third of its time
+            x, valid, fingerprint = _finite(x, valid)
+            # A call within a backward pass is activation checkpointing's replay of an earlier call.
+            if self._history and torch._C._current_graph_task_id() != -1:
+                fingerprints, codebooks = map(torch.stack, zip(*self._history, strict=True))
+                call = (fingerprints - fingerprint).abs().sum(1).argmin(keepdim=True)
+                units = codebooks.index_select(0, call)[0]
+                bmus = self._search(x, units)
+            else:
+                if self._calls < _INITIALIZING_CALLS:
+                    self._calls += 1
+                    self.rule.initialize(state, x, valid, ranks)
+                units = state.weight.clone()
+                self._history.appendleft((fingerprint, units))
+                bmus = self._search(x, units)
+                self.rule.update(state, x, valid, bmus, ranks, move=not self.learnable)
+        return self._assigned(bmus, valid, units)
 
     def _ranks(self) -> Collectives:
         if not (self.sync and distributed.is_available() and distributed.is_initialized()):
-            return Collectives()
+            return SINGLE_PROCESS
         return Collectives(self.group or distributed.group.WORLD)
 
     def _buffers_changed(self) -> None:
@@ -265,12 +268,14 @@ class SOMLayer(Codebook):
         self._register()
 
 
-def _finite(x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """The rows with zeros in place of those that are not finite, which are marked invalid."""
-    if not any_without_sync(~x.sum().isfinite()):
-        return x, valid
+def _finite(x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Zero the rows that are not finite, and mark them invalid. The column sums identify the batch."""
+    sums = x.sum(0)
+    if x.is_cpu and not torch.compiler.is_compiling() and math.isfinite(sums.sum()):
+        return x, valid, sums
     finite = (x - x).sum(1) == 0
-    return x.where(finite[:, None], 0), finite if valid is None else finite & valid
+    x = x.where(finite[:, None], 0)
+    return x, finite if valid is None else finite & valid, x.sum(0)
 
 
 def _adjacent_units(lattice: Lattice) -> Tensor:

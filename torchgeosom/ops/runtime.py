@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -46,12 +46,16 @@ def to_working_dtype(x: Tensor) -> Tensor:
     return x.detach().to(working_dtype(x.dtype))
 
 
+def no_autocast() -> AbstractContextManager[None]:
+    enabled = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+    return _without_autocast(enabled) if enabled else nullcontext()
+
+
 @contextmanager
-def no_autocast() -> Iterator[None]:
+def _without_autocast(devices: list[str]) -> Iterator[None]:
     with ExitStack() as stack:
-        for device in "cpu", "cuda":
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
+        for device in devices:
+            stack.enter_context(torch.autocast(device, enabled=False))
         yield
 
 

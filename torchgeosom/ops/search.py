@@ -53,7 +53,7 @@ class Frame(NamedTuple):
         """Use a median and a power of two, so that integer data and its ties stay exact."""
         points = points.to(product_dtype(points.dtype, points.device))
         centre = median(points[:: 1 + len(points) // 16])
-        extent = torch.maximum(points.amax(0) - centre, centre - points.amin(0)).amax()
+        extent = (points - centre).abs_().amax()
         return Frame(centre, torch.frexp(extent).exponent.to(points.dtype).exp2())
 
 

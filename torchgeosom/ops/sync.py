@@ -17,8 +17,13 @@ _in_flight: deque[Any] = deque(maxlen=2)  # their CUDA events
 
 
 def any_without_sync(mask: Tensor) -> bool:
-    """False only if `mask` is known to be all False. Always True on a GPU, and in a traced graph."""
-    return not mask.is_cpu or torch.compiler.is_compiling() or bool(mask.any() if mask.ndim else mask)
+    """False only if `mask` is known to be all False. Always True on a GPU."""
+    return not mask.is_cpu or bool(mask.any() if mask.ndim else mask)
+
+
+def number_without_sync(scalar: Tensor) -> Any:
+    """A float on a CPU, where arithmetic on it is many times faster; on a GPU, a float64 tensor."""
+    return float(scalar) if scalar.is_cpu else scalar.double()
 
 
 def nonzero_without_sync(mask: Tensor, at_most: int | None = None) -> Tensor:

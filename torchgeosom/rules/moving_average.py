@@ -12,10 +12,10 @@ from ..data.randomness import Random
 from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops import cell_sums
-from ..ops.sync import CPU
+from ..ops.sync import CPU, number_without_sync
 
 _ROWS_PER_UNIT = 40  # in the average's window: more lower the noise, and fewer follow the encoder sooner
-_DECAY_RANGE = 0.8, 0.99
+_FORGOTTEN = 0.01, 0.2  # the least and the most of the past that a step forgets
 _TINY = 1e-30
 
 
@@ -67,26 +67,29 @@ class MovingAverage:
         terms = sum_terms(x if move else x[:, :0], valid, missing=False)
         sums = ranks.all_reduce(cell_sums(terms, bmus, len(state.weight)))
         hits = sums[:, -1]
-        rows = hits.sum()
-        has_rows = rows > 0
-        decay = self._decay(rows).where(has_rows, 1)
+        rows = number_without_sync(hits.sum())
+        decay = 1 - self._forgotten(rows) * _clamp(rows, 0, 1)  # a batch without rows changes nothing
         if move:
             smoothed = self.lattice.smooth(sums, self.sigma_at(state.steps))
             totals, mass = smoothed[:, :-1], smoothed[:, -1:]
-            new_mass = mass.addcmul(decay, state.mass)
+            new_mass = mass + decay * state.mass
             pull = totals.addcmul(mass, state.weight, value=-1)
-            state.weight.copy_(self.geometry.project(state.weight.addcdiv(pull, new_mass + _TINY)))
             state.mass.copy_(new_mass)
-        state.counts.copy_(hits.addcmul(decay, state.counts))
-        state.steps.add_(has_rows)
+            state.weight.copy_(self.geometry.project(state.weight.addcdiv(pull, new_mass.clamp_(min=_TINY))))
+        state.counts.mul_(decay).add_(hits)
+        state.steps.add_(rows > 0)
 
-    def sigma_at(self, steps: Tensor) -> Tensor:
+    def sigma_at(self, steps: Tensor) -> float | Tensor:
         """Sigma falls by equal ratios, or by equal differences if an end is zero, and then stays."""
         first, last = self.sigma
-        progress = (steps.double() / self.anneal_steps).clamp_(max=1)
+        progress = _clamp(number_without_sync(steps) / self.anneal_steps, 0, 1)
         return first * (last / first) ** progress if first and last else first + (last - first) * progress
 
-    def _decay(self, rows: Tensor) -> Tensor:
+    def _forgotten(self, rows: float | Tensor) -> float | Tensor:
         if self.decay is not None:
-            return torch.full_like(rows, self.decay)
-        return (1 - rows / (_ROWS_PER_UNIT * len(self.lattice))).clamp_(*_DECAY_RANGE)
+            return 1 - self.decay
+        return _clamp(rows / (_ROWS_PER_UNIT * len(self.lattice)), *_FORGOTTEN)
+
+
+def _clamp(value: float | Tensor, low: float, high: float) -> float | Tensor:
+    return value.clamp(low, high) if isinstance(value, Tensor) else min(max(value, low), high)

@@ -208,11 +208,14 @@ def test_training_compiles_into_one_graph(learnable, checkpointed, simulated):
     assert_close(compiled.eval()(x), network(x))
 
 
-def test_under_autocast_and_half_the_codebook_stays_float32():
+@pytest.mark.parametrize("compiled", [False, True])
+def test_under_autocast_and_half_the_codebook_stays_float32(compiled, simulated):
     layer, z = trained(), torch.randn(40, 5).bfloat16()
-    plain = copy.deepcopy(layer)
+    plain, call = copy.deepcopy(layer), layer.bfloat16()
+    if compiled and not simulated:
+        call = torch.compile(layer, backend="aot_eager", fullgraph=True)
     with torch.autocast(z.device.type, dtype=torch.bfloat16):
-        quantized, index, loss = layer.bfloat16()(z)
+        quantized, index, loss = call(z)
     assert (quantized.dtype, loss.dtype) == (torch.bfloat16, torch.float32)
     assert torch.equal(index, plain(z.float()).index)
     assert_same_state(layer, plain)

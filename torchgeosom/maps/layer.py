@@ -153,9 +153,8 @@ class SOMLayer(Codebook):
         vectors = self._channels_last(z, mask)
         x = vectors.reshape(-1, self.dim).to(self.weight.dtype)
         valid = None if mask is None else mask.reshape(-1)
-        with no_autocast():
-            x = self.geometry.project(x if valid is None else x.where(valid[:, None], 0))
-            index, codes = self._assign(x.detach(), valid)
+        x = self.geometry.project(x if valid is None else x.where(valid[:, None], 0))
+        index, codes = self._assign(x.detach(), valid)
         quantized = (codes + (x - x.detach())).to(z.dtype).reshape(vectors.shape)
         loss = self._loss(x, index, codes, 1 / (self.dim * _at_least_one(x, valid)))
         return _output(quantized.movedim(-1, self.channel_dim), index.reshape(vectors.shape[:-1]), loss)
@@ -221,7 +220,8 @@ class SOMLayer(Codebook):
     def _search(self, x: Tensor, units: Tensor) -> Tensor:
         if is_traceable(self.geometry):
             return traced_bmus(self.geometry, x, units)
-        return self.geometry.search(units, 1)(x)[:, 0]
+        with no_autocast():
+            return self.geometry.search(units, 1)(x)[:, 0]
 
     def _assigned(self, bmus: Tensor, valid: Tensor | None, units: Tensor) -> tuple[Tensor, Tensor]:
         if valid is None:
@@ -304,8 +304,7 @@ _layers: WeakValueDictionary[str, SOMLayer] = WeakValueDictionary()
 
 @torch.library.custom_op("torchgeosom::layer_step", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
 def _compiled_step(x: Tensor, valid: Tensor | None, key: str) -> tuple[Tensor, Tensor]:
-    with no_autocast():
-        return _layers[key]._step(x, valid)
+    return _layers[key]._step(x, valid)
 
 
 @_compiled_step.register_fake

@@ -1,29 +1,37 @@
-"""`cluster` beside Genie, HDBSCAN, a Gaussian mixture and k-means.
+"""`cluster` beside UMAP, Genie, HDBSCAN, a Gaussian mixture and k-means.
 
 DIR/clustering holds batteries of Gagolewski's suite, as BATTERY/NAME.data.gz and NAME.labels0.gz.
+DIR/real holds labelled sets as NAME.npz, with `x` and `y`.
 """
 
 import argparse
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import torch
 
-from torchgeosom import cluster, metrics
-from torchgeosom.clustering import model
+from torchgeosom import SOM, cluster, metrics
 from torchgeosom.image import describe, find_images
 
-from .timing import Row, Timing, timed
+from .timing import Row, Timing, peak_memory, timed
 
 NDArray = np.ndarray[Any, Any]
+
+HELD_OUT = ["cnae9", "dry_bean", "isolet", "optdigits", "seeds", "stackoverflow"]  # of all tuning
+MIXED_UNITS = [
+    "banknote",
+    "dermatology",
+    "dry_bean",
+    "image_segments",
+    "raisin",
+    "seeds",
+]  # scaled for the peers
 
 
 class Labelled(NamedTuple):
@@ -40,7 +48,7 @@ class Labelled(NamedTuple):
 
 def suite(args: argparse.Namespace) -> Iterator[Row]:
     """The mean adjusted Rand index over the sets of up to 10,000 rows, and each larger set."""
-    every = _sets(args.data)
+    every = suite_sets(args.data)
     small = [one for one in every if len(one.x) <= 10_000]
     uci = [one for one in small if one.battery == "uci"]
     cases: list[tuple[str, list[Labelled], bool, str, Callable[[NDArray, int], Any]]] = [
@@ -59,22 +67,60 @@ def suite(args: argparse.Namespace) -> Iterator[Row]:
             yield Row(f"cluster, {name}", runs[-1], peer, theirs, note)
 
 
-def batteries(args: argparse.Namespace) -> Iterator[Row]:
-    """Choose the steep map's exponent and the margin without one battery, and score that battery."""
-    sets = [one for one in _sets(args.data) if len(one.x) <= 10_000]
-    scores = {}
-    for steepness, margin in product([6.0, 12.0, 24.0], [0.6, 0.8, 1.0]):
-        with patch.multiple(model, _HIGH_BETA=(steepness, 1.5 / steepness), _MARGIN=margin):
-            scores[steepness, margin] = [
-                one.score(_ours(args.device, 0, True, one.x, one.y.max())) for one in sets
-            ]
-    for battery in sorted({one.battery for one in sets}):
-        inside = np.array([one.battery == battery for one in sets])
-        best = max(scores, key=lambda setting: np.mean(scores[setting], where=~inside))
-        theirs = _over([one for one in sets if one.battery == battery], _genie)
-        held = np.mean(scores[best], where=inside)
-        note = f"the rest choose {best}: ARI {held:.3f} against Genie's {theirs.result:.3f}"
-        yield Row(f"{battery} left out, {inside.sum()} sets", None, note=note)
+def real(args: argparse.Namespace) -> Iterator[Row]:
+    """Tables, pixels and embeddings, beside UMAP followed by KMeans or HDBSCAN. Means of three seeds."""
+    sets = real_sets(args.data)
+    results = {one.name: _real_scores(one, args.device) for one in sets}
+    held_out = [name for name in results if name in HELD_OUT]
+    groups = {name: [name] for name in results} | {"**held out**": held_out, "**all**": list(results)}
+    for title, names in groups.items() if sets else ():
+        given, umap_given, found, umap_found, count = np.mean([results[name] for name in names], 0)
+        note = f"count given {given:.3f} against {umap_given:.3f}; found {found:.3f} against {umap_found:.3f}"
+        yield Row(title, None, "UMAP", note=f"{note}; {count:.0f} clusters" if len(names) == 1 else note)
+
+
+def _real_scores(one: Labelled, device: str) -> list[float]:
+    from sklearn.cluster import HDBSCAN, KMeans
+    from sklearn.preprocessing import scale
+
+    found = [_ours(device, seed, False, one.x, 0) for seed in range(3)]
+    layout, rows = _umap(scale(one.x) if one.name in MIXED_UNITS else one.x), len(one.x)
+    smallest = int(max(5, min(rows / 100, rows / 200 + 10)))
+    return [
+        mean(one.score(_ours(device, seed, True, one.x, one.y.max())) for seed in range(3)),
+        one.score(KMeans(one.y.max(), n_init=10, random_state=0).fit_predict(layout)),
+        mean(map(one.score, found)),
+        one.score(HDBSCAN(min_cluster_size=smallest, copy=True).fit_predict(layout)),
+        mean(int(labels.max()) + 1 for labels in found),
+    ]
+
+
+def wide(args: argparse.Namespace) -> Iterator[Row]:
+    """Speed on many features: mixtures of 20 curved groups, each of 10 dimensions."""
+    from sklearn.cluster import KMeans
+
+    x, y = curved_groups(10_000, 784)
+    ours = timed(partial(_ours, args.device, 0, True, x, 20), 3)
+    theirs = timed(lambda: KMeans(20, random_state=0).fit_predict(_umap(x)), 1)
+    note = f"ARI {metrics.ari(ours.result, y):.3f} against {metrics.ari(theirs.result, y):.3f}"
+    yield Row("cluster, 10,000 x 784", ours, "UMAP, KMeans", theirs, note)
+    x, y = curved_groups(1_000_000, 384)
+    ours = timed(partial(_ours, args.device, 0, False, x, 0), 0)
+    flat = timed(partial(SOM((16, 16)).to(args.device).fit_predict, x), 0)
+    note = f"ARI {metrics.ari(ours.result, y):.3f}; {peak_memory(_cluster_a_million)}, of which data 1.43"
+    yield Row("cluster, 1,000,000 x 384", ours, "SOM((16, 16))", flat, note)
+
+
+def curved_groups(rows: int, features: int) -> tuple[NDArray, NDArray]:
+    draw = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    x = torch.empty(rows, features)
+    for group in x.chunk(20):
+        torch.addmm(0.3 * draw(features), draw(len(group), 10), 0.5 * draw(10, features), out=group).tanh_()
+    return x.numpy(), np.arange(20).repeat(rows // 20)
+
+
+def _cluster_a_million() -> None:
+    cluster(curved_groups(1_000_000, 384)[0])
 
 
 def speed(args: argparse.Namespace) -> Iterator[Row]:
@@ -124,13 +170,27 @@ def coil(args: argparse.Namespace) -> Iterator[Row]:
             )
 
 
-def _sets(data: Path | None) -> list[Labelled]:
+def suite_sets(data: Path | None) -> list[Labelled]:
     sets = []
     for path in sorted(data.glob("clustering/*/*.data.gz")) if data else ():
         x, y = np.loadtxt(path, ndmin=2), np.loadtxt(str(path).replace(".data.", ".labels0."), dtype=int)
         x -= x.mean(0)
         sets.append(Labelled(path.parent.name, path.name.split(".")[0], x / x.std(), y))
     return sets
+
+
+def real_sets(data: Path | None) -> list[Labelled]:
+    files = {path.stem: np.load(path) for path in (sorted(data.glob("real/*.npz")) if data else ())}
+    return [
+        Labelled("real", name, file["x"].astype("float32"), 1 + np.unique(file["y"], return_inverse=True)[1])
+        for name, file in files.items()
+    ]
+
+
+def _umap(x: NDArray) -> NDArray:
+    from umap import UMAP
+
+    return UMAP(n_components=5, n_neighbors=15, min_dist=0).fit_transform(x)
 
 
 def _over(sets: list[Labelled], method: Callable[[NDArray, int], Any]) -> Timing:

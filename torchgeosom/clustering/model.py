@@ -1,34 +1,37 @@
 """`GeodesicClustering`, and its functional form `cluster`."""
 
-import math
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, get_args
 
 import torch
 from torch import Tensor
 
-from .. import checks
+from .. import checks, rules
 from ..choices import Scaling
 from ..data.arrays import ArrayLike
 from ..data.inputs import as_samples, training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..data.sampling import weighted_sample
-from ..maps import Callback, GeodesicSOM
-from ..ops import cell_medians, cell_sums, nearest
+from ..geometry.dendrogram import Dendrogram
+from ..lattice import Grid
+from ..maps import Callback, Map
+from ..ops import cell_sums, nearest
+from ..ops.cells import plane_sums, segment_argmin
 from ..ops.runtime import no_autocast_no_compile
+from ..ops.search import distances_to
 from ..saving import Model, empty, fitting, rebuild
+from .hierarchy import find_hierarchy
 from .mixture import Mixture
-from .neighbors import NeighborGraph
+from .noise import NoiseDetector
+from .partition import Method
 from .preprocessing import Preprocessor
+from .sample import draw_rows, prepare
 
 MAX_CLUSTERS = 500
 
-# (beta * D, power): how strongly paths avoid low density, and the exponent of distance in a map's objective.
-_LOW_BETA = 1.5, 1.0
-_HIGH_BETA = 12.0, 0.125
-_MARGIN = 0.8  # a partition wins if its normalized cut is below this fraction of the best so far
 _SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
+_VOTERS = 12  # the leaves that share a row's probability
 
 
 def cluster(
@@ -57,12 +60,10 @@ def cluster(
 
 
 class GeodesicClustering(Model):
-    """Clusters of any shape, from geodesic maps with a unit for each.
+    """Clusters of any shape, in few features or in hundreds, with the hierarchy behind them.
 
-    Three partitions of a sample are compared: by a map with a low beta, whose paths mildly prefer high
-    density; by a Gaussian mixture initialized from it; and by a map with a high beta, whose paths rarely
-    cross a density valley. The mixture is preferred, as it separates overlapping clusters best, unless a
-    map has a clearly lower normalized cut on the nearest-neighbour graph.
+    A sample's rows are linked to their nearest, and merged into a tree along the strongest links. The tree is
+    cut, and where the clusters overlap, Gaussians place their borders. A row belongs with its nearest leaf.
 
     Args:
         n_clusters: Up to 500. None finds the number, which can be 1.
@@ -75,11 +76,14 @@ class GeodesicClustering(Model):
     Attributes:
         count: The number of clusters.
         preprocessor: Maps rows to the coordinates that are clustered.
-        som: The `GeodesicSOM` in those coordinates, with its density and its graph.
+        som: A map in those coordinates and the tree's geometry. A row's best-matching unit is its cluster.
     """
 
     names: Tensor  # each unit's cluster
-    noise_thresholds: Tensor  # each unit's noise threshold, as a log-density
+    mass: Tensor  # each leaf's share of the data
+    counts: Tensor  # the plausible counts, and their stabilities
+    stabilities: Tensor
+    gaussian: Tensor  # whether Gaussians placed the borders
     structural = ("noise",)
 
     def __init__(
@@ -91,7 +95,14 @@ class GeodesicClustering(Model):
         scale: Scaling = "auto",
         columns: Sequence[str] | None = None,
     ) -> None:
-        super().__init__(names=torch.empty(0, dtype=torch.int64), noise_thresholds=empty())
+        integers = torch.empty(0, dtype=torch.int64)
+        super().__init__(
+            names=integers,
+            mass=empty(),
+            counts=integers.clone(),
+            stabilities=empty(),
+            gaussian=torch.tensor(False),
+        )
         if n_clusters is not None:
             n_clusters = checks.count("n_clusters", n_clusters, maximum=MAX_CLUSTERS)
         self.n_clusters = n_clusters
@@ -99,7 +110,9 @@ class GeodesicClustering(Model):
         self.noise = checks.flag("noise", noise)
         self.scale = checks.choice("scale", scale, *get_args(Scaling))
         self.columns = None if columns is None else list(map(str, columns))
-        self.preprocessor, self.som, self.mixture = Preprocessor(), GeodesicSOM(1), Mixture()
+        self.preprocessor, self.detector = Preprocessor(), NoiseDetector()
+        self.som = Map(Grid(1), Dendrogram(), rules.Medoid())
+        self.mixture = Mixture()  # which gives the labels in some models of format 2
 
     @property
     def fitted(self) -> bool:
@@ -109,6 +122,20 @@ class GeodesicClustering(Model):
     def count(self) -> int:
         return len(self.names)
 
+    @property
+    def method(self) -> Method:
+        """What placed the fitted clusters' borders: the `"graph"`, or a `"gaussian"` mixture."""
+        return "gaussian" if self.gaussian else "graph"
+
+    @property
+    def count_stability(self) -> dict[int, float]:
+        """The plausible counts, likeliest first, each with the share of the evidence thresholds that give it.
+
+        It is empty if the count was given.
+        """
+        pairs = zip(self.counts.tolist(), self.stabilities.tolist(), strict=True)
+        return {count: round(share, 2) for count, share in pairs}
+
     @fitting
     def fit(
         self,
@@ -116,64 +143,79 @@ class GeodesicClustering(Model):
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks go to each map's `fit`."""
-        data, random = (
-            training_samples(x, self.noise_thresholds, sample_weight),
-            Random(self.seed, self.device),
-        )
-        count, callbacks = self.n_clusters, list(callbacks or ())
-        checks.count("n_clusters", count or 1, maximum=len(data))
-        rows, weight = weighted_sample(data, max(_SAMPLE_ROWS, 160 * min(count or 0, 200)), random)
+        """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks observe the finished `som`."""
+        data, random = training_samples(x, self.mass, sample_weight), Random(self.seed, self.device)
+        checks.count("n_clusters", self.n_clusters or 1, maximum=len(data))
+        size = max(_SAMPLE_ROWS, 160 * min(self.n_clusters or 0, 200))
+        rows, weight = draw_rows(data, size, random)
         with torch.device(self.device):
-            preprocessor, mixture = Preprocessor().fit(rows, weight, self.scale, random), Mixture()
-        count = count or _estimate_count(rows, weight, preprocessor, random)
-        points, weight = _distinct(preprocessor(rows), weight)
-        graph = NeighborGraph(points, weight, counting=False) if len(points) > 1 else None
-        count = min(count, len(points), MAX_CLUSTERS)
-        seed = random.seed()
-        som = _train(points, weight, count, _LOW_BETA, seed, callbacks)
-        labels = som.predict(points)
-        if graph and 1 < count < len(points):
-            # Small samples in many dimensions have spurious valleys, so they need a stricter margin.
-            margin = min(_MARGIN, math.exp(-2 * points.shape[1] / math.sqrt(len(points))))
-            low_beta_labels, mixture_labels = labels, mixture.fit(points, weight, labels, count)(points)
-            best_cut, labels = graph.normalized_cut(mixture_labels, count), mixture_labels
-            if (cut := graph.normalized_cut(low_beta_labels, count)) < margin * best_cut:
-                best_cut, labels = cut, low_beta_labels
-            if best_cut > 0:
-                high_beta_som = _train(points, weight, count, _HIGH_BETA, seed, callbacks)
-                if graph.normalized_cut(found := high_beta_som.predict(points), count) < margin * best_cut:
-                    som, labels = high_beta_som, found
-            if labels is not mixture_labels:
-                mixture.coefficients = mixture.coefficients.new_empty(0)
+            preprocessor, detector, geometry = Preprocessor(), NoiseDetector(), Dendrogram()
+        sample = prepare(rows, weight, preprocessor.fit(rows, weight, self.scale, random), random)
+        found = find_hierarchy(sample, self.n_clusters, len(rows), data.weighted_rows > size, random)
+        geometry.leaves, geometry.heights = found.leaves, found.heights
+        som = _map_of_cut(geometry, found.mass, found.count, callbacks)
 
-        self.preprocessor, self.som, self.mixture = preprocessor, som, mixture
-        self.names = cell_sums(weight, labels, count).argsort(descending=True, stable=True).argsort()
-        self.noise_thresholds = self.noise_thresholds.new_empty(0)
+        self.preprocessor, self.detector, self.mass = preprocessor, detector, found.mass
+        self.counts = self.counts.new_tensor([*found.stability])
+        self.stabilities = found.mass.new_tensor([*found.stability.values()])
+        self.gaussian = self.gaussian.new_tensor(found.method == "gaussian")
+        self.mixture.coefficients = self.mixture.coefficients.new_empty(0)
         if self.noise:
-            self.noise_thresholds = _noise_thresholds(_knn_log_density(som, points), labels, count, weight)
-        return self
+            detector.fit(sample.points, sample.mass)
+        return self._use(som)
+
+    @fitting
+    def cut(self, count: int) -> Self:
+        """A copy with `count` clusters, from the same tree: each is a union, or a part, of this model's."""
+        self._require_fit(self.names)
+        if not isinstance(self.som.geometry, Dendrogram):
+            raise RuntimeError("this model was saved by version 0.2.0, without a hierarchy: fit it again")
+        checks.count("count", count, maximum=min(MAX_CLUSTERS, len(self.mass)))
+        model = copy.deepcopy(self)
+        model.n_clusters, geometry = count, model.som.geometry
+        assert isinstance(geometry, Dendrogram)
+        return model._use(_map_of_cut(geometry, self.mass, count, None))
 
     @no_autocast_no_compile
     def predict(self, x: ArrayLike) -> Tensor:
         """The cluster of each row of `x` `(*, D)`, as `(*,)` int64."""
-        self._require_fit(self.names)
-        search = self.som.geometry.search(self.som.weight, 1)
+        data, search = self._samples(x), self._search()
 
         def label(rows: Tensor) -> Tensor:
-            points = self.preprocessor(rows).to(self.som.weight)
-            units = self.mixture(points) if self.mixture.coefficients.numel() else search(points)[:, 0]
+            units = search(points := self.preprocessor(rows).to(self.som.weight))
             labels = self.names.gather(0, units)
-            if self.noise:
-                labels.masked_fill_(_knn_log_density(self.som, points) < self.noise_thresholds[units], -1)
-            return labels
+            return labels.masked_fill_(self.detector(points, units), -1) if self.noise else labels
 
-        return self._samples(x).map(label, torch.int64)
+        return data.map(label, torch.int64)
+
+    @no_autocast_no_compile
+    def predict_proba(self, x: ArrayLike) -> Tensor:
+        """Each row's share in every cluster, `(*, count)`, by the votes of its twelve nearest leaves.
+
+        The cluster that `predict` gives, noise apart, always has the largest share.
+        """
+        data, search, geometry = self._samples(x), self._search(), self.som.geometry
+        leaves = (
+            geometry.leaves if isinstance(geometry, Dendrogram) else geometry.get_buffer("graph.vertices")
+        )
+        labels = self.names[search(leaves)]
+
+        def shares(rows: Tensor) -> Tensor:
+            points = self.preprocessor(rows).to(leaves)
+            near = nearest(points, leaves, min(_VOTERS, len(leaves)))
+            distances = distances_to(points, leaves, near).clamp_(min=1e-12)
+            votes = (distances[:, :2][:, -1:] / distances).clamp_(
+                max=1
+            ) ** 4  # the nearest may be the row itself
+            votes = plane_sums(votes, labels[near], self.count)
+            votes.scatter_(1, self.names[search(points)][:, None], 1.001 * votes.amax(1, keepdim=True))
+            return votes / votes.sum(1, keepdim=True)
+
+        return data.map(shares, torch.float32, self.count)
 
     @no_autocast_no_compile
     def transform(self, x: ArrayLike) -> Tensor:
         """The rows in the coordinates that are clustered, `(*, R)`, where `som` and its graph live."""
-        self._require_fit(self.names)
         return self._samples(x).map(self.preprocessor, torch.float32, self.preprocessor.axes.shape[1])
 
     def fit_predict(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
@@ -182,7 +224,21 @@ class GeodesicClustering(Model):
     def forward(self, x: ArrayLike) -> Tensor:
         return self.predict(x)
 
+    def _use(self, som: Map) -> Self:
+        self.som, self.names = som, torch.arange(len(som.weight), device=self.device)
+        if self.noise:
+            self.detector.set_thresholds(som.predict(self.detector.points), self.count)
+        return self
+
+    def _search(self) -> Callable[[Tensor], Tensor]:
+        """A function from preprocessed rows to their units."""
+        if self.mixture.coefficients.numel():
+            return self.mixture
+        search = self.som.geometry.search(self.som.weight, 1)
+        return lambda points: search(points)[:, 0]
+
     def _samples(self, x: ArrayLike) -> Samples:
+        self._require_fit(self.names)
         return as_samples(x, self.preprocessor.centre, features=len(self.preprocessor.centre))
 
     def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
@@ -190,60 +246,13 @@ class GeodesicClustering(Model):
             self.som = rebuild(state, prefix + "som.").to(self.device)
 
 
-def _distinct(points: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    points, inverse = points.unique(dim=0, return_inverse=True)
-    return points, cell_sums(weight.float(), inverse, len(points))
-
-
-def _estimate_count(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Random) -> int:
-    """Estimate the number of clusters. Integer columns are jittered, so that each value is not a peak."""
-    points, mass = _distinct(preprocessor(rows), weight)
-    if len(points) <= 5:
-        return len(points) if len(rows) >= 5 * len(points) else 1
-    is_integer = (rows == rows.round()).all(0)
-    if len(points) > 40 and is_integer.any():
-        rows, weight = _distinct(rows, weight)
-        jitter = is_integer * (random.uniform(*rows.shape).to(rows) - 0.5)
-        points, mass = _distinct(preprocessor(rows + jitter), weight)
-    return NeighborGraph(points, mass, counting=True).count(random)
-
-
-def _train(
-    x: Tensor, weight: Tensor, count: int, metric: tuple[float, float], seed: int, callbacks: list[Callback]
-) -> GeodesicSOM:
-    vertices = max(min(max(600, 16 * count), len(x) // 3, 4000), min(max(3 * count, 12), len(x)))
-    total_beta, power = metric
-    with torch.device(x.device):
-        som = GeodesicSOM(
-            count,
-            vertices=vertices,
-            samples=len(x),
-            beta=total_beta / x.shape[1],
-            power=power,
-            entries=2,
-            exchanges=True,
-            seed=seed,
-        )
-    return som.float().fit(x, weight, callbacks)
-
-
-def _knn_log_density(som: GeodesicSOM, points: Tensor) -> Tensor:
-    """A k-nearest-neighbour log-density, from the graph vertices' masses and distances.
-
-    Unlike the map's own density, it is not biased toward the training rows in high dimensions.
-    """
-    vertices = som.graph.vertices
-    near = nearest(points, vertices, min(4, len(vertices))).T
-    others = near[1:] if len(near) > 1 else near  # the nearest vertex may be the row itself
-    squares = torch.stack([(points - vertices[index]).square().sum(1) for index in others]).mean(0)
-    return som.density.weights[near].sum(0).log() - points.shape[1] / 2 * squares.clamp_(min=1e-30).log()
-
-
-def _noise_thresholds(log_density: Tensor, labels: Tensor, count: int, weight: Tensor) -> Tensor:
-    """Each cluster's median log-density, minus five median absolute deviations (at least 1.5)."""
-
-    def medians(values: Tensor) -> Tensor:
-        return cell_medians(values[:, None], labels, count, weight, norm=None).marginal[:, 0].nan_to_num()
-
-    median = medians(log_density)
-    return median - (5 * medians((log_density - median[labels]).abs())).clamp(min=1.5)
+def _map_of_cut(geometry: Dendrogram, mass: Tensor, count: int, callbacks: Iterable[Callback] | None) -> Map:
+    """A chain with a unit for each cluster, from the largest, on the leaf that is nearest to its mean."""
+    leaves, labels = geometry.leaves, geometry.cut(count)
+    sizes = cell_sums(mass, labels, count)
+    means = cell_sums(leaves * mass[:, None], labels, count) / sizes[:, None]
+    units = leaves[segment_argmin((leaves - means[labels]).square().sum(1), labels, count)]
+    with torch.device(leaves.device):
+        init = units[sizes.argsort(descending=True, stable=True)]
+        som = Map(Grid(count), geometry, rules.Batch(epochs=0, subsample=False), init=init).float()
+    return som.fit(leaves, mass, callbacks)

@@ -1,99 +1,108 @@
-"""The k-nearest-neighbour graph, used to compare partitions and to estimate the number of clusters."""
+"""The graph of nearest rows, on which clusters are found and compared."""
 
-import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, one_hot
 
-from ..data.randomness import Random
-from ..geometry.cmeans import draw_seeds, k_means
 from ..ops import cell_sums, nearest
-from ..ops.merge_tree import merge_tree
+from ..ops.search import distances_to
+from ..ops.statistics import median
 
-_LINKS = 10  # more neighbours give a smoother graph, but bridge narrow valleys
-_CELLS = 600  # the spectrum's k-means cells: more resolve smaller clusters, at cubic cost
-_FLOOR = 3e-5  # eigenvalues below this count as zero
-_PROMINENCE = 6.0, 4.5, 3.0  # in standard errors, for a peak to be certain, likely and possible
-_EIGENGAP = 1.5  # the ratio of consecutive eigenvalues that overrides the number of likely peaks
-_UNIMODAL_EIGENGAP = 2.3  # the same, when there is only one likely peak
+SPATIAL_AXES = 3  # with up to this many, the density can be estimated well enough to lead the clustering
+CANDIDATES = 31  # the nearest rows from which links are chosen, and over which the density is taken
+_DIFFUSION_STEPS = 20  # that average the density around a row: more compare it with a wider surrounding
+
+
+class _Kernel(NamedTuple):
+    links: int  # more give a smoother graph, and bridge narrow valleys
+    scale_rank: int  # the neighbour whose distance is a row's local scale
+    by_scale: float  # how fast a link weakens with its squared length on that scale
+    by_excess: float  # and with its length beyond the nearest row's, as in wide data all lengths are alike
+    by_density: float  # and where the data is thinner than around it
+    volume_kept: float  # by such thin rows: with all they would become clusters, and with none bridge valleys
+
+
+_SPATIAL = _Kernel(links=10, scale_rank=4, by_scale=1.5, by_excess=0, by_density=5, volume_kept=0.5)
+_LINE = _SPATIAL._replace(links=30, scale_rank=20)  # on a line, any chance gap would cut fewer links apart
+_WIDE = _Kernel(links=15, scale_rank=6, by_scale=0.25, by_excess=1.6, by_density=0, volume_kept=1)
 
 
 class NeighborGraph:
-    """Distinct weighted rows, two or more, each linked to its ten nearest.
-
-    A link's strength falls with its length on the local scale of Zelnik-Manor and Perona (2004).
+    """Two or more distinct rows, each linked to its nearest on the local scale (Zelnik-Manor and Perona 2004).
 
     Args:
-        x: The rows.
-        weight: Their weights.
-        counting: Find enough neighbours for `count` too.
+        x: The rows, `(N, D)`.
+        mass: `(N,)`: the weight of the data that each stands for.
+
+    Attributes:
+        near, distances: `(N, 31)`: each row's nearest others.
+        links, lengths: `(N, L)`: those of them that it is linked to.
+        edges, weights: `(N L, 2)` and `(N L,)`: the links with their conductance, which is low in valleys.
+        volumes: `(N,)`: each row's size in a normalized cut.
     """
 
-    def __init__(self, x: Tensor, weight: Tensor, counting: bool) -> None:
-        links = min(_LINKS, max(2, len(x) // 4))
-        k = min(max(links, round(len(x) ** 0.5 / 2)), 31) if counting else links
-        self._x, self._weight = x, weight.double()
-        self._near = nearest(x, x, min(k + 1, len(x)))[:, 1:]
-        columns = [(x - x[column]).norm(dim=1) for column in self._near.T]
-        self._distances = torch.stack(columns, 1).double() + 1e-30
-        self._links, distances = self._near[:, :links], self._distances[:, :links]
-        scale = distances[:, 2 * distances.shape[1] // 3]
-        closeness = (-distances.square() / (scale[:, None] * scale[self._links])).exp()
-        self._strength = closeness * self._weight[:, None]
+    def __init__(self, x: Tensor, mass: Tensor) -> None:
+        self.x, self.spatial = x, x.shape[1] <= SPATIAL_AXES
+        kernel = _LINE if x.shape[1] == 1 else _SPATIAL if self.spatial else _WIDE
+        self.near = nearest(x, x, min(CANDIDATES + 1, len(x)))[:, 1:]
+        self.distances = distances_to(x, x, self.near).clamp_(min=1e-12)
+        # A row that is repeated many times is no peak of the density for that alone.
+        mass = mass.minimum(3 * median(mass[self.near].T))
+        self.mass = mass / mass.mean()
 
-    def normalized_cut(self, labels: Tensor, count: int) -> float:
-        """The squared sum of the square roots of the clusters' cut ratios, which rewards clean separation.
+        count = min(kernel.links, self.near.shape[1], max(3, len(x) // 8))
+        scale = self.distances[:, min(kernel.scale_rank, count - 1)]
+        squares = self.distances.square() / (scale[:, None] * scale[self.near])
+        squares, chosen = (part[:, :count] for part in squares.sort(dim=1, stable=True))
+        self.links, self.lengths = self.near.gather(1, chosen), self.distances.gather(1, chosen)
+        excess = self.lengths - self.lengths.amin(1, keepdim=True)
+        excess /= excess.mean(1, keepdim=True) + 1e-12
+        closeness = (-kernel.by_scale * squares - kernel.by_excess * excess).clamp_(min=-25).exp_()
+        self._closeness = closeness * (self.mass[:, None] * self.mass[self.links]).sqrt()
+        self._steps = self._closeness / self._closeness.sum(1, keepdim=True)
 
-        A cluster's cut ratio is the fraction of its link weight that leaves it, and 1 if it is empty.
+        log_radius = self.distances[:, :count].square().mean(1).log() / 2 - self.mass.log() / x.shape[1]
+        log_radius = self.diffuse(log_radius[:, None], 1)
+        thinness = (log_radius - self.diffuse(log_radius, _DIFFUSION_STEPS)).clamp(0, 2)
+        openness = (-kernel.by_density * thinness).exp()
+        weights = self._closeness * openness * openness[:, 0][self.links]
+        sources = torch.arange(len(x), device=x.device).repeat_interleave(count)
+        self.edges, self.weights = torch.stack([sources, self.links.flatten()], 1), weights.flatten().double()
+        self._degrees = self._at_both_ends(self._closeness)
+        self.volumes = self._at_both_ends(weights).log().lerp(self._degrees.log(), kernel.volume_kept).exp()
+
+    def diffuse(self, values: Tensor, steps: int) -> Tensor:
+        """The mean of `values` `(N, F)` at the end of a random walk from each row."""
+        for _ in range(steps):
+            values = embedding_bag(self.links, values, per_sample_weights=self._steps, mode="sum")
+        return values
+
+    def refine(self, labels: Tensor, count: int) -> Tensor:
+        """Move rows across the borders, by three steps of kernel k-means under two-step random walks."""
+        volumes = self.volumes.float()
+        for _ in range(3):
+            reached, sizes = (
+                self.diffuse(one_hot(labels, count).float(), 2),
+                cell_sums(volumes, labels, count),
+            )
+            kept = cell_sums(volumes * reached.gather(1, labels[:, None])[:, 0], labels, count)
+            moved = (2 * reached / sizes - kept / sizes.square()).argmax(1)
+            if len(moved.unique()) < count:
+                break
+            labels = moved
+        return labels
+
+    def normalized_cut(self, labels: Tensor, count: int) -> Tensor:
+        """The sum of the square roots of the clusters' cut ratios, which rewards any clean separation.
+
+        A cluster's cut ratio is the share of its link weight that leaves it, and 1 if it is empty.
         """
-        table = self._cut_weights(labels, count)
-        return float((1 - table.diagonal() / table.sum(1)).nan_to_num(1).clamp(min=0).sqrt().sum() ** 2)
+        leaving = self._at_both_ends(self._closeness * (labels[:, None] != labels[self.links]))
+        ratios = cell_sums(leaving, labels, count) / cell_sums(self._degrees, labels, count)
+        return ratios.nan_to_num(1).sqrt().sum()
 
-    def count(self, random: Random) -> int:
-        """Estimate the number of clusters: density peaks bound it, and the largest eigengap decides.
-
-        Peaks alone miss small clusters, and the eigengap alone splits elongated ones.
-        """
-        peaks = self._prominences()
-        certain, likely, possible = (max(1, sum(peak > level for peak in peaks)) for level in _PROMINENCE)
-        values = self._spectrum(random).clamp(min=0) + _FLOOR
-        ratios = (values[1:] / values[:-1])[: max(2, len(values) // 4)].tolist()  # [k - 1]: the gap after k
-        most = len(ratios) if likely == 1 else min(len(ratios), max(possible, int(1.5 * likely) + 1))
-        best = max(range(max(2, certain), most + 1), key=lambda count: ratios[count - 1], default=0)
-        threshold = _UNIMODAL_EIGENGAP if likely == 1 else _EIGENGAP
-        found = best if best and ratios[best - 1] > threshold else likely
-        # A row that is repeated often and is far from the rest is a cluster too.
-        isolated = self._distances[:, 0] > 3 * self._distances[:, -1].median()
-        return found + int((isolated & (self._weight > 20 * self._weight.median())).sum())
-
-    def _prominences(self) -> list[float]:
-        """Each density peak's height above the saddle that joins it to a higher one, in standard errors."""
-        distances, links, k = self._distances, self._links, self._distances.shape[1]
-        mean_log_ratio = (distances[:, -1:] / distances[:, :-1]).log().mean()
-        dimension = (1 / mean_log_ratio).nan_to_num(1).clamp(max=self._x.shape[1])  # intrinsic dimension
-        mass = (self._weight + self._weight[self._near].sum(1)).log()
-        height = mass - dimension / 2 * distances.square().mean(1).log()
-        height = (height + height[links].sum(1)) / (1 + links.shape[1])
-        link_density = mass[:, None] - dimension * distances[:, : links.shape[1]].log()
-        saddles = height[links].minimum(height[:, None]).minimum(link_density)
-        levels, order = saddles.flatten().sort(descending=True, stable=True)
-        sources, targets = (order // links.shape[1]).tolist(), links.flatten()[order].tolist()
-        depth = (-height).tolist()
-        merges = merge_tree(zip(sources, targets, levels.tolist(), strict=True), depth)
-        found = [(-depth[peak] - level) * math.sqrt(k) for peak, level, size in merges if 2 * size >= k]
-        return found + [math.inf] * (len(depth) - len(merges))  # the highest peak of each connected component
-
-    def _spectrum(self, random: Random) -> Tensor:
-        """The normalized Laplacian's eigenvalues, ascending, for the graph coarsened by k-means."""
-        x, weight = self._x, self._weight.to(self._x)
-        seeds = draw_seeds(x, weight, min(_CELLS, max(len(x) // 3, min(len(x), 12))), random, spread=True)
-        cells = k_means(x, weight, seeds, iterations=3)
-        table = self._cut_weights(cells, int(cells.max()) + 1)
-        table.diagonal().add_(1e-300)
-        norm = table.sum(1).rsqrt()
-        return 1 - torch.linalg.eigvalsh(norm[:, None] * table * norm).flip(0)
-
-    def _cut_weights(self, labels: Tensor, count: int) -> Tensor:
-        pairs = labels[:, None] * count + labels[self._links]
-        table = cell_sums(self._strength.flatten(), pairs.flatten(), count**2).view(count, count)
-        return table + table.T
+    def _at_both_ends(self, weights: Tensor) -> Tensor:
+        weights = weights.double()
+        return weights.sum(1) + cell_sums(weights.flatten(), self.links.flatten(), len(weights))

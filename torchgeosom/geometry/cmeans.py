@@ -5,7 +5,9 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..ops import cell_sums, nearest
+from ..ops.medoids import pam_swap
 from ..ops.runtime import chunks
+from .seeding import best_seeds
 
 _TOLERANCE = 1e-6  # convergence threshold on the centres' mean squared step, for data of unit spread
 
@@ -35,6 +37,14 @@ def k_means(x: Tensor, weight: Tensor, centres: Tensor, iterations: int) -> Tens
         sums = cell_sums(weighted, nearest(x, centres)[:, 0], len(centres))
         centres = torch.where(sums[:, -1:] > 0, sums[:, :-1] / sums[:, -1:], centres)
     return nearest(x, centres)[:, 0].unique(return_inverse=True)[1]
+
+
+def best_k_means(x: Tensor, weight: Tensor, count: int, random: Random) -> Tensor:
+    """Each row's cell: k-means from the best of several greedy k-means++ seedings on a subsample."""
+    some = x[random.choice(weight, min(len(x), max(600, 12 * count)))]
+    loss = torch.cdist(some, some).square_()
+    medoids = pam_swap(loss, best_seeds(loss, torch.ones_like(loss[0]), count, random))
+    return k_means(x, weight, some[medoids], iterations=8)
 
 
 def fuzzy_c_means(x: Tensor, weight: Tensor, centres: Tensor, fuzziness: float, iterations: int) -> Tensor:

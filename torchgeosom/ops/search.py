@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import embedding, max_pool2d
 
 from .dispatch import KernelDispatch, integer_matrix
 from .runtime import NARROW, chunk_budget, chunks, no_autocast_no_compile, product_dtype
@@ -40,6 +40,14 @@ def nearest(x: Tensor, codebook: Tensor, k: int = 1) -> Tensor:
     if not 1 <= k <= len(codebook):
         raise ValueError(f"k must be from 1 to the codebook's {len(codebook)} rows, got {k}")
     return Search(codebook, k)(x)
+
+
+def distances_to(x: Tensor, codebook: Tensor, index: Tensor) -> Tensor:
+    """The distance from each row of `x` `(N, D)` to the rows of `codebook` at its `index` `(N, k)`."""
+    distances = x.new_empty(index.shape)
+    for rows in chunks(len(x), index.shape[1] * x.shape[1], x.device):
+        distances[rows] = torch.linalg.vector_norm(embedding(index[rows], codebook) - x[rows, None], dim=2)
+    return distances
 
 
 class Frame(NamedTuple):

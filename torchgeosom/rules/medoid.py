@@ -1,6 +1,5 @@
 """The medoid rule: a batch map whose units sit on given points, such as a geodesic graph's vertices."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -12,14 +11,12 @@ from .. import checks
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry import Geometry
+from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
 from ..ops.mds import PIVOTS, pivot_mds
 from ..ops.medoids import pam_swap, update_medoids
 from .base import Epoch, MapState, Rule, Step
 from .schedules import Schedule, exponential
-
-_RESTARTS = 8
-_TRIAL_EPOCHS = 10
 
 
 @dataclass(kw_only=True)
@@ -61,7 +58,7 @@ class Medoid(Rule):
             self.initialize(som, data, random)
             medoids = search(som.weight)[:, 0]
         else:
-            medoids = _best_seeds(loss, mass, len(lattice), random)
+            medoids = best_seeds(loss, mass, len(lattice), random)
             if self.exchanges:
                 medoids = pam_swap(loss, update_medoids(loss, medoids))
             medoids = _arrange(medoids, distances, lattice)
@@ -75,34 +72,6 @@ class Medoid(Rule):
             return Epoch(constant_sigma and (before == medoids).all(), {"sigma": sigma})
 
         return step
-
-
-def _best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
-    """Of several seedings, the one whose loss is least once it has converged."""
-    seedings, totals = _greedy_seeds(loss, mass, count, random), []
-    for medoids in seedings:
-        for _ in range(_TRIAL_EPOCHS):
-            before, medoids = medoids, update_medoids(loss, medoids)
-            if torch.equal(before, medoids):
-                break
-        totals.append(loss[:, medoids].amin(1).sum())
-    return seedings[torch.stack(totals).argmin()]
-
-
-def _greedy_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
-    """Greedy k-means++, all restarts at once: draw a few points by their current loss, and keep the best."""
-    trials = 4 + 2 * int(math.log(count))
-    restart = torch.arange(_RESTARTS, device=loss.device)
-    seeds = [random.choice(mass, _RESTARTS)]
-    columns = loss.T.contiguous() if count * trials * _RESTARTS > len(loss) else loss.T  # if it is read often
-    current = columns[seeds[0]]
-    for _ in range(min(count, len(loss)) - 1):
-        drawn = random.choice(current, trials)
-        outcomes = columns[drawn].clamp_(max=current[:, None])
-        best = outcomes.sum(2).argmin(1)
-        seeds.append(drawn[restart, best])
-        current = outcomes[restart, best]
-    return torch.stack(seeds, 1)[:, torch.arange(count, device=loss.device) % len(seeds)]
 
 
 def _arrange(medoids: Tensor, distances: Tensor, lattice: Lattice) -> Tensor:

@@ -10,7 +10,7 @@ FORMAT = 3
 OLDEST_FORMAT = 2
 
 _BUILT_IN: dict[str, Any] = {"module": "torchgeosom"}
-_RENAMED_SINCE_2 = {"graph.": "geometry.graph.", "view.": "preprocessor.", "floors": "noise_thresholds"}
+_RENAMED_SINCE_2 = {"graph.": "geometry.graph.", "view.": "preprocessor.", "floors": "detector.thresholds"}
 
 
 def migrate(state: dict[str, Any], prefix: str) -> None:
@@ -38,6 +38,15 @@ def _from_format_2(state: dict[str, Any], prefix: str) -> None:
         state.setdefault(prefix + "seen", epoch.new_zeros(()))
         state[prefix + "converged"] = epoch.new_zeros((), dtype=torch.bool)
         state[prefix + "batches"] = epoch.new_zeros((), dtype=torch.int64)
+
+    if prefix + "names" in state:  # a clustering, whose noise was measured on the vertices of its map
+        names, graph = state[prefix + "names"], prefix + "som.graph."
+        state[prefix + "detector.points"] = state[graph + "vertices"]
+        state[prefix + "detector.mass"] = state[graph + "log_density.weights"]
+        state[prefix + "detector.neighbors"] = names.new_tensor(4)
+        state[prefix + "gaussian"] = names.new_tensor(state[prefix + "mixture.coefficients"].numel()) > 0
+        state[prefix + "counts"] = names[:0]
+        state[prefix + "mass"] = state[prefix + "stabilities"] = names[:0].float()
 
     header = read_header(state[prefix + "header"]) | _BUILT_IN
     if header["class"] == "PaletteSOM":  # a checkpoint of `quantize`

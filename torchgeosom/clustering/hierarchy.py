@@ -1,0 +1,73 @@
+"""From a sample to its clusters, and to the tree of which they are a cut."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..data.randomness import Random
+from ..ops import cell_sums
+from ..ops.cells import segment_argmin, segment_min
+from .neighbors import NeighborGraph
+from .partition import Method, best_partition
+from .sample import Sample
+from .splits import Splits
+from .tree import Tree, build_tree
+
+_INNER_LEAVES = (
+    600  # kept of a large sample, beside the rows at borders: more allow finer cuts, and predict slower
+)
+
+
+class Hierarchy(NamedTuple):
+    leaves: Tensor  # these two are a `Dendrogram`'s
+    heights: Tensor
+    mass: Tensor  # each leaf's share of the data
+    count: int  # type: ignore[assignment]
+    stability: dict[int, float]
+    method: Method
+
+
+def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, random: Random) -> Hierarchy:
+    """Cluster a sample that was made of `rows` rows. With `thin`, keep only the leaves that predicting needs."""
+    size = len(sample.points)
+    if size == 1:
+        return Hierarchy(sample.points, sample.mass.new_zeros(1).long(), sample.mass, 1, {1: 1}, "graph")
+    graph = NeighborGraph(sample.spread, sample.spread_mass)
+    tree, stability = build_tree(graph), {}
+    if count is None and size > 5:
+        labels, stability = Splits(graph, tree).choose()
+    else:  # so few points are clusters only if each is repeated
+        labels = tree.cut(min(count or (size if rows >= 5 * size else 1), size))
+    labels, method = best_partition(graph, labels, int(labels.max()) + 1, random)
+    count = len(labels[:size].unique())
+    tree = build_tree(graph, labels) if count > 1 else tree
+
+    kept = torch.arange(len(labels), device=labels.device) < size  # a pile's copies are no leaves
+    if thin:
+        kept &= _needed(graph, tree, labels)
+    places = kept[tree.order].nonzero()[:, 0]
+    # Between two kept leaves, the highest of the merges is the one that joins them.
+    follows = torch.searchsorted(places, torch.arange(len(labels), device=labels.device))
+    heights = -segment_min(-tree.heights, follows, len(places) + 1)[:-1]
+    heights[0] = 0
+    cell = tree.cut(min(len(labels), max(_INNER_LEAVES, 4 * count)))
+    mass = _shared_by_kept(sample.spread_mass, cell, kept) if thin else sample.mass
+    rows_kept = tree.order[places]
+    return Hierarchy(
+        sample.points[rows_kept], heights.argsort().argsort(), mass[rows_kept], count, stability, method
+    )
+
+
+def _needed(graph: NeighborGraph, tree: Tree, labels: Tensor) -> Tensor:
+    """The rows that are near another cluster, and the most central row of each small group."""
+    count = min(len(labels), max(_INNER_LEAVES, 4 * (int(labels.max()) + 1)))
+    cell = tree.cut(count)
+    means = cell_sums(graph.x, cell, count) / torch.bincount(cell)[:, None]
+    central = segment_argmin((graph.x - means[cell]).square().sum(1), cell, count)
+    return (labels[graph.near] != labels[:, None]).any(1).index_fill_(0, central, True)
+
+
+def _shared_by_kept(mass: Tensor, cell: Tensor, kept: Tensor) -> Tensor:
+    count = int(cell.max()) + 1
+    return (cell_sums(mass, cell, count) / cell_sums(kept.long(), cell, count))[cell]

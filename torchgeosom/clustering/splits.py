@@ -1,0 +1,76 @@
+"""Which splits of a hierarchy part real clusters, and so how many there are."""
+
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from .evidence import Evidence, Split, measure
+from .neighbors import NeighborGraph
+from .tree import Tree
+
+_MAX_SPLITS = 400  # the top of the tree that is examined, which bounds the count
+_THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from which stability is taken
+
+
+# scripts/fit_split_weights.py fits these to labelled data sets, and to generated ones with one cluster.
+SPATIAL_WEIGHTS = Evidence(
+    bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, smallness=-3.05, outclassed=-0.24
+)
+WIDE_WEIGHTS = Evidence(bias=-2.31, conductance=-0.46, surprise=-0.58, curvature=0.62, valley=-0.55)
+
+
+class Splits:
+    """The top splits of a tree, from the lowest, each with its evidence.
+
+    Attributes:
+        evidence: `(S, F)`: a row of `Evidence` for each split.
+    """
+
+    def __init__(self, graph: NeighborGraph, tree: Tree) -> None:
+        rows = len(graph.x)
+        cells = min(rows, max(13, min(rows // 6, _MAX_SPLITS)))
+        self._tree, self._spatial = tree, graph.spatial
+        self._places = (tree.heights > rows - cells).nonzero()[:, 0]  # where cells 1, 2, ... start
+        self.splits = _nested_splits(tree.heights[self._places].tolist())
+        self.evidence = measure(graph, tree, [0, *self._places.tolist(), rows], self.splits)
+
+    def choose(self) -> tuple[Tensor, dict[int, float]]:
+        """Each row's cluster, and every plausible count with the share of thresholds that give it."""
+        weights = SPATIAL_WEIGHTS if self._spatial else WIDE_WEIGHTS
+        scores = self.evidence @ self.evidence.new_tensor(weights)
+        quantiles = torch.linspace(0.02, 0.98, 25, device="cpu").double()
+        thresholds = _THRESHOLD_SPREAD * torch.special.ndtri(quantiles)
+        taken = self.taken(scores.cpu()[:, None] - thresholds)
+        counts = Counter((taken.sum(0) + 1).tolist())
+        starts = torch.zeros_like(self._tree.heights, dtype=torch.bool)
+        starts[self._places] = taken[:, len(thresholds) // 2].to(starts.device)
+        return self._tree.labels(starts), {
+            count: votes / len(thresholds) for count, votes in counts.most_common()
+        }
+
+    def taken(self, scores: Tensor) -> Tensor:
+        """For each column of `scores` `(S, T)`, the splits of the highest total, each with those above it.
+
+        Row i of the result tells whether a cluster starts at cell i + 1.
+        """
+        gains: dict[tuple[int, int], Tensor] = {}
+        for (start, middle, stop), score in zip(self.splits, scores, strict=True):
+            below = gains.get((start, middle), 0) + gains.get((middle, stop), 0)
+            gains[start, stop] = (score + below).clamp(min=0)
+        taken = torch.zeros_like(scores, dtype=torch.bool)
+        reached: dict[tuple[int, int], Tensor] = {}
+        for start, middle, stop in reversed(self.splits):
+            taken[middle - 1] = (gains[start, stop] > 0) & reached.get((start, stop), True)
+            reached[start, middle] = reached[middle, stop] = taken[middle - 1]
+        return taken
+
+
+def _nested_splits(heights: list[int]) -> list[Split]:
+    """The splits in the order of their heights, given that of each border between cells."""
+    start_of, stop_of, splits = {}, {}, []
+    for middle in sorted(range(1, len(heights) + 1), key=lambda border: heights[border - 1]):
+        start, stop = start_of.get(middle, middle - 1), stop_of.get(middle, middle + 1)
+        start_of[stop], stop_of[start] = start, stop
+        splits.append(Split(start, middle, stop))
+    return splits

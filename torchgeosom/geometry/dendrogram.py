@@ -1,0 +1,52 @@
+"""Distance in a hierarchy of clusters."""
+
+import torch
+from torch import Tensor
+
+from ..ops.search import Search, bottom_k
+from ..parts import fast_path
+from ..saving import empty
+from .base import Geometry, Query
+
+
+class Dendrogram(Geometry):
+    """The height at which two points' nearest leaves join in a tree, which is their cophenetic distance.
+
+    With one unit in each cluster of a cut, a row's best-matching unit (BMU) is that of its cluster.
+
+    Attributes:
+        leaves: `(V, D)`, in an order that keeps every cluster together.
+        heights: `(V,)`: where each leaf joins the one before it. They are the ranks of the merges, from 1.
+    """
+
+    leaves: Tensor
+    heights: Tensor
+    streams = False
+
+    def __init__(self) -> None:
+        super().__init__(missing=False)
+        self._buffers.update(leaves=empty(), heights=torch.empty(0, dtype=torch.int64))
+
+    def cut(self, count: int) -> Tensor:
+        """Each leaf's cluster, `(V,)`, numbered in the leaves' order, once the top merges are undone."""
+        return (self.heights > len(self.leaves) - count).cumsum(0)
+
+    def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        search = Search(self.leaves)
+        return self._from_leaves(search(units)[:, 0])[search(x)[:, 0]].to(units.dtype)
+
+    def error(self, x: Tensor, units: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(x - units, dim=-1)
+
+    @fast_path("distances")
+    def search(self, units: Tensor, k: int) -> Query:
+        search = Search(self.leaves)
+        best = bottom_k(self._from_leaves(search(units)[:, 0]).float(), k)
+        return lambda x: best[search(x)[:, 0]]
+
+    def _from_leaves(self, targets: Tensor) -> Tensor:
+        """The highest join between every leaf and each of `targets`, `(V, K)`."""
+        later = torch.arange(len(self.leaves), device=targets.device) > targets[:, None]
+        onward = self.heights.where(later, 0).cummax(1).values
+        back = self.heights.where(~later, 0).flip(1).cummax(1).values.flip(1)
+        return onward.maximum(torch.nn.functional.pad(back[:, 1:], (0, 1))).T

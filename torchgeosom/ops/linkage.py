@@ -1,0 +1,65 @@
+"""Average linkage on a sparse graph, in parallel rounds."""
+
+import torch
+from torch import Tensor
+
+from .cells import cell_sums, segment_argmin
+
+
+def contract(edges: Tensor, weights: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The graph between `count` groups of vertices: each pair once, lower first, with its summed weights."""
+    a, b = labels[edges].unbind(1)
+    (kept,) = torch.where(a != b)
+    pairs, pair = (a.minimum(b) * count + a.maximum(b))[kept].unique(return_inverse=True)
+    return torch.stack([pairs // count, pairs % count], 1), cell_sums(weights[kept], pair, len(pairs))
+
+
+def mutual_best(edges: Tensor, cost: Tensor, count: int) -> Tensor:
+    """The indices of the edges that are the cheapest of both their ends. No two share a vertex."""
+    index = torch.arange(len(edges), device=edges.device)
+    best = segment_argmin(cost.repeat_interleave(2), edges.flatten(), count) // 2
+    return index[(best[edges] == index[:, None]).all(1)]
+
+
+def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """Merge the two groups of highest affinity, `weight between / (size * size)`, until no edge is left.
+
+    A merge never raises an affinity, so all pairs that prefer each other can merge at once, and the tree is
+    that of merging one pair at a time.
+
+    Args:
+        edges: `(E, 2)`, undirected. Repeated ones add up.
+        weights: `(E,)`, positive.
+        sizes: `(V,)`, positive.
+
+    Returns:
+        The merges, `(M, 2)`, and their affinities, descending. A group is named by its lowest vertex, so a
+        merge `(a, b)` has `a < b`, and b is never seen again.
+    """
+    count = len(sizes)
+    names, sizes = torch.arange(count, device=edges.device), sizes.clone()
+    ceilings = torch.full_like(sizes, torch.inf)  # of each group's last merge, against rounding errors
+    merges, affinities = [edges[:0]], [weights[:0]]
+    edges, weights = contract(edges, weights, names, count)
+    while len(edges):
+        affinity = weights / sizes[edges].prod(1)
+        # Equal affinities, as on a lattice, would merge one pair a round. A hash of the ends tells them apart.
+        chosen = mutual_best(
+            edges, -affinity * (1 + 1e-12 * (edges.prod(1) + edges[:, 1]).double().sin()), count
+        )
+        kept, absorbed = (pairs := edges[chosen]).unbind(1)
+        ceilings[kept] = affinity[chosen].minimum(ceilings[pairs].amin(1))
+        merges.append(pairs)
+        affinities.append(ceilings[kept])
+        sizes[kept] += sizes[absorbed]
+        edges, weights = contract(edges, weights, names.index_put((absorbed,), kept), count)
+    affinity, order = torch.cat(affinities).sort(descending=True, stable=True)
+    return torch.cat(merges)[order], affinity
+
+
+def groups(merges: Tensor, count: int) -> Tensor:
+    """Each of `count` vertices' group after these merges, numbered from 0 in the order of their lowest."""
+    root = torch.arange(count, device=merges.device).index_put((merges[:, 1],), merges[:, 0])
+    for _ in range(count.bit_length()):
+        root = root[root]
+    return root.unique(return_inverse=True)[1]

@@ -3,8 +3,8 @@
 python scripts/fit_split_weights.py --data DIR [--hold-out NAME ...]
 
 DIR is as for the benchmark. The weights maximize the adjusted Rand index on its labelled sets, on parts of
-them, and on generated data: single clusters, blobs, moons, rings and spirals. The search starts from the weights in
-use, and those that are 0 stay 0.
+them, and on generated data: single clusters, blobs, moons, rings and spirals. The search starts from the
+weights in use, and those that are 0 stay 0.
 """
 
 import argparse

@@ -90,7 +90,7 @@ def run(args: argparse.Namespace, coil: Coil, warm: SOM, blend: float | None, lo
         figure = new_figure(15, 8)
         left, right = figure.subplots(1, 2, width_ratios=[3, 2])
         plot_collection(som.label_units(coil.x, labels), coil.x, coil.paths, ax=left)
-        plot_region_counts(regions(som), ax=right)
+        plot_region_counts(regions(som, method="watershed"), ax=right)
         with SummaryWriter(str(logger.folder)) as writer:
             writer.add_image("map/clusters", pixels(figure))
     halkidi = metrics.cdbw(coil.x, labels, "halkidi").item()

@@ -57,6 +57,7 @@ MAPS = {
     ),
     "online-fair": partial(GeodesicSOM, 4, mode="online", vertices=10, samples=200, frequency_sensitive=True),
     "rattray": partial(GeodesicSOM, 5, vertices=40, cost="rattray"),
+    "diffusion": partial(GeodesicSOM, (2, 3), estimator="diffusion", vertices=60),
     "growing": partial(GrowingSOM, 6),
     "neural-gas": partial(NeuralGas, 6, epochs=8),
     "sphere": partial(SOM, lattice.Sphere(12), init="sample", epochs=4),

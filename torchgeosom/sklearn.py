@@ -1,15 +1,23 @@
-"""`SOM` as scikit-learn estimators. This module needs the `sklearn` extra."""
+"""`SOM` and `GeodesicClustering` as scikit-learn estimators. This module needs the `sklearn` extra."""
 
 import copy
 from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .choices import Scaling
+from .clustering import GeodesicClustering
 from .data.arrays import ArrayLike
 from .geometry.metrics import Metric
 from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
@@ -17,6 +25,10 @@ from .maps import SOM
 from .rules.schedules import Schedule
 
 NDArray = np.ndarray[Any, Any]
+
+
+def _seed(state: int | np.random.RandomState | None) -> int:
+    return int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -76,8 +88,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         settings = self.get_params(deep=False)
         settings["metric"] = copy.deepcopy(self.metric)  # fitting must not change a given geometry
         device, seed = settings.pop("device"), settings.pop("random_state")
-        seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
-        return SOM(**settings, seed=int(seed)).to(
+        return SOM(**settings, seed=_seed(seed)).to(
             device, torch.float64 if x.dtype == np.float64 else torch.float32
         )
 
@@ -153,3 +164,51 @@ class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> NDArray:
         X = self._rows(X)
         return self.classes_[self.som_.classify(X).cpu().numpy()]
+
+
+class GeodesicClusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """`GeodesicClustering` with its parameters, `random_state` for its seed, and a `device`.
+
+    Attributes:
+        model_: The fitted `GeodesicClustering`, whose `cut` gives other counts.
+        labels_: The training rows' clusters.
+        n_clusters_: Their number.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = None,
+        *,
+        noise: bool = False,
+        scale: Scaling = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.noise = noise
+        self.scale = scale
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        X = validate_data(self, X, dtype=[np.float64, np.float32])
+        if len(X) < (self.n_clusters or 1):
+            raise ValueError(f"n_samples={len(X)} must be at least n_clusters={self.n_clusters}")
+        model = GeodesicClustering(
+            self.n_clusters, _seed(self.random_state), noise=self.noise, scale=self.scale
+        )
+        self.model_ = model.to(self.device).fit(X)
+        self.labels_, self.n_clusters_ = model.predict(X).cpu().numpy(), model.count
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray:
+        X = self._rows(X)
+        return self.model_.predict(X).cpu().numpy()
+
+    def predict_proba(self, X: ArrayLike) -> NDArray:
+        X = self._rows(X)
+        return self.model_.predict_proba(X).cpu().numpy()
+
+    def _rows(self, x: ArrayLike) -> NDArray:
+        check_is_fitted(self, "model_")
+        return validate_data(self, x, reset=False, dtype=[np.float64, np.float32])

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from scipy import ndimage
+from scipy.cluster.hierarchy import fcluster, linkage
+from sklearn.datasets import load_digits
 
-from torchgeosom import SOM, analysis
+from torchgeosom import SOM, analysis, metrics
 
 
 def random_map(shape, seed=0, features=3, **settings):
@@ -18,16 +20,24 @@ def random_map(shape, seed=0, features=3, **settings):
 @given(st.integers(1, 7), st.integers(1, 7), st.integers(0, 99))
 def test_region_counts_are_scipys(rows, columns, seed):
     som = random_map((rows, columns), seed)
-    found, heights = analysis.regions(som), som.u_matrix()
+    found, heights = analysis.regions(som, method="watershed"), som.u_matrix()
     assert found.counts.tolist() == [ndimage.label(heights <= level)[1] for level in found.levels]
     assert ndimage.label(heights <= found.threshold)[1] == found.count
 
 
-@given(st.integers(1, 30), st.integers(0, 99))
-def test_any_count_of_regions_can_be_had_and_each_is_connected(count, seed):
-    labels = analysis.regions(random_map((5, 6), seed), count).labels.view(5, 6)
+@given(st.integers(1, 30), st.integers(0, 99), st.sampled_from(["linkage", "watershed"]))
+def test_any_count_of_regions_can_be_had_and_each_is_connected(count, seed, method):
+    labels = analysis.regions(random_map((5, 6), seed), count, method=method).labels.view(5, 6)
     assert [ndimage.label(labels == one)[1] for one in range(count)] == [1] * count
     assert labels.max() == count - 1
+
+
+def test_the_default_is_scipys_ward_and_beats_the_watershed_on_digits():
+    x, y = load_digits(return_X_y=True)
+    som = SOM((12, 12)).fit(x)
+    ward, basins = (analysis.regions(som, 10, **how).labels for how in ({}, {"method": "watershed"}))
+    assert metrics.ari(ward, fcluster(linkage(som.weight, "ward"), 10, "maxclust")) == 1
+    assert metrics.ari(ward[som.predict(x)], y) > metrics.ari(basins[som.predict(x)], y) + 0.1
 
 
 def test_the_count_that_lasts_longest_is_taken():

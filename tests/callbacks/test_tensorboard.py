@@ -21,7 +21,7 @@ from torchgeosom import (
     TrackCDbw,
     load,
 )
-from torchgeosom.analysis import plot_graph, score_regions
+from torchgeosom.analysis import plot_graph, regions, score_regions
 
 X, Y = make_blobs(400, 6, centers=4, cluster_std=4, random_state=0)
 
@@ -56,7 +56,7 @@ def test_ari_and_nmi_equal_scikit_learns(held_out, tmp_path):
     rows = slice(300, None) if held_out else slice(300)
     logger = TensorBoardLogger(tmp_path, x=X[rows] if held_out else None, labels=np.array([*"abcd"])[Y[rows]])
     som = SOM((4, 4)).fit(X[:300], callbacks=[logger])
-    found, log = score_regions(som, X[rows], 4).labels, events(tmp_path)
+    found, log = regions(som, 4, X[rows]).labels[som.predict(X[rows])], events(tmp_path)
     assert log.Scalars("final/ari")[0].value == pytest.approx(adjusted_rand_score(Y[rows], found))
     assert log.Scalars("final/nmi")[0].value == pytest.approx(normalized_mutual_info_score(Y[rows], found))
 

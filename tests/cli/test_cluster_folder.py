@@ -2,6 +2,7 @@ import csv
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from PIL import Image
 from typer.testing import CliRunner
@@ -47,7 +48,7 @@ def _photos(tmp_path, monkeypatch):
 
 
 def test_a_folder_is_clustered_and_the_model_assigns_new_images():
-    result = run("photos --logdir runs")
+    result = run("photos --method ovmmsom --logdir runs")
     assert (result.exit_code, result.stdout) == (0, "photos-clusters: 36 images in 3 clusters\n")
     out = Path("photos-clusters")
     sheets = [f"cluster-{number}.png" for number in range(3)]
@@ -78,8 +79,22 @@ def test_a_given_count_is_met(count):
     assert {row["cluster"] for row in table("out")} == set(map(str, range(count)))
 
 
-def test_the_geodesic_method():
-    assert run("photos -o out --method geodesic").stdout == "out: 36 images in 3 clusters\n"
+def test_an_encoder_describes_the_images_and_its_model_needs_it_again():
+    timm.models.save_for_hf(timm.create_model("test_resnet"), "net", safe_serialization=True)
+    Path("photos/cut.png").write_bytes(b"")
+    assert run("photos -o out -k 3 --encoder local-dir:net").exit_code == 3
+    assert len(groups("out")) == 3
+    assert len(load("out/model.pt").columns) > 12
+    assert "needs the --encoder" in run("photos -o again --model out/model.pt").stderr
+    run("photos -o again --model out/model.pt --encoder local-dir:net --no-pictures")
+    assert table("again") == table("out")
+
+
+def test_the_default_method_is_the_geodesic_one():
+    first, *_, last = run("photos -o out --logdir runs").stdout.splitlines()
+    assert first.startswith("plausible counts: 3 (")
+    assert last == "out: 36 images in 3 clusters"
+    assert list(Path("runs").glob("*tfevents*"))
     assert len(groups("out")) == 3
     assert run("photos -o again --model out/model.pt --no-pictures").exit_code == 0
     assert table("again") == table("out")
@@ -129,7 +144,9 @@ def test_parallel_descriptors_match_serial_ones(monkeypatch):
         ("absent", "absent does not exist"),
         ("empty", "no readable image"),
         ("photos -o photos", "a folder of their own"),
-        ("photos -k 37", "36 clusters at most"),
+        ("photos -k 37", "from 1 to 36"),
+        ("photos -k 37 --method ovmmsom", "36 clusters at most"),
+        ("photos --encoder no_such_network", "cannot load the encoder"),
         ("photos --shape 9", "ROWSxCOLUMNS"),
         ("photos --blend 2", "from 0 to 1"),
         ("photos --model photos/red0.png", "not a saved torchgeosom model"),

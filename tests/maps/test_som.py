@@ -124,7 +124,7 @@ def test_three_blobs_are_three_connected_regions(settings, centres):
     y = torch.arange(600) % 3
     x = torch.randn(600, 2) + torch.tensor(centres)[y]
     som = SOM((10, 10), **settings).fit(x)
-    found = regions(som, x=x)
+    found = regions(som, x=x, method="watershed")
     labels = found.labels[som.predict(x)]
     assert found.count == len(torch.stack([labels, y]).unique(dim=1).T) == len(labels.unique()) == 3
 

@@ -30,7 +30,7 @@ class BlendSweep(NamedTuple):
 def score_regions(
     som: Codebook, x: ArrayLike, count: int | None = None, variant: Variant = "wu-chow"
 ) -> Clustering:
-    """Give each row its BMU's region, and score that with the units as the clusters' representatives.
+    """Give each row its BMU's SL-SOM region, and score that with the units as the clusters' representatives.
 
     Args:
         som: A fitted map.
@@ -40,7 +40,7 @@ def score_regions(
     """
     x = som._samples(x).whole()
     bmus = som.predict(x)
-    unit_labels = regions_of(som, count, bmus).labels
+    unit_labels = regions_of(som, count, bmus.bincount(minlength=len(som.weight)), "watershed").labels
     labels = unit_labels[bmus]
     x = som.geometry.project(som.impute(x) if som.geometry.missing else x)
     score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..analysis import plot_graph, plot_hits, plot_u_matrix
 from ..analysis.drawing import new_figure, pixels
 from ..geometry import Geodesic
+from ..geometry.vertices import NearestVertex
 from ..image.color import luv_to_rgb, to_uint8, visible
 from ..image.results import ImageCallback
 from ..lattice import Lattice
@@ -33,7 +34,7 @@ def of_map(som: Codebook, probe: Probe, subject: ImageCallback | None) -> dict[s
         result, palette = subject(som)
         drawn["image/original_and_result"] = side_by_side(subject.image, result)
         drawn["image/palette"] = swatches(palette, som.lattice)
-    has_graph = isinstance(som.geometry, Geodesic) or isinstance(som, GrowingSOM | NeuralGas)
+    has_graph = isinstance(som.geometry, Geodesic | NearestVertex) or isinstance(som, GrowingSOM | NeuralGas)
     if has_graph and subject is not None and subject.luv:
         colors = {"colors": luv_to_rgb(probe.x), "unit_colors": luv_to_rgb(som.weight)}
         for tag, feature, name in ("map/graph", 2, "v*"), ("map/graph_lightness", 0, "L*"):

@@ -53,5 +53,7 @@ class Probe:
             return {}
         bmus = som.predict(self.x)
         count = tracker.clusters if tracker else min(len(self.classes.unique()), len(bmus.unique()))
-        found = regions_of(som, count, bmus).labels[bmus]
+        found = regions_of(
+            som, count, bmus.bincount(minlength=len(som.weight)), "watershed" if tracker else "ward"
+        ).labels[bmus]
         return {"ari": metrics.ari(found, self.classes), "nmi": metrics.nmi(found, self.classes)}

@@ -12,9 +12,10 @@ from ..analysis.cdbw import TrackCDbw
 from ..data.arrays import ArrayLike
 from ..data.samples import Samples
 from ..files import Pathname
+from ..geometry import Geodesic
 from ..image.color import visible
 from ..image.results import ImageCallback
-from ..maps import Callback, GeodesicSOM, Progress, SOMLayer
+from ..maps import Callback, Progress, SOMLayer
 from ..maps.codebook import Codebook
 from . import pictures
 from .probe import Probe
@@ -138,8 +139,8 @@ class TensorBoardLogger(Callback):
             self._probe = Probe.of(data if self._x is None else som._samples(self._x), self._labels)
         if self._som is None:
             settings = {"map": type(som).__name__, **som.settings(), "rows": len(data), "device": som.device}
-            if isinstance(som, GeodesicSOM):
-                settings["beta"] = som.graph.settings()["beta"]
+            if isinstance(som.geometry, Geodesic):
+                settings["beta"] = som.geometry.graph.settings()["beta"]
             self._run.add_settings(settings | self.hparams)
         self._som, self._step = som, step
 

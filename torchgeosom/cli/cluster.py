@@ -30,12 +30,18 @@ def cluster(
     pictures: Annotated[bool, typer.Option(help="Write plots and contact sheets.")] = True,
     method: Annotated[
         Literal["ovmmsom", "geodesic"] | None,
-        _folder_option(help="Clustering method; geodesic separates more classes.", show_default="ovmmsom"),
+        _folder_option(help="Clustering method; ovmmsom finds a few broad groups.", show_default="geodesic"),
     ] = None,
-    shape: Annotated[str | None, _folder_option(help="Map size, ROWSxCOLUMNS.", show_default="auto")] = None,
+    encoder: Annotated[
+        str | None,
+        _folder_option(
+            help="Describe images by this timm model, such as resnet50.", show_default="Color Layout"
+        ),
+    ] = None,
+    shape: Annotated[str | None, _folder_option(help="ovmmsom: ROWSxCOLUMNS.", show_default="auto")] = None,
     blend: Annotated[
         str | None,
-        _folder_option(help="0 (vector median) to 1 (marginal median), or 'auto'.", show_default="0.35"),
+        _folder_option(help="ovmmsom: 0 (vector median) to 1 (marginal), or 'auto'.", show_default="0.35"),
     ] = None,
     columns: Annotated[
         str | None, _table_option(help="Comma-separated columns to use.", show_default="numeric features")
@@ -70,15 +76,16 @@ def cluster(
             source, output, clusters, noise, model, pictures, choose_device(device), seed, logdir, force
         )
         if not source.is_dir():
-            _refuse("to a table", method=method == "ovmmsom", **map_options)
+            _refuse("to a table", method=method == "ovmmsom", encoder=encoder, **map_options)
             cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header)
             return
         _refuse("to a folder", **table_options, decimal=decimal, header=header is not None)
-        if method == "geodesic":
+        geodesic = method == "geodesic" if method else not (shape or blend)
+        if geodesic:
             _refuse("to the geodesic method", **map_options)
         else:
-            _refuse("without --method geodesic", noise=noise)
-        status = cluster_folder(job, method == "geodesic", shape, blend)
+            _refuse("to the ovmmsom method", noise=noise, encoder=encoder)
+        status = cluster_folder(job, geodesic, shape, blend, encoder)
     raise typer.Exit(status)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..analysis.drawing import new_figure, pixels
 from ..clustering import GeodesicClustering
 from ..files import all_or_none, atomic, check_free
-from ..image import cluster_images, write_image
+from ..image import cluster_images, encode, write_image
 from ..image.collection.descriptors import RESULTS, Described, describe, find_images
 from ..image.collection.sheets import contact_sheet, plot_collection
 from ..maps import Map
@@ -21,16 +21,21 @@ from .cluster_job import Job, scatter
 from .common import SOME_FAILED, counted, echo, progress_bar, training_callbacks, warn
 
 
-def cluster_folder(job: Job, geodesic: bool, shape_text: str | None, blend_text: str | None) -> int:
+def cluster_folder(
+    job: Job, geodesic: bool, shape_text: str | None, blend_text: str | None, encoder: str | None
+) -> int:
     """Cluster the images and write the results. Returns the exit status."""
     folder, output = job.source, job.output or Path(f"{job.source.resolve().name}-clusters")
     earlier = _earlier_results(output, folder, job.model, job.force)
     shape, blend = _parse_shape(shape_text), _parse_blend(blend_text)
-    model = _load_model(job.model) if job.model else None
+    model = _load_model(job.model, encoder) if job.model else None
 
     listing = find_images(folder)
     with progress_bar(len(listing.images), "reading", "image") as bar:
-        described = describe(listing.images, bar.update)
+        if encoder:
+            described = encode(listing.images, encoder, job.device, bar.update)
+        else:
+            described = describe(listing.images, bar.update)
     for error in (errors := listing.errors + described.errors):
         warn(f"skipped: {error}")
     if not described.paths:
@@ -38,7 +43,8 @@ def cluster_folder(job: Job, geodesic: bool, shape_text: str | None, blend_text:
 
     x = described.descriptors.to(job.device)
     if model is None and geodesic:
-        model = job.geodesic(x, scale="none")
+        columns = [f"{encoder}[{index}]" for index in range(x.shape[1])] if encoder else None
+        model = job.geodesic(x, scale="none", columns=columns)
     elif model is None:
         model = cluster_images(
             x, job.clusters, shape=shape, blend=blend, seed=job.seed, callbacks=training_callbacks(job.logdir)
@@ -48,8 +54,8 @@ def cluster_folder(job: Job, geodesic: bool, shape_text: str | None, blend_text:
     if isinstance(model := model.to(job.device), Map):
         units = model.predict(x).cpu()
         labels = model.labels.cpu()[units]
-    else:  # there is one unit per cluster, so report the nearest graph vertex instead
-        units = nearest(model.transform(x), model.som.graph.vertices)[:, 0].cpu()
+    else:  # there is one unit per cluster, so report the nearest leaf instead
+        units = nearest(model.transform(x), model.leaves)[:, 0].cpu()
         labels = model.predict(x).cpu()
 
     with all_or_none():
@@ -100,8 +106,12 @@ def _parse_blend(blend: str | None) -> float | Literal["auto"]:
     return float(blend)
 
 
-def _load_model(path: Path) -> Map | GeodesicClustering:
+def _load_model(path: Path, encoder: str | None) -> Map | GeodesicClustering:
     model = load(path)
+    if encoder:
+        if isinstance(model, GeodesicClustering) and (model.columns or [""])[0] == f"{encoder}[0]":
+            return model
+        raise ValueError(f"{path} was not fitted with --encoder {encoder}")
     if isinstance(model, Map) and model.weight.shape[1] == 12 and model.labels.numel():
         return model
     if (
@@ -110,7 +120,9 @@ def _load_model(path: Path) -> Map | GeodesicClustering:
         and model.columns is None
     ):
         return model
-    raise ValueError(f"{path} is not a model of image clusters")
+    raise ValueError(
+        f"{path} is not a model of image clusters, or needs the --encoder that it was fitted with"
+    )
 
 
 def _write_table(output: Path, folder: Path, paths: list[Path], labels: Tensor, units: Tensor) -> Path:

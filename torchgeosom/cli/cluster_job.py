@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..analysis.drawing import new_figure, pixels
 from ..clustering import GeodesicClustering, plot_clusters
-from .common import counted, training_callbacks, warn
+from .common import counted, echo, training_callbacks, warn
 
 
 class Job(NamedTuple):
@@ -25,7 +25,13 @@ class Job(NamedTuple):
 
     def geodesic(self, x: Any, **settings: Any) -> GeodesicClustering:
         model = GeodesicClustering(self.clusters, self.seed, noise=self.noise, **settings)
-        return model.to(self.device).fit(x, callbacks=training_callbacks(self.logdir))
+        model.to(self.device).fit(x, callbacks=training_callbacks(self.logdir))
+        if others := [f"{count} ({share:.0%})" for count, share in model.count_stability.items()][:5]:
+            echo(f"plausible counts: {', '.join(others)}")
+        echo(
+            f"borders: {'from Gaussians' if model.method == 'gaussian' else 'from the graph of nearest rows'}"
+        )
+        return model
 
     def summary(self, labels: Tensor, noun: str) -> str:
         found, noise = len(labels[labels >= 0].unique()), int((labels < 0).sum())

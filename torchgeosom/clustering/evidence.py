@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..ops import cell_sums
-from ..ops.cells import segment_min
+from ..ops.cells import cumsum, segment_min
 from .neighbors import NeighborGraph
 from .tree import Tree
 
@@ -97,7 +97,7 @@ def _dimension_and_log_density(graph: NeighborGraph, neighbors: int) -> tuple[fl
 def _spanned_axes(x: Tensor) -> int:
     """How many principal axes hold 99% of the variance."""
     variances = torch.linalg.eigvalsh(x.double().T.cov().view(x.shape[1], -1))
-    return int((variances.cumsum(0) > 0.01 * variances.sum()).sum())
+    return int((cumsum(variances) > 0.01 * variances.sum()).sum())
 
 
 def _outclassed(levels: Tensor, large: Tensor) -> Tensor:

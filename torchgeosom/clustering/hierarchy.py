@@ -29,12 +29,13 @@ class Hierarchy(NamedTuple):
 
 
 def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, random: Random) -> Hierarchy:
-    """Cluster a sample that was made of `rows` rows. With `thin`, keep only the leaves that predicting needs."""
+    """Cluster a sample of `rows` rows. With `thin`, keep only the leaves that predicting needs."""
     size = len(sample.points)
     if size == 1:
         return Hierarchy(sample.points, sample.mass.new_zeros(1).long(), sample.mass, 1, {1: 1}, "graph")
     graph = NeighborGraph(sample.spread, sample.spread_mass)
-    tree, stability = build_tree(graph), {}
+    tree = build_tree(graph)
+    stability: dict[int, float] = {}
     if count is None and size > 5:
         labels, stability = Splits(graph, tree).choose()
     else:  # so few points are clusters only if each is repeated

@@ -31,7 +31,8 @@ from .sample import draw_rows, prepare
 MAX_CLUSTERS = 500
 
 _SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
-_VOTERS = 12  # the leaves that share a row's probability
+_WHOLE_ROWS = 20_000  # up to this many are all used, since sampling saves little and adds chance
+_VOTERS = 32  # the leaves that share a row's probability
 
 
 def cluster(
@@ -123,13 +124,19 @@ class GeodesicClustering(Model):
         return len(self.names)
 
     @property
+    def leaves(self) -> Tensor:
+        """The preprocessed rows that label new ones, `(V, R)`. In a model of format 2, its graph's vertices."""
+        geometry = self.som.geometry
+        return geometry.get_buffer("leaves" if isinstance(geometry, Dendrogram) else "graph.vertices")
+
+    @property
     def method(self) -> Method:
         """What placed the fitted clusters' borders: the `"graph"`, or a `"gaussian"` mixture."""
         return "gaussian" if self.gaussian else "graph"
 
     @property
     def count_stability(self) -> dict[int, float]:
-        """The plausible counts, likeliest first, each with the share of the evidence thresholds that give it.
+        """The count that was found, then other plausible ones, each with the share of thresholds giving it.
 
         It is empty if the count was given.
         """
@@ -143,10 +150,12 @@ class GeodesicClustering(Model):
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit to `x` `(N, D)`, of any array type or a DataLoader. The callbacks observe the finished `som`."""
+        """Fit to `x` `(N, D)`, of any array type or a DataLoader. Callbacks see the finished `som`."""
         data, random = training_samples(x, self.mass, sample_weight), Random(self.seed, self.device)
         checks.count("n_clusters", self.n_clusters or 1, maximum=len(data))
         size = max(_SAMPLE_ROWS, 160 * min(self.n_clusters or 0, 200))
+        if data.weighted_rows <= _WHOLE_ROWS:
+            size = _WHOLE_ROWS
         rows, weight = draw_rows(data, size, random)
         with torch.device(self.device):
             preprocessor, detector, geometry = Preprocessor(), NoiseDetector(), Dendrogram()
@@ -190,23 +199,20 @@ class GeodesicClustering(Model):
 
     @no_autocast_no_compile
     def predict_proba(self, x: ArrayLike) -> Tensor:
-        """Each row's share in every cluster, `(*, count)`, by the votes of its twelve nearest leaves.
+        """Each row's share in every cluster, `(*, count)`, by the votes of its 32 nearest leaves.
 
         The cluster that `predict` gives, noise apart, always has the largest share.
         """
-        data, search, geometry = self._samples(x), self._search(), self.som.geometry
-        leaves = (
-            geometry.leaves if isinstance(geometry, Dendrogram) else geometry.get_buffer("graph.vertices")
-        )
+        data, search, leaves = self._samples(x), self._search(), self.leaves
         labels = self.names[search(leaves)]
 
         def shares(rows: Tensor) -> Tensor:
             points = self.preprocessor(rows).to(leaves)
             near = nearest(points, leaves, min(_VOTERS, len(leaves)))
             distances = distances_to(points, leaves, near).clamp_(min=1e-12)
-            votes = (distances[:, :2][:, -1:] / distances).clamp_(
-                max=1
-            ) ** 4  # the nearest may be the row itself
+            # Votes fade beyond the eighth leaf, or sooner in a small cluster. The first may be the row.
+            reach = distances[:, :8][:, -1:].minimum(3 * distances[:, :2][:, -1:])
+            votes = (reach / distances).clamp_(max=1) ** 4
             votes = plane_sums(votes, labels[near], self.count)
             votes.scatter_(1, self.names[search(points)][:, None], 1.001 * votes.amax(1, keepdim=True))
             return votes / votes.sum(1, keepdim=True)

@@ -30,10 +30,10 @@ _WIDE = _Kernel(links=15, scale_rank=6, by_scale=0.25, by_excess=1.6, by_density
 
 
 class NeighborGraph:
-    """Two or more distinct rows, each linked to its nearest on the local scale (Zelnik-Manor and Perona 2004).
+    """Distinct rows, each linked to its nearest on the local scale (Zelnik-Manor and Perona 2004).
 
     Args:
-        x: The rows, `(N, D)`.
+        x: The rows, `(N, D)`, two or more.
         mass: `(N,)`: the weight of the data that each stands for.
 
     Attributes:

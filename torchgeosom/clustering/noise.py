@@ -34,7 +34,7 @@ class NoiseDetector(Fitted):
         self.neighbors = self.neighbors.new_tensor(min(_NEIGHBORS, max(4, len(points) // 10)))
 
     def set_thresholds(self, labels: Tensor, count: int) -> None:
-        """Each cluster's median log-density, less five median absolute deviations, and 1.5 at least."""
+        """Each cluster's median log-density, less five median absolute deviations, and 2.5 at least."""
 
         def medians(values: Tensor) -> Tensor:
             found = cell_medians(values[:, None], labels, count, self.mass, norm=None)
@@ -42,7 +42,7 @@ class NoiseDetector(Fitted):
 
         log_density = self._log_density(self.points)
         typical = medians(log_density)
-        self.thresholds = typical - (5 * medians((log_density - typical[labels]).abs())).clamp(min=1.5)
+        self.thresholds = typical - (5 * medians((log_density - typical[labels]).abs())).clamp(min=2.5)
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         """Whether each row is noise."""

@@ -13,7 +13,7 @@ from .neighbors import NeighborGraph
 
 Method = Literal["graph", "gaussian"]
 
-_GAUSSIAN_AXES = 16  # more would leave too few rows for each parameter of a covariance
+_GAUSSIAN_AXES = 20  # with more, there are too few rows for each parameter of a covariance
 _GAUSSIAN_HANDICAP = (
     1.6  # the graph's partition is fitted to the very links that are cut, and Gaussians are not
 )
@@ -28,15 +28,17 @@ def best_partition(graph: NeighborGraph, labels: Tensor, count: int, random: Ran
     if not 1 < count < len(graph.x):
         return labels, "graph"
     candidates = [graph.refine(labels, count)]
-    if graph.normalized_cut(candidates[0], count) < 1e-3:
+    if graph.x.shape[1] > _GAUSSIAN_AXES or graph.normalized_cut(candidates[0], count) < 1e-3:
         return candidates[0], "graph"
-    x, weight = graph.x[:, :_GAUSSIAN_AXES], graph.mass / graph.mass.sum()
-    for start in candidates[0], best_k_means(graph.x, weight, count, random):
-        found = Mixture().to(x.device).fit(x, weight, start, count)(x)
+    x, weight = graph.x, graph.mass / graph.mass.sum()
+    for start in candidates[0], best_k_means(x, weight, count, random):
+        with torch.device(x.device):
+            mixture = Mixture()
+        found = mixture.fit(x, weight, start, count)(x)
         if len(found.unique()) == count:
             candidates.append(found)
     votes = torch.stack([1 / (graph.normalized_cut(found, count) + 1e-3) for found in candidates])
-    votes[1:] *= _GAUSSIAN_HANDICAP if x.shape == graph.x.shape else 1
+    votes[1:] *= _GAUSSIAN_HANDICAP
     agreement = torch.stack([metrics.ari(a, b) for a in candidates for b in candidates]).view(len(votes), -1)
     best = int((agreement @ votes).argmax())
     return candidates[best], "gaussian" if best else "graph"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..data.randomness import Random
+from ..ops.cells import cumsum
 from ..ops.statistics import median, principal_axes
 from ..saving import Fitted, empty
 
@@ -107,7 +108,7 @@ def _leading_axes(x: Tensor, weight: Tensor, random: Random) -> Tensor:
     sketch = random.normal(x.shape[1], 2 * _MAX_AXES, dtype=x.dtype) if x.shape[1] > _EXACT_FEATURES else None
     x = x * (shrink.where(shrink > 0, 1) * weight.sqrt().to(x.dtype)[:, None])
     variances, axes = principal_axes(x, sketch, steps=3)
-    needed = int((variances.cumsum(0) < 0.99 * x.square().sum()).sum()) + 1
+    needed = int((cumsum(variances) < 0.99 * x.square().sum()).sum()) + 1
     count = needed if needed <= _SPATIAL else min(_MAX_AXES, int((variances > 1e-9 * variances[0]).sum()))
     return axes[:, :count].contiguous()
 

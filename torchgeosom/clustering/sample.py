@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
 
 def draw_rows(data: Samples, count: int, random: Random) -> tuple[Tensor, Tensor]:
-    """`weighted_sample`. If that leaves rows out, those farthest from it are added, with their own weights."""
+    """`weighted_sample`. If that leaves rows out, those farthest from it are added, at their weights."""
     x, weight = weighted_sample(data, count, random)
     if data.weighted_rows <= count:
         return x, weight

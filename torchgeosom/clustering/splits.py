@@ -15,9 +15,9 @@ _THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from whi
 
 # scripts/fit_split_weights.py fits these to labelled data sets, and to generated ones with one cluster.
 SPATIAL_WEIGHTS = Evidence(
-    bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, smallness=-3.05, outclassed=-0.24
+    bias=-0.72, valley=-1.55, prominence=0.14, bottleneck=-0.34, smallness=-3.6, outclassed=-0.22
 )
-WIDE_WEIGHTS = Evidence(bias=-2.31, conductance=-0.46, surprise=-0.58, curvature=0.62, valley=-0.55)
+WIDE_WEIGHTS = Evidence(bias=-2.45, conductance=-0.61, surprise=-0.53, curvature=0.37, valley=-0.86)
 
 
 class Splits:
@@ -45,9 +45,9 @@ class Splits:
         counts = Counter((taken.sum(0) + 1).tolist())
         starts = torch.zeros_like(self._tree.heights, dtype=torch.bool)
         starts[self._places] = taken[:, len(thresholds) // 2].to(starts.device)
-        return self._tree.labels(starts), {
-            count: votes / len(thresholds) for count, votes in counts.most_common()
-        }
+        stability = {count: votes / len(thresholds) for count, votes in counts.most_common()}
+        chosen = int(starts.sum()) + 1
+        return self._tree.labels(starts), {chosen: stability[chosen]} | stability
 
     def taken(self, scores: Tensor) -> Tensor:
         """For each column of `scores` `(S, T)`, the splits of the highest total, each with those above it.
@@ -68,7 +68,9 @@ class Splits:
 
 def _nested_splits(heights: list[int]) -> list[Split]:
     """The splits in the order of their heights, given that of each border between cells."""
-    start_of, stop_of, splits = {}, {}, []
+    start_of: dict[int, int] = {}
+    stop_of: dict[int, int] = {}
+    splits = []
     for middle in sorted(range(1, len(heights) + 1), key=lambda border: heights[border - 1]):
         start, stop = start_of.get(middle, middle - 1), stop_of.get(middle, middle + 1)
         start_of[stop], stop_of[start] = start, stop

@@ -2,6 +2,7 @@
 
 from .base import Geometry
 from .cosine import Correlation, Cosine
+from .diffusion import Diffusion
 from .dtw import DTW
 from .euclidean import Euclidean
 from .function import Function
@@ -15,6 +16,7 @@ __all__ = [
     "DTW",
     "Correlation",
     "Cosine",
+    "Diffusion",
     "Euclidean",
     "Function",
     "Geodesic",

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from ..ops.search import Search, bottom_k
-from ..parts import fast_path
+from ..ops.search import Search
 from ..saving import empty
-from .base import Geometry, Query
+from .base import Query
+from .vertices import NearestVertex
 
 
-class Dendrogram(Geometry):
+class Dendrogram(NearestVertex):
     """The height at which two points' nearest leaves join in a tree, which is their cophenetic distance.
 
     With one unit in each cluster of a cut, a row's best-matching unit (BMU) is that of its cluster.
@@ -21,7 +21,6 @@ class Dendrogram(Geometry):
 
     leaves: Tensor
     heights: Tensor
-    streams = False
 
     def __init__(self) -> None:
         super().__init__(missing=False)
@@ -31,21 +30,10 @@ class Dendrogram(Geometry):
         """Each leaf's cluster, `(V,)`, numbered in the leaves' order, once the top merges are undone."""
         return (self.heights > len(self.leaves) - count).cumsum(0)
 
-    def distances(self, x: Tensor, units: Tensor) -> Tensor:
-        search = Search(self.leaves)
-        return self._from_leaves(search(units)[:, 0])[search(x)[:, 0]].to(units.dtype)
+    def locator(self) -> Query:
+        return Search(self.leaves)
 
-    def error(self, x: Tensor, units: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(x - units, dim=-1)
-
-    @fast_path("distances")
-    def search(self, units: Tensor, k: int) -> Query:
-        search = Search(self.leaves)
-        best = bottom_k(self._from_leaves(search(units)[:, 0]).float(), k)
-        return lambda x: best[search(x)[:, 0]]
-
-    def _from_leaves(self, targets: Tensor) -> Tensor:
-        """The highest join between every leaf and each of `targets`, `(V, K)`."""
+    def from_vertices(self, targets: Tensor) -> Tensor:
         later = torch.arange(len(self.leaves), device=targets.device) > targets[:, None]
         onward = self.heights.where(later, 0).cummax(1).values
         back = self.heights.where(~later, 0).flip(1).cummax(1).values.flip(1)

@@ -3,6 +3,7 @@
 from .collection.clustering import cluster_images
 from .collection.color_layout import ColorLayout
 from .collection.descriptors import describe, find_images
+from .collection.encoders import encode
 from .collection.sheets import contact_sheet, plot_collection
 from .color import luv_to_rgb, rgb_to_luv
 from .io.indexed import write_indexed
@@ -23,6 +24,7 @@ __all__ = [
     "cluster_images",
     "contact_sheet",
     "describe",
+    "encode",
     "find_images",
     "luv_to_rgb",
     "plot_collection",

@@ -1,4 +1,4 @@
-"""Average linkage on a sparse graph, in parallel rounds."""
+"""Hierarchical clustering in parallel rounds: average linkage on a sparse graph, and Ward's on a table."""
 
 import torch
 from torch import Tensor
@@ -43,7 +43,7 @@ def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tens
     edges, weights = contract(edges, weights, names, count)
     while len(edges):
         affinity = weights / sizes[edges].prod(1)
-        # Equal affinities, as on a lattice, would merge one pair a round. A hash of the ends tells them apart.
+        # Equal affinities, as on a lattice, would merge one pair a round. A hash of the ends parts them.
         chosen = mutual_best(
             edges, -affinity * (1 + 1e-12 * (edges.prod(1) + edges[:, 1]).double().sin()), count
         )
@@ -55,6 +55,31 @@ def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tens
         edges, weights = contract(edges, weights, names.index_put((absorbed,), kept), count)
     affinity, order = torch.cat(affinities).sort(descending=True, stable=True)
     return torch.cat(merges)[order], affinity
+
+
+def ward_linkage(distances: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """The merges of Ward's rule, as for `average_linkage`, and their heights, ascending."""
+    names, squares = torch.arange(len(sizes), device=sizes.device), distances.square().nan_to_num()
+    squares = squares.maximum(squares.T).fill_diagonal_(0)  # between the groups' centroids
+    merges, heights, floors = [names.new_empty(0, 2)], [sizes[:0]], torch.zeros_like(sizes)
+    while len(names) > 1:
+        cost = (squares / (1 / sizes + 1 / sizes[:, None])).fill_diagonal_(torch.inf)
+        (least, partner), index = cost.min(1), torch.arange(len(names), device=names.device)
+        kept = index[(partner[partner] == index) & (index < partner)]
+        absorbed = partner[kept]
+        floors[kept] = (2 * least[kept]).sqrt().maximum(floors[kept].maximum(floors[absorbed]))
+        merges.append(torch.stack([names[kept], names[absorbed]], 1))
+        heights.append(floors[kept])
+        share = (sizes[absorbed] / (sizes[kept] + sizes[absorbed]))[:, None]
+        shrinkage = share * (1 - share) * squares[kept, absorbed][:, None]
+        for table in squares, squares.T:
+            table[kept] = table[kept].lerp(table[absorbed], share) - shrinkage
+        sizes = sizes.index_put((kept,), sizes[kept] + sizes[absorbed])
+        left = torch.ones_like(index, dtype=torch.bool).index_fill_(0, absorbed, False)
+        names, sizes, floors, squares = names[left], sizes[left], floors[left], squares[left][:, left]
+        squares = squares.maximum(squares.T).clamp_(min=0)
+    height, order = torch.cat(heights).sort(stable=True)
+    return torch.cat(merges)[order], height
 
 
 def groups(merges: Tensor, count: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import checks
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..geometry import Geometry
+from ..geometry import Diffusion, Geometry
 from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
 from ..ops.mds import PIVOTS, pivot_mds
@@ -28,8 +28,9 @@ class Medoid(Rule):
 
     Args:
         sigma: First and last. By default 0 on an open chain, which the start has ordered already; else from
-            a quarter of the lattice's side to 0.5. With a constant sigma, training stops once no unit moves.
-        power: By default 0.5 on an open chain, else 1.
+            a quarter of the lattice's side to 0.5, or for diffusion 0.7. With a constant sigma, training
+            stops once no unit moves.
+        power: By default 0.5 on an open chain, else 1, or for diffusion 2.
         exchanges: Improve the start by PAM swaps, which many clusters need.
     """
 
@@ -43,6 +44,8 @@ class Medoid(Rule):
             raise ValueError("missing=True has no meaning for a medoid, which is a whole row")
         checks.flag("exchanges", self.exchanges)
         sigma, power = ((0, 0), 0.5) if lattice.is_open_chain else ((max(lattice.side, 2) / 4, 0.5), 1)
+        if isinstance(geometry, Diffusion) and not lattice.is_open_chain:
+            sigma, power = (sigma[0], min(0.7, sigma[0])), 2
         return replace(
             self,
             sigma=checks.endpoints("sigma", sigma if self.sigma is None else self.sigma),

@@ -59,6 +59,6 @@ def cluster_images(
     else:
         som = MedianSOM(shape, blend, **settings).to(descriptors.device).fit(descriptors, callbacks=callbacks)
     bmus = som.predict(descriptors)
-    labels = regions_of(som, count, bmus).labels[bmus]
+    labels = regions_of(som, count, bmus.bincount(minlength=len(som.weight)), "watershed").labels[bmus]
     rank_by_size = labels.bincount().argsort(descending=True, stable=True).argsort()
     return som.label_units(descriptors, rank_by_size[labels])

@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 
 
 class Described(NamedTuple):
-    descriptors: Tensor  # (N, 12)
+    descriptors: Tensor  # (N, 12) for Color Layout
     paths: list[Path]  # of those N images
     errors: list[str]  # a line for each file that could not be read, with the cause
 

@@ -33,6 +33,7 @@ JOBS = {
     "coil": clustering.coil,
     "paths": geodesics.shortest_paths,
     "segment": geodesics.segmentation,
+    "classify": geodesics.classification,
     "train": geodesics.training,
 }
 

@@ -23,7 +23,7 @@ from .timing import Row, Timing, peak_memory, timed
 
 NDArray = np.ndarray[Any, Any]
 
-HELD_OUT = ["cnae9", "dry_bean", "isolet", "optdigits", "seeds", "stackoverflow"]  # of all tuning
+HELD_OUT = ["cnae9", "dry_bean", "isolet", "optdigits", "seeds", "stackoverflow"]  # of fitting the weights
 MIXED_UNITS = [
     "banknote",
     "dermatology",

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchgeosom import GeodesicSOM, metrics, ops, segment
+from torchgeosom import SOM, GeodesicSOM, metrics, ops, segment
 
+from .clustering import curved_groups, real_sets
 from .inputs import by_colours, colours, photograph, photographs
 from .timing import Row, peak_memory, timed
 
@@ -63,6 +64,25 @@ def segmentation(args: argparse.Namespace) -> Iterator[Row]:
 
 def _segment_file(path: Path, megapixels: float) -> None:
     segment(photograph(path, megapixels), 8)
+
+
+def classification(args: argparse.Namespace) -> Iterator[Row]:
+    """A 10x10 geodesic map beside flat ones, on 1,000 held-out MNIST digits; and their times."""
+    for data in [one for one in real_sets(args.data) if one.name == "mnist5k"]:
+        x, y = torch.tensor(data.x, device=args.device), torch.tensor(data.y, device=args.device)
+        test, train = torch.randperm(len(x), generator=torch.Generator().manual_seed(0)).tensor_split([1000])
+        flat = {f"SOM, sigma to {end}": partial(SOM, sigma=(2.5, end)) for end in (1, 0.7, 0.5)}
+        for name, make in {"GeodesicSOM": GeodesicSOM, **flat}.items():
+            maps = [make((10, 10), seed=seed).to(args.device).fit(x[train]) for seed in range(3)]
+            labels = torch.stack([som.label_units(x[train], y[train]).classify(x[test]) for som in maps])
+            error = sum(som.topographic_error(x[test]) for som in maps) / len(maps)
+            yield Row(name, None, note=f"accuracy {(labels == y[test]).float().mean():.3f}, TE {error:.3f}")
+    for rows, features in (5000, 784), (5000, 20), (100_000, 20):
+        x = torch.tensor(curved_groups(rows, features)[0], device=args.device)
+        ours, theirs = GeodesicSOM((10, 10)).to(args.device), SOM((10, 10)).to(args.device)
+        for call in "fit", "predict":
+            times = [timed(partial(getattr(som, call), x), args.repeats) for som in (ours, theirs)]
+            yield Row(f"GeodesicSOM, {call}, {rows:,} x {features}", times[0], "SOM", times[1])
 
 
 def training(args: argparse.Namespace) -> Iterator[Row]:

@@ -32,11 +32,12 @@ def test_any_count_of_regions_can_be_had_and_each_is_connected(count, seed, meth
     assert labels.max() == count - 1
 
 
-def test_the_default_is_scipys_ward_and_beats_the_watershed_on_digits():
+def test_the_default_is_scipys_ward_and_finds_more_digits_than_the_watershed():
     x, y = load_digits(return_X_y=True)
     som = SOM((12, 12)).fit(x)
-    ward, basins = (analysis.regions(som, 10, **how).labels for how in ({}, {"method": "watershed"}))
-    assert metrics.ari(ward, fcluster(linkage(som.weight, "ward"), 10, "maxclust")) == 1
+    expected = fcluster(linkage(som.weight, "ward"), 10, "maxclust")
+    assert metrics.ari(analysis.regions(som, 10).labels, expected) == 1
+    ward, basins = (analysis.regions(som, **how).labels for how in ({}, {"method": "watershed"}))
     assert metrics.ari(ward[som.predict(x)], y) > metrics.ari(basins[som.predict(x)], y) + 0.1
 
 

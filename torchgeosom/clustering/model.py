@@ -136,7 +136,7 @@ class GeodesicClustering(Model):
 
     @property
     def count_stability(self) -> dict[int, float]:
-        """The count that was found, then other plausible ones, each with the share of thresholds giving it.
+        """The count found, then other plausible ones, each with the share of thresholds that give it.
 
         It is empty if the count was given.
         """

@@ -10,10 +10,10 @@ from ..data.randomness import Random
 from ..geometry.cmeans import best_k_means
 from .mixture import Mixture
 from .neighbors import NeighborGraph
+from .preprocessing import MANY_AXES
 
 Method = Literal["graph", "gaussian"]
 
-_GAUSSIAN_AXES = 20  # with more, there are too few rows for each parameter of a covariance
 _GAUSSIAN_HANDICAP = (
     1.6  # the graph's partition is fitted to the very links that are cut, and Gaussians are not
 )
@@ -28,7 +28,7 @@ def best_partition(graph: NeighborGraph, labels: Tensor, count: int, random: Ran
     if not 1 < count < len(graph.x):
         return labels, "graph"
     candidates = [graph.refine(labels, count)]
-    if graph.x.shape[1] > _GAUSSIAN_AXES or graph.normalized_cut(candidates[0], count) < 1e-3:
+    if graph.x.shape[1] > MANY_AXES or graph.normalized_cut(candidates[0], count) < 1e-3:
         return candidates[0], "graph"
     x, weight = graph.x, graph.mass / graph.mass.sum()
     for start in candidates[0], best_k_means(x, weight, count, random):

@@ -10,6 +10,8 @@ from ..ops.cells import cumsum
 from ..ops.statistics import median, principal_axes
 from ..saving import Fitted, empty
 
+MANY_AXES = 20  # beyond this, hubs arise, and a covariance has too few rows for each of its parameters
+
 _MAX_AXES = 50  # more axes keep more detail, and more of the noise that blurs who is nearest
 _KEPT_COLUMNS = 16  # up to this many are used as they are
 _ORDERED_ROWS = 1000  # that are sorted, for quantiles
@@ -28,15 +30,24 @@ class Preprocessor(Fitted):
         scale: `(D,)`: what each column is divided by. It is infinite for a constant column.
         standardized: Whether each column has its own scale. If so, its tails are also compressed.
         axes: `(D, R)`.
+        compressed: Whether each row's distance from the centre is replaced by its square root. In many
+            axes, rows near the centre would otherwise be the nearest neighbours of all the rest.
     """
 
     centre: Tensor
     scale: Tensor
     standardized: Tensor
     axes: Tensor
+    compressed: Tensor
 
     def __init__(self) -> None:
-        super().__init__(centre=empty(), scale=empty(), standardized=torch.tensor(False), axes=empty())
+        super().__init__(
+            centre=empty(),
+            scale=empty(),
+            standardized=torch.tensor(False),
+            axes=empty(),
+            compressed=torch.tensor(False),
+        )
 
     def fit(self, x: Tensor, weight: Tensor, scaling: str, random: Random) -> "Preprocessor":
         """Fit to rows with weights of sum 1."""
@@ -54,10 +65,12 @@ class Preprocessor(Fitted):
             self.axes = (torch.arange(x.shape[1], device=x.device)[:, None] == columns).to(x.dtype)
         else:
             self.axes = _leading_axes(self._scaled(x), weight, random)
+        self.compressed = self.compressed.new_tensor(self.axes.shape[1] > MANY_AXES)
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self._scaled(x) @ self.axes).float()
+        x = (self._scaled(x) @ self.axes).float()
+        return x.div_(x.norm(dim=1, keepdim=True).sqrt_().clamp_(min=1e-12)) if self.compressed else x
 
     def describe(self) -> str:
         """A one-line summary of the preprocessing."""

@@ -19,6 +19,7 @@ _REMOTE_ROWS = 200  # added to a sample, so that a tiny cluster far from the res
 _REMOTE_SEEDS = 64  # from which remoteness is measured: more find clusters in narrower gaps, and take longer
 _PROBE_ROWS = 256
 _NEAR_REPEAT = 0.02  # rows nearer than this share of the usual neighbourhood's radius count as one
+_ROUNDED_COLUMNS = 8  # that are spread: in more, such as word counts, the noise would drown the data
 _PILE_COPIES = 16
 
 
@@ -62,7 +63,7 @@ def prepare(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Ra
         radius = median(_probe(points)[:, :10][:, -1:])
         steps = _rounding_steps(rows[first])
         steps = steps.where(steps > radius * preprocessor.scale, 0)
-        if steps.any():
+        if 0 < steps.count_nonzero() <= _ROUNDED_COLUMNS:
             spread = preprocessor(
                 rows[first] + steps * (random.uniform(len(first), len(steps)) - 0.5).to(rows)
             )

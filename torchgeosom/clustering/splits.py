@@ -15,9 +15,9 @@ _THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from whi
 
 # scripts/fit_split_weights.py fits these to labelled data sets, and to generated ones with one cluster.
 SPATIAL_WEIGHTS = Evidence(
-    bias=-0.72, valley=-1.55, prominence=0.14, bottleneck=-0.34, smallness=-3.6, outclassed=-0.22
+    bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, smallness=-3.05, outclassed=-0.24
 )
-WIDE_WEIGHTS = Evidence(bias=-2.45, conductance=-0.61, surprise=-0.53, curvature=0.37, valley=-0.86)
+WIDE_WEIGHTS = Evidence(bias=-2.94, conductance=-0.82, surprise=-0.44, curvature=0.4, valley=-0.68)
 
 
 class Splits:

@@ -28,8 +28,8 @@ class Diffusion(NearestVertex):
     """How differently random walks on a graph of the data spread from two points (Coifman and Lafon 2006).
 
     It weighs all paths where a geodesic takes the shortest, so one chance link makes no short cut. It needs
-    no density: links are measured on each vertex's local scale, in up to 50 principal axes. Distances run from
-    0 to `sqrt(2)`, and a centre is a vertex.
+    no density: links are measured on each vertex's local scale, in up to 50 principal axes. Distances run
+    from 0 to `sqrt(2)`, and a centre is a vertex.
 
     Args:
         vertices: The most k-means cells in the graph: by default two per feature, from 500 to 1,000.

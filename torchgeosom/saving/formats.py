@@ -45,6 +45,7 @@ def _from_format_2(state: dict[str, Any], prefix: str) -> None:
         state[prefix + "detector.mass"] = state[graph + "log_density.weights"]
         state[prefix + "detector.neighbors"] = names.new_tensor(4)
         state[prefix + "gaussian"] = names.new_tensor(state[prefix + "mixture.coefficients"].numel()) > 0
+        state[prefix + "preprocessor.compressed"] = names.new_tensor(False, dtype=torch.bool)
         state[prefix + "counts"] = names[:0]
         state[prefix + "mass"] = state[prefix + "stabilities"] = names[:0].float()
 

@@ -47,3 +47,10 @@ def test_a_tight_distant_group_is_resolved(features):
     x = torch.randn(2000, features) + 1000 * (torch.arange(2000) > 1200)[:, None]
     distances = torch.cdist(x.double(), x[::10].double(), compute_mode="donot_use_mm_for_euclid_dist")
     assert (distances.gather(1, ops.nearest(x, x[::10], 3)) <= distances.sort(1).values[:, :3] * 1.002).all()
+
+
+@pytest.mark.parametrize("units", [1030, 3001, 17_000])
+def test_many_neighbours_among_many_units_keep_their_order_in_ties(units):
+    x, codebook = torch.randint(9, (40, 3)).float(), torch.randint(9, (units, 3)).float()
+    expected = (x[:, None] - codebook).square().sum(2).argsort(dim=1, stable=True)[:, :32]
+    assert torch.equal(nearest(x, codebook, 32), expected)

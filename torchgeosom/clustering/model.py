@@ -125,7 +125,7 @@ class GeodesicClustering(Model):
 
     @property
     def leaves(self) -> Tensor:
-        """The preprocessed rows that label new ones, `(V, R)`. In a model of format 2, its graph's vertices."""
+        """The preprocessed rows that label new ones, `(V, R)`. In format 2, the graph's vertices."""
         geometry = self.som.geometry
         return geometry.get_buffer("leaves" if isinstance(geometry, Dendrogram) else "graph.vertices")
 

@@ -26,7 +26,7 @@ class _Kernel(NamedTuple):
 
 _SPATIAL = _Kernel(links=10, scale_rank=4, by_scale=1.5, by_excess=0, by_density=5, volume_kept=0.5)
 _LINE = _SPATIAL._replace(links=30, scale_rank=20)  # on a line, any chance gap would cut fewer links apart
-_WIDE = _Kernel(links=15, scale_rank=6, by_scale=0.25, by_excess=1.6, by_density=0, volume_kept=1)
+_WIDE = _Kernel(links=15, scale_rank=6, by_scale=0.25, by_excess=2, by_density=0, volume_kept=1)
 
 
 class NeighborGraph:

@@ -15,6 +15,7 @@ from .statistics import median
 _SLAB_ROWS = 512  # rows per tile of scores: larger tiles speed up the matmul, and slow down the arg-max
 _WIDE_SLAB_ROWS = 1024  # from 64 features on, where the matmul dominates
 _SLAB_UNITS = 1024  # units per tile, so that a tile stays in one core's cache
+_GROUP = 16  # units whose best score stands for them in the first round of a search for many
 RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
@@ -105,6 +106,7 @@ class Search:
         self, codebook: Tensor, k: int = 1, missing: bool = False, frame: Frame | None = None
     ) -> None:
         self.codebook, self.k, self.missing = codebook.detach(), k, missing
+        self._tile = _SLAB_UNITS if k <= 8 else _GROUP * _SLAB_UNITS  # groups pay in a long tile alone
         self.frame = frame or Frame.around(self.codebook)
 
     @no_autocast_no_compile
@@ -119,7 +121,7 @@ class Search:
     def find(self, rows: Rows) -> Tensor:
         """The BMUs of rows that are laid out in this search's frame."""
         row_matrix, count = rows.slabs, rows.x.shape[0]
-        size = min(self._unit_matrix.shape[0], _SLAB_UNITS) * row_matrix.shape[1]
+        size = min(self._unit_matrix.shape[0], self._tile) * row_matrix.shape[1]
         batch = max(torch.get_num_threads(), 2 * (chunk_budget(row_matrix.device) // (2 * size)))
         scratch = row_matrix.new_empty(min(batch, row_matrix.shape[0]) * size)
         scores, found = _cat_pairs([self._top_scores(slabs, scratch) for slabs in row_matrix.split(batch)], 0)
@@ -145,8 +147,8 @@ class Search:
     def _top_scores(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's k highest scores and their units, `(slabs, k, rows)`."""
         (batch, rows, _), candidates = slabs.shape, []
-        for first in range(0, self._unit_matrix.shape[0], _SLAB_UNITS):
-            tile = self._unit_matrix[first : first + _SLAB_UNITS].expand(batch, -1, -1)
+        for first in range(0, self._unit_matrix.shape[0], self._tile):
+            tile = self._unit_matrix[first : first + self._tile].expand(batch, -1, -1)
             table = scratch[: batch * tile.shape[1] * rows].view(batch, -1, rows)
             scores, units = top_k(torch.bmm(tile, slabs.mT, out=table), min(self.k, tile.shape[1]))
             candidates.append((scores, units + first if first else units))
@@ -173,6 +175,13 @@ def top_k(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
         values, indices = table.sort(dim=1, descending=True, stable=True)
         return values[:, :k], indices[:, :k]
     image = table[:, :, None].permute(0, 3, 1, 2)
+    if k > 8 and table.shape[1] > 2 * _GROUP * k:  # the k best lie in the k groups with the best maxima
+        maxima = max_pool2d(image, (_GROUP, 1), ceil_mode=True)[..., 0].mT
+        firsts = _GROUP * top_k(maxima, k)[1].sort(1).values
+        members = (firsts[:, :, None] + torch.arange(_GROUP, device=table.device)[:, None]).flatten(1, 2)
+        scores = table.gather(1, members.clamp(max=table.shape[1] - 1))
+        values, indices = top_k(scores.masked_fill_(members >= table.shape[1], -torch.inf), k)
+        return values, members.gather(1, indices)
     ranks: list[tuple[Tensor, Tensor]] = []
     for _ in range(k):
         if ranks:

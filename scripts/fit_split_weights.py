@@ -75,6 +75,11 @@ def generated(random: np.random.Generator) -> Iterator[tuple[str, NDArray, NDArr
         )
         spreads = random.uniform(0.7, 1.2, centres.shape)
         yield "generated", centres[y] + spreads[y] * random.normal(size=(len(y), features)), y + 1
+    for features in 20 * [4, 4, 5, 7]:  # tables in mixed units, of which two columns tell the groups apart
+        y = np.arange(random.choice([150, 600, 1500])) % random.integers(2, 5)
+        x = random.normal(size=(len(y), features))
+        x[:, :2] += random.uniform(8, 25) * np.array([(0, 0), (1, 0), (0.5, 1), (1.5, 1)])[y]
+        yield "generated", x * 100.0 ** np.arange(features), y + 1
     for seed, rows in enumerate(6 * [300, 1000, 4000]):
         for x, y in (
             make_moons(rows, noise=random.uniform(0.04, 0.1), random_state=seed),

@@ -48,22 +48,21 @@ def read(path: Path | None, labels: str | None) -> tuple[Any, Any]:
     if path.suffix.lower() == ".npy":
         return np.load(path, mmap_mode="r"), labels and np.load(labels)
     table = read_table(path)
-    x = table.numbers(table.choose(None, [labels] if labels else []), missing=False)
+    x = table.frame(table.choose(None, [labels] if labels else []), missing=False)
     return x, labels and table.classes(labels)
 
 
 def train(args: argparse.Namespace, device: torch.device, group: Any) -> None:
     x, labels = read(args.data, args.labels)
-    if args.standardize:
-        x = (x - x.mean(0)) / np.where(x.std(0) > 0, x.std(0), 1)
     rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if group else (0, 1)
+    shard = x[rank * len(x) // ranks : (rank + 1) * len(x) // ranks]
     for kind, side, *chosen in product(args.map, args.side, *args.set):
         name = "-".join([f"{kind}{side}", *(f"{key}={value}" for key, value in chosen)])
         for seed in range(args.seeds):
-            som = MAPS[kind](side, seed=seed, **dict(chosen)).to(device)
+            som = MAPS[kind](side, standardize=args.standardize, seed=seed, **dict(chosen)).to(device)
             tracker = tg.TrackCDbw(args.clusters)
             logger = tg.TensorBoardLogger(args.logdir / name / f"seed{seed}", x=x, labels=labels)
-            som.fit(np.array_split(x, ranks)[rank], callbacks=[tracker, logger], group=group)
+            som.fit(shard, callbacks=[tracker, logger], group=group)
             if rank == 0:
                 tg.save(som, logger.folder / "map.pt")
                 cdbw, clusters = tracker.history[max(tracker.history)]

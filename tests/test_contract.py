@@ -278,14 +278,14 @@ def test_bad_shapes_and_types_are_refused(make, x):
 @pytest.mark.parametrize("weight", [[1.0] * 3, [-1.0] + [1.0] * 149, [0.0] * 150, [torch.nan] * 150])
 def test_bad_weights_are_refused(make, weight, x):
     with pytest.raises(ValueError, match="sample_weight must"):
-        make().fit(x, weight)
+        make().fit(x, sample_weight=weight)
 
 
 @every_seeded
 def test_rows_of_no_weight_do_not_count(make, x):
     weight = torch.ones(150)
-    padded = make().fit(torch.cat([x, x + 999]), torch.cat([weight, 0 * weight]))
-    assert_close(padded.state_dict(), make().fit(x, weight).state_dict(), rtol=1e-12, atol=0)
+    padded = make().fit(torch.cat([x, x + 999]), sample_weight=torch.cat([weight, 0 * weight]))
+    assert_close(padded.state_dict(), make().fit(x, sample_weight=weight).state_dict(), rtol=1e-12, atol=0)
 
 
 DEGENERATE = {

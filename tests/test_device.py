@@ -141,7 +141,7 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
         recorded = patches.enter_context(
             patch.object(cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=capture)
         )
-        make().cuda().fit(x, torch.rand(len(x)) if weighted else None)
+        make().cuda().fit(x, sample_weight=torch.rand(len(x)) if weighted else None)
     assert recorded.called == name.startswith("online")
 
 

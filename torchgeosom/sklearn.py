@@ -14,11 +14,12 @@ from sklearn.base import (
 )
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from .choices import Scaling
 from .clustering import GeodesicClustering
 from .data.arrays import ArrayLike
+from .data.frames import is_frame
 from .geometry.metrics import Metric
 from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
@@ -29,6 +30,19 @@ NDArray = np.ndarray[Any, Any]
 
 def _seed(state: int | np.random.RandomState | None) -> int:
     return int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31))
+
+
+def _validated(estimator: BaseEstimator, x: ArrayLike, reset: bool, missing: bool) -> Any:
+    """A frame goes to the model as it is, which matches its columns by name and encodes them."""
+    if not is_frame(x):
+        options = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan" if missing else True}
+        sparse = estimator.__sklearn_tags__().input_tags.sparse and "csr"
+        return validate_data(estimator, x, reset=reset, accept_sparse=sparse, **options)
+    return validate_data(estimator, x, skip_check_array=True) if reset else x
+
+
+def _dtype(x: ArrayLike) -> type[np.floating[Any]]:
+    return np.float32 if getattr(x, "dtype", None) == np.float32 else np.float64
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -49,6 +63,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
+        standardize: bool = False,
         random_state: int | np.random.RandomState | None = 0,
         device: str = "cpu",
     ) -> None:
@@ -66,19 +81,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.missing = missing
         self.init = init
         self.subsample = subsample
+        self.standardize = standardize
         self.random_state = random_state
         self.device = device
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing
+        tags.input_tags.allow_nan, tags.input_tags.sparse = self.missing, True
         return tags
 
-    def _validated(self, *data: ArrayLike, reset: bool) -> Any:
-        finite = "allow-nan" if self.missing else True
-        return validate_data(
-            self, *data, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite=finite
-        )
+    def _validated(self, x: ArrayLike, reset: bool) -> Any:
+        return _validated(self, x, reset, self.missing)
 
     def _rows(self, x: ArrayLike) -> NDArray:
         check_is_fitted(self, "som_")
@@ -89,7 +102,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         settings["metric"] = copy.deepcopy(self.metric)  # fitting must not change a given geometry
         device, seed = settings.pop("device"), settings.pop("random_state")
         return SOM(**settings, seed=_seed(seed)).to(
-            device, torch.float64 if x.dtype == np.float64 else torch.float32
+            device, torch.float64 if _dtype(x) == np.float64 else torch.float32
         )
 
 
@@ -105,13 +118,13 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         X = self._validated(X, reset=True)
-        self.som_ = self._new_map(X).fit(X, sample_weight)
+        self.som_ = self._new_map(X).fit(X, sample_weight=sample_weight)
         return self
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         fresh = not hasattr(self, "som_")
         X = self._validated(X, reset=fresh)
-        self.som_ = (self._new_map(X) if fresh else self.som_).partial_fit(X, sample_weight)
+        self.som_ = (self._new_map(X) if fresh else self.som_).partial_fit(X, sample_weight=sample_weight)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray:
@@ -123,7 +136,7 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
     def transform(self, X: ArrayLike) -> NDArray:
         X = self._rows(X)
-        return self.som_.distances(X).cpu().numpy().astype(X.dtype, copy=False)
+        return self.som_.distances(X).cpu().numpy().astype(_dtype(X), copy=False)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the quantization error."""
@@ -155,10 +168,11 @@ class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        X, y = self._validated(X, y, reset=True)
+        X, y = self._validated(X, reset=True), validate_data(self, y=y, reset=False)
+        check_consistent_length(X, y)
         check_classification_targets(y)
         self.classes_, y = np.unique(y, return_inverse=True)
-        self.som_ = self._new_map(X).fit(X, sample_weight).label_units(X, y, sample_weight)
+        self.som_ = self._new_map(X).fit(X, sample_weight=sample_weight).label_units(X, y, sample_weight)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray:
@@ -191,9 +205,9 @@ class GeodesicClusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.device = device
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        X = validate_data(self, X, dtype=[np.float64, np.float32])
-        if len(X) < (self.n_clusters or 1):
-            raise ValueError(f"n_samples={len(X)} must be at least n_clusters={self.n_clusters}")
+        X = _validated(self, X, reset=True, missing=False)
+        if X.shape[0] < (self.n_clusters or 1):
+            raise ValueError(f"n_samples={X.shape[0]} must be at least n_clusters={self.n_clusters}")
         model = GeodesicClustering(
             self.n_clusters, _seed(self.random_state), noise=self.noise, scale=self.scale
         )
@@ -211,4 +225,4 @@ class GeodesicClusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, x: ArrayLike) -> NDArray:
         check_is_fitted(self, "model_")
-        return validate_data(self, x, reset=False, dtype=[np.float64, np.float32])
+        return _validated(self, x, reset=False, missing=False)

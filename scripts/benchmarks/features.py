@@ -102,7 +102,7 @@ def _training(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
     def fit(
         kind: Any = tg.SOM, rows: Any = x, weight: Any = None, callbacks: Any = None, **settings: Any
     ) -> Tensor:
-        return kind(shape, **settings).fit_predict(rows, weight, callbacks)
+        return kind(shape, **settings).fit_predict(rows, sample_weight=weight, callbacks=callbacks)
 
     return {
         "fit_predict": fit,

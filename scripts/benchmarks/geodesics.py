@@ -71,7 +71,9 @@ def classification(args: argparse.Namespace) -> Iterator[Row]:
     for data in [one for one in real_sets(args.data) if one.name == "mnist5k"]:
         x, y = torch.tensor(data.x, device=args.device), torch.tensor(data.y, device=args.device)
         test, train = torch.randperm(len(x), generator=torch.Generator().manual_seed(0)).tensor_split([1000])
-        flat = {f"SOM, sigma to {end}": partial(SOM, sigma=(2.5, end)) for end in (1, 0.7, 0.5)}
+        flat: dict[str, Any] = {
+            f"SOM, sigma to {end}": partial(SOM, sigma=(2.5, end)) for end in (1, 0.7, 0.5)
+        }
         for name, make in {"GeodesicSOM": GeodesicSOM, **flat}.items():
             maps = [make((10, 10), seed=seed).to(args.device).fit(x[train]) for seed in range(3)]
             labels = torch.stack([som.label_units(x[train], y[train]).classify(x[test]) for som in maps])

@@ -83,7 +83,9 @@ def run_cases(rank, group):
     for name in CASES:
         make, x, weight, cut = table(name)
         own = slice(cut, None) if rank else slice(cut)
-        seen[name] = make().fit(x[own], None if weight is None else weight[own], group=group).weight
+        seen[name] = (
+            make().fit(x[own], sample_weight=None if weight is None else weight[own], group=group).weight
+        )
 
     x, stop = table("batch")[1][250 * rank :][:250], StopOnCDbw(patience=1)
     seen["stopped"] = MedianSOM((4, 4), seed=None).fit(x, callbacks=[stop], group=group).weight
@@ -125,7 +127,7 @@ def ranks(tmp_path_factory):
 def test_two_ranks_give_the_map_of_one_process(ranks, name):
     make, x, weight, _ = table(name)
     assert torch.equal(ranks[0][name], ranks[1][name])
-    assert_close(ranks[0][name], make().fit(x, weight).weight, atol=2e-3, rtol=0)
+    assert_close(ranks[0][name], make().fit(x, sample_weight=weight).weight, atol=2e-3, rtol=0)
 
 
 def test_two_ranks_keep_the_codebook_of_one_process_on_the_joined_batches(ranks):

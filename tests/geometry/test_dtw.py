@@ -44,7 +44,7 @@ def test_an_epoch_is_a_step_of_barycentre_averaging(band):
         for i, j in plain_dtw(row, start[0].numpy(), band)[1]:
             sums[j] += share * row[i]
             counts[j] += share
-    som = SOM(1, metric=DTW(band), init=start, epochs=1).double().fit(x, weight)
+    som = SOM(1, metric=DTW(band), init=start, epochs=1).double().fit(x, sample_weight=weight)
     assert_close(som.weight[0], torch.tensor(sums / counts))
 
 

@@ -60,7 +60,7 @@ def test_fuzzy_c_means_reaches_bezdeks_fixed_point():
 def test_hard_components_are_their_cells_weighted_gaussians(rows, features):
     near, far, weight = torch.randn(rows, features), torch.randn(rows, features) + 30, torch.rand(2 * rows)
     density = SmoothParzen(2, window=1, alpha=1, gamma=0, fuzziness=1, equal_weights=False)
-    density.fit(torch.cat([near, far]), weight)
+    density.fit(torch.cat([near, far]), sample_weight=weight)
     for component, x, w in zip(density.means[:, 0].argsort(), (near, far), weight.chunk(2), strict=True):
         assert_close(density.weights[component], w.sum() / weight.sum())
         expected = torch.cov(x.T.double(), correction=0, aweights=w.double())

@@ -53,4 +53,4 @@ def test_a_tight_distant_group_is_resolved(features):
 def test_many_neighbours_among_many_units_keep_their_order_in_ties(units):
     x, codebook = torch.randint(9, (40, 3)).float(), torch.randint(9, (units, 3)).float()
     expected = (x[:, None] - codebook).square().sum(2).argsort(dim=1, stable=True)[:, :32]
-    assert torch.equal(nearest(x, codebook, 32), expected)
+    assert torch.equal(ops.nearest(x, codebook, 32), expected)

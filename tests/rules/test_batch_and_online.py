@@ -56,7 +56,7 @@ def test_the_batch_rule_is_the_textbooks(rows, columns, features, metric, weight
     weight = torch.rand(120) if weighted else None
     som = SOM((rows, columns), epochs=3, sigma=(2, 0.5), metric=metric, init=start, subsample=False).double()
     expected = textbook(x, start, (rows, columns), [2, 1, 0.5], metric, 1 if weight is None else weight)
-    assert_close(som.fit(x, weight).weight, expected)
+    assert_close(som.fit(x, sample_weight=weight).weight, expected)
 
 
 def test_so_it_is_over_many_chunks_and_for_units_far_from_any_hit():
@@ -103,7 +103,7 @@ def test_the_online_manhattan_rule_finds_the_median_and_not_the_mean():
 @pytest.mark.parametrize("mode", ["batch", "online"])
 def test_weights_count_as_repeats(mode):
     x, weight = torch.tensor([[0.0], [1.0]]).repeat(200, 1), torch.tensor([1, 3]).repeat(200)
-    assert SOM(1, mode=mode).fit(x, weight).weight.item() == pytest.approx(0.75, abs=0.08)
+    assert SOM(1, mode=mode).fit(x, sample_weight=weight).weight.item() == pytest.approx(0.75, abs=0.08)
 
 
 def test_the_linear_start_lies_on_the_principal_axes():
@@ -159,14 +159,16 @@ def test_what_cannot_be_missing():
 def test_subsampling_keeps_the_quality_and_resumes(features, metric, weighted):
     x, labels = blobs(20_000, 30, features, spread=2)
     weight = (labels % 3) ** 3 if weighted else None
-    quick, full = (SOM((12, 12), metric=metric, subsample=one).fit(x, weight) for one in (True, False))
+    quick, full = (
+        SOM((12, 12), metric=metric, subsample=one).fit(x, sample_weight=weight) for one in (True, False)
+    )
     assert quick.quantization_error(x, weight) < 1.03 * full.quantization_error(x, weight)
     assert (
         quick.topographic_error(x, weight, diagonal=True)
         < full.topographic_error(x, weight, diagonal=True) + 0.05
     )
-    paused = SOM((12, 12), metric=metric).fit(x, weight, until=5)
-    assert torch.equal(paused.resume(x, weight).weight, quick.weight)
+    paused = SOM((12, 12), metric=metric).fit(x, sample_weight=weight, until=5)
+    assert torch.equal(paused.resume(x, sample_weight=weight).weight, quick.weight)
 
 
 @pytest.mark.parametrize(("features", "distance"), [(3, 100), (150, 400)])
@@ -202,7 +204,7 @@ def test_a_stream_goes_on_where_it_was_and_remembers(mode, tmp_path):
 
 
 def test_a_streams_weights_keep_their_scale_between_batches():
-    som = SOM(1).partial_fit([[0.0]], [1e6]).partial_fit([[1.0]], [1.0])
+    som = SOM(1).partial_fit([[0.0]], sample_weight=[1e6]).partial_fit([[1.0]], sample_weight=[1.0])
     assert som.weight.item() == pytest.approx(1e-6, rel=0.01)
 
 

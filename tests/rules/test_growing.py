@@ -130,7 +130,7 @@ def test_stopping_at_the_best_epoch_keeps_that_epochs_links():
 
 def test_a_heavy_row_or_a_flat_background_does_not_stunt_it():
     x, weight = torch.rand(60, 3), torch.ones(60).index_fill(0, torch.tensor(0), 5000)
-    assert len(GrowingSOM(12).fit(x, weight).weight) == 12
+    assert len(GrowingSOM(12).fit(x, sample_weight=weight).weight) == 12
     image = torch.ones(3, 400, 400)
     image[:, :20, :20] = torch.rand(3, 20, 20)
     assert len(quantize(image, 64, "growing").indices.unique()) > 55

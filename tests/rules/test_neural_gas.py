@@ -21,7 +21,7 @@ def test_epochs_are_the_published_batch_rule(weighted):
             weight.numpy()[:, None] if weighted else 1
         )
         units = h.T @ x.numpy() / h.sum(0)[:, None]
-    som = NeuralGas(6, epochs=3, sigma=(2, 0.5), init=start).double().fit(x, weight)
+    som = NeuralGas(6, epochs=3, sigma=(2, 0.5), init=start).double().fit(x, sample_weight=weight)
     assert_close(som.weight, torch.tensor(units))
 
 

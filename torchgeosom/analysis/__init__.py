@@ -2,6 +2,7 @@
 
 from .data_plots import plot_geodesic, plot_graph
 from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
+from .profiles import profile
 from .regions import Regions, plot_region_counts, regions
 from .scoring import BlendSweep, Clustering, choose_blend, score_regions
 
@@ -19,6 +20,7 @@ __all__ = [
     "plot_thumbnails",
     "plot_u_matrix",
     "plot_units",
+    "profile",
     "regions",
     "score_regions",
 ]

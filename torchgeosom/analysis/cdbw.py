@@ -4,6 +4,7 @@ import math
 from typing import get_args
 
 from .. import checks
+from ..data.encoder import Encoded
 from ..data.randomness import Random
 from ..data.sampling import sample_rows
 from ..maps import Callback, Progress
@@ -36,7 +37,7 @@ class TrackCDbw(Callback):
     def on_fit_start(self, progress: Progress) -> None:
         data = progress.data
         whole = data.weight is None and len(data) <= _ROWS
-        self._x = data.whole() if whole else sample_rows(data, _ROWS, Random(0, data.device))
+        self._x = Encoded(data.whole() if whole else sample_rows(data, _ROWS, Random(0, data.device)))
         if not self._is_resumed(progress):
             self.history = {}
         if not (progress.streaming and self.history):

@@ -43,14 +43,15 @@ def plot_graph(
 
     ax = given_or_new(ax)
 
-    cloud = som.geometry.project(som.impute(x).flatten(0, -2))
+    cloud, bmus = som._samples(x).whole(), som.predict(x).flatten()
+    cloud = som.geometry.project(cloud.where(~cloud.isnan(), som.weight[bmus]))
     axes, names = _plane(cloud, features)
 
     def project(points: Tensor) -> Any:
         return (points.detach().double() @ axes).cpu().numpy()
 
     cycle = colormaps["tab10"]
-    shades = cycle(som.predict(x).flatten().cpu().numpy() % 10) if colors is None else colors.cpu().numpy()
+    shades = cycle(bmus.cpu().numpy() % 10) if colors is None else colors.cpu().numpy()
     units = torch.arange(len(som.weight), device=som.device)
     fills = cycle(units.cpu().numpy() % 10) if unit_colors is None else unit_colors.cpu().numpy()
     joined = som.lattice.links(som.device) if links else units.new_empty(0, 2)

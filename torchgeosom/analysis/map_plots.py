@@ -60,15 +60,26 @@ def plot_hits(
 
 def plot_components(
     som: Codebook,
-    features: Sequence[int] | None = None,
+    features: Sequence[int | str] | None = None,
     *,
     names: Sequence[str] | None = None,
     axes: "Sequence[Axes] | np.ndarray[Any, Any] | None" = None,
 ) -> "list[Axes]":
-    """A component plane for each of `features`, or for all. `names` has a name for every column."""
+    """A component plane for each of `features`, or for all, in the columns' own units.
+
+    `names` has a name for every feature. By default they are those of the frame that the map was fitted on.
+    """
     som._require_fit(som.weight)
     count = som.weight.shape[1]
-    features = range(count) if features is None else np.asarray(features).tolist()
+    if names is None and som.encoder is not None and som.encoder.names:
+        names = som.encoder.features
+    places, units = (
+        {name: index for index, name in enumerate(() if names is None else names)},
+        som._restored(som.weight),
+    )
+    features = (
+        range(count) if features is None else [places.get(one, one) for one in np.asarray(features).tolist()]
+    )
     chosen = [checks.count("a feature", feature, 0, count - 1) for feature in features]
     checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
     if names is not None and len(names) != count:
@@ -83,9 +94,7 @@ def plot_components(
     if len(panels := np.asarray(axes, dtype=object).flatten()) < len(chosen):
         raise ValueError(f"axes must have one for each of the {len(chosen)} planes, got {len(panels)}")
     return [
-        plot_units(
-            som, som.weight[:, index], title=f"feature {index}" if names is None else names[index], ax=ax
-        )
+        plot_units(som, units[:, index], title=f"feature {index}" if names is None else names[index], ax=ax)
         for index, ax in zip(chosen, panels, strict=False)
     ]
 
@@ -105,6 +114,7 @@ def plot_labels(
 
     if labels is None and not som.labels.numel():
         raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
+    names = som.class_names if labels is None and names is None else names
     classes, index = np.unique(
         _per_unit(som, "labels", som.labels if labels is None else labels), return_inverse=True
     )
@@ -168,4 +178,4 @@ def _per_unit(som: Codebook, name: str, values: ArrayLike) -> "np.ndarray[Any, A
     values, lattice = as_numbers(name, values), som.lattice
     if tuple(values.shape) not in [(len(lattice),), lattice.shape]:
         raise ValueError(f"{name} must have one entry per unit, ({len(lattice)},), got {tuple(values.shape)}")
-    return (values.cpu().numpy() if isinstance(values, Tensor) else values).ravel()
+    return (values.cpu().numpy() if isinstance(values, Tensor) else values[:]).ravel()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import metrics
 from ..data.arrays import ArrayLike
+from ..data.encoder import Encoded
 from ..lattice import Shape
 from ..maps import Callback, MedianSOM
 from ..maps.codebook import Codebook
@@ -39,10 +40,10 @@ def score_regions(
         variant: Of CDbw.
     """
     x = som._samples(x).whole()
-    bmus = som.predict(x)
+    bmus = som.predict(Encoded(x))
     unit_labels = regions_of(som, count, bmus.bincount(minlength=len(som.weight)), "watershed").labels
     labels = unit_labels[bmus]
-    x = som.geometry.project(som.impute(x) if som.geometry.missing else x)
+    x = som.geometry.project(x.where(~x.isnan(), som.weight[bmus]) if som.geometry.missing else x)
     score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)
     return Clustering(labels, len(labels.unique()), float(score))
 
@@ -68,7 +69,9 @@ def choose_blend(
     device, callbacks = x.device if isinstance(x, Tensor) else "cpu", list(callbacks or ())
     maps = {float(blend): MedianSOM(shape, blend, **settings).to(device) for blend in blends}
     scores = {
-        blend: score_regions(som.fit(x, sample_weight, callbacks), x, count, variant).cdbw
+        blend: score_regions(
+            som.fit(x, sample_weight=sample_weight, callbacks=callbacks), x, count, variant
+        ).cdbw
         for blend, som in maps.items()
     }
     return BlendSweep(maps[max(scores, key=scores.__getitem__)], scores)

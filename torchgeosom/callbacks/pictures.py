@@ -36,11 +36,11 @@ def of_map(som: Codebook, probe: Probe, subject: ImageCallback | None) -> dict[s
         drawn["image/palette"] = swatches(palette, som.lattice)
     has_graph = isinstance(som.geometry, Geodesic | NearestVertex) or isinstance(som, GrowingSOM | NeuralGas)
     if has_graph and subject is not None and subject.luv:
-        colors = {"colors": luv_to_rgb(probe.x), "unit_colors": luv_to_rgb(som.weight)}
+        colors = {"colors": luv_to_rgb(probe.x.rows), "unit_colors": luv_to_rgb(som.weight)}
         for tag, feature, name in ("map/graph", 2, "v*"), ("map/graph_lightness", 0, "L*"):
             look = {"xlabel": "u*", "ylabel": name, "facecolor": "0.93"}
             drawn[tag] = _plotted(plot_graph, som, probe.x, features=(1, feature), look=look, **colors)
-    elif has_graph and probe.x.shape[1] > 1:
+    elif has_graph and som.weight.shape[1] > 1:
         drawn["map/graph"] = _plotted(plot_graph, som, probe.x, look={})
     return drawn
 

@@ -10,6 +10,7 @@ from .. import metrics
 from ..analysis.cdbw import TrackCDbw
 from ..analysis.regions import regions_of
 from ..data.arrays import ArrayLike
+from ..data.encoder import Encoded
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
@@ -22,7 +23,7 @@ _ROWS = 5000
 class Probe:
     """A fixed sample of up to 5,000 rows, with their shares of the weight and perhaps their true classes."""
 
-    x: Tensor
+    x: Encoded
     weight: Tensor
     classes: Tensor | None = None
 
@@ -30,7 +31,8 @@ class Probe:
     def of(data: Samples, labels: ArrayLike | None = None) -> "Probe":
         random = Random(0, data.device)
         if labels is None:
-            return Probe(*weighted_sample(data, _ROWS, random))
+            x, shares = weighted_sample(data, _ROWS, random)
+            return Probe(Encoded(x), shares)
         names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels).ravel()
         if not data.random_access or len(names) != len(data):
             raise ValueError(
@@ -39,7 +41,7 @@ class Probe:
         classes = torch.as_tensor(np.unique(names, return_inverse=True)[1], device=data.device)
         chosen = random.permutation(len(data))[:_ROWS].sort().values
         weight = torch.ones_like(chosen).double() if data.weight is None else data.weight[chosen]
-        return Probe(data.take(chosen), weight / weight.sum(), classes[chosen])
+        return Probe(Encoded(data.take(chosen)), weight / weight.sum(), classes[chosen])
 
     def errors(self, som: Codebook) -> dict[str, float | Tensor]:
         return {

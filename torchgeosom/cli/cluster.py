@@ -16,7 +16,9 @@ _table_option = partial(typer.Option, rich_help_panel="For a table")
 def cluster(
     source: Annotated[
         Path,
-        typer.Argument(metavar="FOLDER|TABLE", help="Image folder, or CSV, TSV, Parquet or .npy file."),
+        typer.Argument(
+            metavar="FOLDER|TABLE", help="Image folder, or CSV, workbook, Parquet, JSON Lines or .npy."
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -27,7 +29,7 @@ def cluster(
     ] = None,
     noise: Annotated[bool, typer.Option("--noise", help="Label outliers -1 (geodesic method).")] = False,
     model: Annotated[Path | None, typer.Option(help="Apply this saved model; do not train.")] = None,
-    pictures: Annotated[bool, typer.Option(help="Write plots and contact sheets.")] = True,
+    pictures: Annotated[bool, typer.Option(help="Write plots, contact sheets and the report.")] = True,
     method: Annotated[
         Literal["ovmmsom", "geodesic"] | None,
         _folder_option(help="Clustering method; ovmmsom finds a few broad groups.", show_default="geodesic"),
@@ -44,7 +46,7 @@ def cluster(
         _folder_option(help="ovmmsom: 0 (vector median) to 1 (marginal), or 'auto'.", show_default="0.35"),
     ] = None,
     columns: Annotated[
-        str | None, _table_option(help="Comma-separated columns to use.", show_default="numeric features")
+        str | None, _table_option(help="Comma-separated columns to use.", show_default="numbers, categories")
     ] = None,
     ignore: Annotated[str | None, _table_option(help="Comma-separated columns not to use.")] = None,
     scale: Annotated[Scaling | None, _table_option(help="Column scaling.", show_default="auto")] = None,
@@ -71,7 +73,8 @@ def cluster(
             raise ValueError(f"{source} does not exist")
         if model:
             fit_options = {"clusters": clusters, "noise": noise, "logdir": logdir, "method": method}
-            _refuse("with --model, which trains nothing", **fit_options, **map_options, **table_options)
+            unused = fit_options | map_options | table_options | {"missing": False}
+            _refuse("with --model, which trains nothing", **unused)
         job = Job(
             source, output, clusters, noise, model, pictures, choose_device(device), seed, logdir, force
         )

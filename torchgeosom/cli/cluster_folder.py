@@ -17,7 +17,7 @@ from ..image.collection.sheets import contact_sheet, plot_collection
 from ..maps import Map
 from ..ops import nearest
 from ..saving import load, save
-from .cluster_job import Job, scatter
+from .cluster_job import Job, findings, scatter
 from .common import SOME_FAILED, counted, echo, progress_bar, training_callbacks, warn
 
 
@@ -45,6 +45,8 @@ def cluster_folder(
     if model is None and geodesic:
         columns = [f"{encoder}[{index}]" for index in range(x.shape[1])] if encoder else None
         model = job.geodesic(x, scale="none", columns=columns)
+        for finding in findings(model):
+            echo(finding)
     elif model is None:
         model = cluster_images(
             x, job.clusters, shape=shape, blend=blend, seed=job.seed, callbacks=training_callbacks(job.logdir)

@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
-import torch
+import numpy as np
 
 from ..choices import Scaling
 from ..clustering import GeodesicClustering
-from ..clustering.imputation import impute_missing
+from ..clustering.report import html_report
+from ..data import frames
+from ..data.lazy import NDArray
 from ..files import all_or_none, atomic, check_free
 from ..image import write_image
 from ..saving import load, save
-from ..tables import read_table
+from ..tables import Table, read_table
 from ..tables.base import listed
-from .cluster_job import Job, scatter
-from .common import counted, echo, warn
+from .cluster_job import Job, findings, scatter
+from .common import counted, echo
 
 
 def cluster_table(
@@ -25,12 +27,9 @@ def cluster_table(
     decimal: str | None,
     header: int | None,
 ) -> None:
-    target, plot, saved = _targets(job)
-    check_free(target, job.force)
-    if job.pictures:
-        check_free(plot, job.force)
-    if not job.model:
-        check_free(saved, job.force)
+    target, plot, report, saved = _targets(job)
+    for path in [target, *([plot, report] if job.pictures else []), *([] if job.model else [saved])]:
+        check_free(path, job.force)
     model = load(job.model) if job.model else None
     if job.model and not isinstance(model, GeodesicClustering):
         raise ValueError(f"{job.model} is not a table clustering model")
@@ -38,15 +37,24 @@ def cluster_table(
     if target.suffix.lower() not in table.suffixes:
         raise ValueError(f"cannot write {target}: this table is written as {' or '.join(table.suffixes)}")
 
-    indices = table.choose(model.columns if model else _names(columns), _names(ignore) or ())
-    names = [table.names[index] for index in indices]
-    x = torch.from_numpy(table.numbers(indices, missing)).to(job.device)
-    if len(x) > 3 and torch.allclose(x[:-1].nansum(0), x[-1], rtol=1e-3, atol=0) and x[-1].any():
-        raise ValueError(f"{table.row_name(len(x) - 1)} is a row of totals: remove it")
-    if imputed := int(x.isnan().sum()):
-        x = impute_missing(x, job.seed)
-    model = model.to(job.device) if model else job.geodesic(x, scale=scale, columns=names)
-    labels = model.predict(x).cpu()
+    wanted = _names(columns) if model is None else model.encoder.names if model.encoder else model.columns
+    indices = table.choose(wanted, _names(ignore) or ())
+    frame = table.frame(indices, missing)
+    numbers = [frames.numbers(column) for column in frame.columns if frames.is_numeric(column)]
+    if _ends_in_totals(numbers):
+        raise ValueError(f"{table.row_name(len(frame) - 1)} is a row of totals: remove it")
+    imputed = sum(int(np.isnan(values).sum()) for values in numbers)
+    del numbers
+    if model is None:
+        numbered = [str(index) for index in range(len(indices))]
+        as_array = not table.named and set(indices) <= set(table.numeric)
+        model = job.geodesic(
+            frame.rename_columns(numbered) if as_array else frame, scale=scale, columns=frame.column_names
+        )
+    elif wanted:
+        frame = frame.rename_columns(wanted)
+    labels = model.to(job.device).predict(frame).cpu()
+    notes = _notes(table, indices, imputed, model)
 
     with all_or_none():
         with atomic(target, job.force) as draft:
@@ -54,29 +62,44 @@ def cluster_table(
         if not job.model:
             save(model, saved, overwrite=job.force)
         if job.pictures:
-            write_image(scatter(model, x), plot, overwrite=job.force)
-
-    if table.notes:
-        echo(f"read: {', '.join(table.notes)}")
-    echo(f"used: {listed(names)}")
-    if unused := [name for index, name in enumerate(table.names) if index not in indices]:
-        echo(f"not used: {listed(unused)}")
-    if imputed:
-        echo(f"imputed: {counted(imputed, 'empty cell')}")
-    echo(f"scaling: {model.preprocessor.describe()}")
+            write_image(scatter(model, frame), plot, overwrite=job.force)
+            page = html_report(model, frame, labels, job.source.name, notes, table.row_name)
+            with atomic(report, job.force) as draft:
+                draft.write_text(page, "utf-8", "replace")
+    for note in notes:
+        echo(note)
     echo(f"{target}: {job.summary(labels, 'row')}")
-    variances = (x / model.preprocessor.scale).var(0).nan_to_num()
-    if len(names) > 1 and variances.max() > 0.99 * variances.sum():
-        dominant = names[int(variances.argmax())]
-        warn(f"note: {dominant} has 99% of the variance; see --scale standard and --ignore")
 
 
-def _targets(job: Job) -> tuple[Path, Path, Path]:
-    """Paths for the table, the plot and the model: in the output folder, or beside the output file."""
-    output = job.output or Path(f"{job.source.stem}-clusters")
+def _ends_in_totals(columns: list[NDArray]) -> bool:
+    if not columns or len(columns[0]) <= 3 or not any(values[-1] for values in columns):
+        return False
+    return all(np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3, atol=0) for values in columns)
+
+
+def _notes(table: Table, indices: list[int], imputed: int, model: GeodesicClustering) -> list[str]:
+    """How the file was read, and what was made of it."""
+    chosen = set(indices)
+    notes = {
+        "read": ", ".join(table.notes),
+        "used": listed([table.names[index] for index in indices]),
+        "as categories": listed(list(model.encoder.categories) if model.encoder else []),
+        "not used": listed([name for index, name in enumerate(table.names) if index not in chosen]),
+        "imputed": counted(imputed, "empty cell") if imputed else "",
+        "scaling": model.preprocessor.describe(),
+    }
+    return [f"{name}: {text}" for name, text in notes.items() if text] + findings(model)
+
+
+def _targets(job: Job) -> tuple[Path, Path, Path, Path]:
+    """The table, the plot, the report and the model: in the output folder, or beside the output file."""
+    source = job.source.with_suffix("") if job.source.suffix.lower() == ".gz" else job.source
+    output = job.output or Path(f"{source.stem}-clusters")
     if output.suffix[1:].isalpha() and not output.is_dir():
-        return output, output.with_suffix(".png"), output.with_suffix(".pt")
-    return output / f"clusters{job.source.suffix.lower()}", output / "map.png", output / "model.pt"
+        return output, output.with_suffix(".png"), output.with_suffix(".html"), output.with_suffix(".pt")
+    suffix = job.source.name[len(source.stem) :].lower()
+    table = output / f"clusters{'.xlsx' if suffix in ('.xls', '.ods') else suffix}"
+    return table, output / "map.png", output / "report.html", output / "model.pt"
 
 
 def _names(text: str | None) -> list[str] | None:

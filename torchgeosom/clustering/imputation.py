@@ -1,16 +1,27 @@
-"""Imputing missing values, since density estimation needs complete rows."""
+"""Filling gaps, since distances between rows need all their values."""
 
 import torch
 from torch import Tensor
 
 from ..maps import SOM
+from ..ops.search import Search
+from ..ops.sync import nonzero_without_sync
 
 
-def impute_missing(x: Tensor, seed: int | None = 0) -> Tensor:
+def impute_missing(x: Tensor, seed: int) -> Tensor:
     """`x` `(N, D)` with each NaN imputed by a map of the standardized columns."""
-    mean = x.nanmean(0)
-    std = (x - mean).square().nanmean(0).sqrt().clamp(min=torch.finfo(x.dtype).tiny)
-    side = min(20, max(2, round(len(x) ** 0.5 / 2)))
-    scaled = (x - mean) / std
-    som = SOM((side, side), sigma=(side / 4, 0.5), missing=True, seed=seed).to(x.device).fit(scaled)
-    return x.where(~x.isnan(), som.impute(scaled) * std + mean)
+    side, empty = min(20, max(2, round(len(x) ** 0.5 / 2))), x.isnan().all(0)
+    x = x.masked_fill(empty, 0)
+    x = x.where(~x.isnan().all(1, keepdim=True), x.nanmean(0))
+    with torch.device(x.device):
+        som = SOM((side, side), sigma=(side / 4, 0.5), missing=True, standardize=True, seed=seed)
+    return x.where(~x.isnan(), som.to(x.dtype).fit(x).impute(x))
+
+
+def filled(x: Tensor, examples: Tensor, scale: Tensor | float = 1) -> Tensor:
+    """`x` with each row's gaps taken from the nearest of the complete rows `examples`, after scaling."""
+    rows = nonzero_without_sync(x.sum(1).isnan())
+    if not len(rows):
+        return x
+    nearest = Search(examples / scale, missing=True)(x[rows] / scale)[:, 0]
+    return x.index_put((rows,), x[rows].where(~x[rows].isnan(), examples[nearest]))

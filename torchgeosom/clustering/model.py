@@ -10,6 +10,8 @@ from torch import Tensor
 from .. import checks, rules
 from ..choices import Scaling
 from ..data.arrays import ArrayLike
+from ..data.encoder import TableEncoder
+from ..data.frames import is_frame
 from ..data.inputs import as_samples, training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
@@ -20,8 +22,10 @@ from ..ops import cell_sums, nearest
 from ..ops.cells import plane_sums, segment_argmin
 from ..ops.runtime import no_autocast_no_compile
 from ..ops.search import distances_to
-from ..saving import Model, empty, fitting, rebuild
+from ..saving import empty, fitting, rebuild
+from ..tabular import TableModel
 from .hierarchy import find_hierarchy
+from .imputation import filled
 from .mixture import Mixture
 from .noise import NoiseDetector
 from .partition import Method
@@ -32,6 +36,7 @@ MAX_CLUSTERS = 500
 
 _SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
 _WHOLE_ROWS = 20_000  # up to this many are all used, since sampling saves little and adds chance
+_EXAMPLES = 1000  # the rows that are kept of a frame, from which new rows' gaps are filled
 _VOTERS = 32  # the leaves that share a row's probability
 
 
@@ -57,10 +62,10 @@ def cluster(
     """
     with torch.device(x.device if isinstance(x, Tensor) else "cpu"):
         model = GeodesicClustering(n_clusters, seed, noise=noise, scale=scale)
-    return model.fit_predict(x, sample_weight)
+    return model.fit_predict(x, sample_weight=sample_weight)
 
 
-class GeodesicClustering(Model):
+class GeodesicClustering(TableModel):
     """Clusters of any shape, in few features or in hundreds, with the hierarchy behind them.
 
     A sample's rows are linked to their nearest, and merged into a tree along the strongest links. The tree is
@@ -71,8 +76,9 @@ class GeodesicClustering(Model):
         seed: None is a new seed each time.
         noise: Label a row -1 if its density is far below its cluster's median.
         scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
-            standardizes if their spreads differ eightfold, or a hundredfold for up to three columns.
-        columns: The columns' names, which are saved with the model.
+            standardizes a frame's columns, but for coordinates and long series such as pixels. It does so for
+            an array if the spreads differ eightfold, or fiftyfold for up to three columns.
+        columns: Names for an array's columns, by which a frame's are then matched.
 
     Attributes:
         count: The number of clusters.
@@ -84,6 +90,7 @@ class GeodesicClustering(Model):
     mass: Tensor  # each leaf's share of the data
     counts: Tensor  # the plausible counts, and their stabilities
     stabilities: Tensor
+    examples: Tensor
     gaussian: Tensor  # whether Gaussians placed the borders
     structural = ("noise",)
 
@@ -102,6 +109,7 @@ class GeodesicClustering(Model):
             mass=empty(),
             counts=integers.clone(),
             stabilities=empty(),
+            examples=empty(),
             gaussian=torch.tensor(False),
         )
         if n_clusters is not None:
@@ -147,11 +155,18 @@ class GeodesicClustering(Model):
     def fit(
         self,
         x: ArrayLike,
+        *,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
         """Fit to `x` `(N, D)`, of any array type or a DataLoader. Callbacks see the finished `som`."""
-        data, random = training_samples(x, self.mass, sample_weight), Random(self.seed, self.device)
+        encoder, random = TableEncoder.of(x), Random(self.seed, self.device)
+        if encoder is not None and self.scale == "none":
+            encoder.fit_scales(x, standardize=False)
+        missing = is_frame(x)
+        data = training_samples(
+            x if encoder is None else encoder(x, missing), self.mass, sample_weight, missing=missing
+        )
         checks.count("n_clusters", self.n_clusters or 1, maximum=len(data))
         size = max(_SAMPLE_ROWS, 160 * min(self.n_clusters or 0, 200))
         if data.weighted_rows <= _WHOLE_ROWS:
@@ -159,12 +174,17 @@ class GeodesicClustering(Model):
         rows, weight = draw_rows(data, size, random)
         with torch.device(self.device):
             preprocessor, detector, geometry = Preprocessor(), NoiseDetector(), Dendrogram()
-        sample = prepare(rows, weight, preprocessor.fit(rows, weight, self.scale, random), random)
+        preprocessor.fit(rows, weight, self.scale, random, encoder.unit_groups() if encoder else None)
+        sample = prepare(rows, weight, preprocessor, random)
         found = find_hierarchy(sample, self.n_clusters, len(rows), data.weighted_rows > size, random)
         geometry.leaves, geometry.heights = found.leaves, found.heights
         som = _map_of_cut(geometry, found.mass, found.count, callbacks)
 
         self.preprocessor, self.detector, self.mass = preprocessor, detector, found.mass
+        self.encoder, self.examples = (
+            encoder,
+            rows[:: 1 + len(rows) // _EXAMPLES].clone() if missing else rows[:0, :0].clone(),
+        )
         self.counts = self.counts.new_tensor([*found.stability])
         self.stabilities = found.mass.new_tensor([*found.stability.values()])
         self.gaussian = self.gaussian.new_tensor(found.method == "gaussian")
@@ -191,7 +211,7 @@ class GeodesicClustering(Model):
         data, search = self._samples(x), self._search()
 
         def label(rows: Tensor) -> Tensor:
-            units = search(points := self.preprocessor(rows).to(self.som.weight))
+            units = search(points := self._points(rows).to(self.som.weight))
             labels = self.names.gather(0, units)
             return labels.masked_fill_(self.detector(points, units), -1) if self.noise else labels
 
@@ -207,7 +227,7 @@ class GeodesicClustering(Model):
         labels = self.names[search(leaves)]
 
         def shares(rows: Tensor) -> Tensor:
-            points = self.preprocessor(rows).to(leaves)
+            points = self._points(rows).to(leaves)
             near = nearest(points, leaves, min(_VOTERS, len(leaves)))
             distances = distances_to(points, leaves, near).clamp_(min=1e-12)
             # Votes fade beyond the eighth leaf, or sooner in a small cluster. The first may be the row.
@@ -220,12 +240,24 @@ class GeodesicClustering(Model):
         return data.map(shares, torch.float32, self.count)
 
     @no_autocast_no_compile
+    def anomaly_score(self, x: ArrayLike) -> Tensor:
+        """How strange each row is, `(*,)`: its mean distance from its ten nearest leaves, bar the nearest."""
+        data, leaves = self._samples(x), self.leaves
+
+        def distance(rows: Tensor) -> Tensor:
+            points = self._points(rows).to(leaves)
+            near = nearest(points, leaves, min(10, len(leaves)))
+            return distances_to(points, leaves, near[:, 1:] if len(leaves) > 1 else near).mean(1)
+
+        return data.map(distance, torch.float32)
+
+    @no_autocast_no_compile
     def transform(self, x: ArrayLike) -> Tensor:
         """The rows in the coordinates that are clustered, `(*, R)`, where `som` and its graph live."""
-        return self._samples(x).map(self.preprocessor, torch.float32, self.preprocessor.axes.shape[1])
+        return self._samples(x).map(self._points, torch.float32, self.preprocessor.axes.shape[1])
 
-    def fit_predict(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
-        return self.fit(x, sample_weight).predict(x)
+    def fit_predict(self, x: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Tensor:
+        return self.fit(x, sample_weight=sample_weight).predict(x)
 
     def forward(self, x: ArrayLike) -> Tensor:
         return self.predict(x)
@@ -245,7 +277,16 @@ class GeodesicClustering(Model):
 
     def _samples(self, x: ArrayLike) -> Samples:
         self._require_fit(self.names)
-        return as_samples(x, self.preprocessor.centre, features=len(self.preprocessor.centre))
+        centre, missing = self.preprocessor.centre, bool(self.examples.numel())
+        by_name = self.encoder or (TableEncoder(self.columns) if self.columns else None)
+        return as_samples(
+            x if by_name is None else by_name(x, missing), centre, features=len(centre), missing=missing
+        )
+
+    def _points(self, rows: Tensor) -> Tensor:
+        if self.examples.numel():
+            rows = filled(rows, self.examples.to(rows), self.preprocessor.scale)
+        return self.preprocessor(rows)
 
     def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
         if prefix + "som.header" in state:  # whose size is found by fitting
@@ -261,4 +302,4 @@ def _map_of_cut(geometry: Dendrogram, mass: Tensor, count: int, callbacks: Itera
     with torch.device(leaves.device):
         init = units[sizes.argsort(descending=True, stable=True)]
         som = Map(Grid(count), geometry, rules.Batch(epochs=0, subsample=False), init=init).float()
-    return som.fit(leaves, mass, callbacks)
+    return som.fit(leaves, sample_weight=mass, callbacks=callbacks)

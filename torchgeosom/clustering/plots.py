@@ -24,7 +24,11 @@ def plot_clusters(model: GeodesicClustering, x: ArrayLike, *, ax: "Axes | None" 
     """
     rows, _ = weighted_sample(model._samples(x), _MAX_POINTS, Random(0, model.device))
     labels, points = model.predict(rows).cpu(), rows.cpu()
-    titles = model.columns or [f"feature {index}" for index in range(rows.shape[1])]
+    titles = (
+        (model.encoder and model.encoder.features)
+        or model.columns
+        or [f"feature {index}" for index in range(rows.shape[1])]
+    )
     if rows.shape[1] > 2:
         points, titles = model.transform(rows).cpu(), ["first principal axis", "second principal axis"]
         points = (points - points.mean(0)) @ principal_axes(points - points.mean(0))[1][:, :2]

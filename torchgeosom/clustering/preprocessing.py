@@ -1,24 +1,21 @@
 """Centring, scaling and PCA, applied to rows before clustering."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from ..data.randomness import Random
 from ..ops.cells import cumsum
-from ..ops.statistics import median, principal_axes
+from ..ops.scaling import ColumnStatistics, compress_tails
+from ..ops.statistics import principal_axes
 from ..saving import Fitted, empty
 
 MANY_AXES = 20  # beyond this, hubs arise, and a covariance has too few rows for each of its parameters
 
 _MAX_AXES = 50  # more axes keep more detail, and more of the noise that blurs who is nearest
 _KEPT_COLUMNS = 16  # up to this many are used as they are
-_ORDERED_ROWS = 1000  # that are sorted, for quantiles
 _SPATIAL = 3  # up to this many columns may be coordinates, whose proportions matter
-_SPATIAL_RATIO = 100  # the ratio of spreads that suggests different units, for those
+_SPATIAL_RATIO = 50  # the ratio of spreads that suggests different units, for those
 _RATIO = 8  # and for more columns
-_TAIL = 3.0  # beyond this many standard deviations, a standardized column is compressed logarithmically
 _EXACT_FEATURES = 1024  # above this, PCA is randomized: faster, and approximate
 
 
@@ -49,15 +46,21 @@ class Preprocessor(Fitted):
             compressed=torch.tensor(False),
         )
 
-    def fit(self, x: Tensor, weight: Tensor, scaling: str, random: Random) -> "Preprocessor":
-        """Fit to rows with weights of sum 1."""
-        offsets, weight = (x - median(x[:64])).double(), weight.double()
-        ordered = offsets[:: 1 + len(x) // _ORDERED_ROWS].sort(0).values
-        mean, spread = _robust_moments(offsets, ordered, weight)
-        standardize = scaling == "standard" or (scaling == "auto" and _units_differ(ordered, spread))
-        scale = spread if standardize else spread.amax().expand_as(spread)
-        self.centre = (median(x[:64]) + mean).to(x.dtype)
-        self.scale = scale.where(spread > 0, torch.inf).to(x.dtype)
+    def fit(
+        self, x: Tensor, weight: Tensor, scaling: str, random: Random, groups: Tensor | None = None
+    ) -> "Preprocessor":
+        """Fit to complete rows with weights of sum 1. `groups` are a named table's `unit_groups`."""
+        found = ColumnStatistics.of(x, weight)
+        spread = found.spread
+        if scaling == "auto" and groups is not None and groups.any():
+            standardize = True
+        else:
+            standardize = scaling == "standard" or (scaling == "auto" and _units_differ(found))
+            groups = torch.arange(len(spread), device=x.device)
+        scale = (
+            found.scales(groups.to(x.device)) if standardize else spread.amax().where(spread > 0, torch.inf)
+        )
+        self.centre, self.scale = found.mean.to(x.dtype), scale.to(x.dtype)
         self.standardized = self.standardized.new_tensor(standardize)
 
         columns = (spread > 0).nonzero()[:, 0] if spread.any() else spread.new_zeros(1).long()
@@ -84,30 +87,14 @@ class Preprocessor(Fitted):
 
     def _scaled(self, x: Tensor) -> Tensor:
         x = (x - self.centre) / self.scale
-        return x.div_(_TAIL).asinh_().mul_(_TAIL) if self.standardized else x
+        return compress_tails(x) if self.standardized else x
 
 
-def _robust_moments(x: Tensor, ordered: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and standard deviation, once stray values are pulled in.
-
-    A value is stray if it lies beyond the central 99% of its column by more than that range's own width.
-    """
-    tail = math.ceil(len(ordered) / 200) if len(ordered) >= 20 else 0
-    low, high = ordered[tail], ordered[-1 - tail]
-    margin = (high - low).where(high > low, torch.inf)
-    x = x.clamp(low - margin, high + margin)
-    mean = weight @ x
-    spread = (weight @ x.sub_(mean).square_()).sqrt()
-    return mean, spread
-
-
-def _units_differ(ordered: Tensor, spread: Tensor) -> bool:
-    varied, widths = spread[spread > 0], _widths(ordered).sort().values
+def _units_differ(found: ColumnStatistics) -> bool:
+    varied, widths = found.spread[found.spread > 0], found.width[found.width > 0].sort().values
     if not len(widths):
         return False
-    if (
-        len(varied) > _SPATIAL and widths[-1] > _RATIO * varied.median()
-    ):  # as beside ratings, which have no width
+    if len(varied) > _SPATIAL and widths[-1] > _RATIO * varied.median():  # beside ratings, of no width
         return True
     narrow = widths[len(widths) // 10]  # of many columns, the very narrowest is so by chance
     factor = _RATIO if len(varied) > _SPATIAL else _SPATIAL_RATIO
@@ -124,13 +111,3 @@ def _leading_axes(x: Tensor, weight: Tensor, random: Random) -> Tensor:
     needed = int((cumsum(variances) < 0.99 * x.square().sum()).sum()) + 1
     count = needed if needed <= _SPATIAL else min(_MAX_AXES, int((variances > 1e-9 * variances[0]).sum()))
     return axes[:, :count].contiguous()
-
-
-def _widths(ordered: Tensor) -> Tensor:
-    """The span of each column's densest quarter, where that is not 0.
-
-    Unlike the standard deviation, it is not inflated by outliers or by the distance between clusters.
-    """
-    quarter = max(1, len(ordered) // 4)
-    widths = (ordered[quarter:] - ordered[:-quarter]).amin(0) if len(ordered) > 1 else ordered[0, :0]
-    return widths[widths > 0]

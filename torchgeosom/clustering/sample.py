@@ -12,6 +12,7 @@ from ..geometry.cmeans import draw_seeds
 from ..ops import cell_sums, nearest
 from ..ops.search import Search, distances_to
 from ..ops.statistics import median
+from .imputation import filled, impute_missing
 from .neighbors import CANDIDATES
 from .preprocessing import Preprocessor
 
@@ -19,7 +20,7 @@ _REMOTE_ROWS = 200  # added to a sample, so that a tiny cluster far from the res
 _REMOTE_SEEDS = 64  # from which remoteness is measured: more find clusters in narrower gaps, and take longer
 _PROBE_ROWS = 256
 _NEAR_REPEAT = 0.02  # rows nearer than this share of the usual neighbourhood's radius count as one
-_ROUNDED_COLUMNS = 8  # that are spread: in more, such as word counts, the noise would drown the data
+_ROUNDED_COLUMNS = 24  # that are spread: in more, such as word counts, the noise would drown the data
 _PILE_COPIES = 16
 
 
@@ -33,11 +34,13 @@ class Sample(NamedTuple):
 def draw_rows(data: Samples, count: int, random: Random) -> tuple[Tensor, Tensor]:
     """`weighted_sample`. If that leaves rows out, those farthest from it are added, at their weights."""
     x, weight = weighted_sample(data, count, random)
+    x = impute_missing(x, random.seed()) if data.missing and x.isnan().any() else x
     if data.weighted_rows <= count:
         return x, weight
     seeds = draw_seeds(x[:: 1 + len(x) // 2000], weight[:: 1 + len(x) // 2000], _REMOTE_SEEDS, random, False)
     search, remote, distances, shares = Search(seeds), x[:0], weight[:0], weight[:0]
     for rows, weights in data.weighted():
+        rows = filled(rows, seeds) if data.missing else rows
         weights = torch.ones_like(rows[:, 0]) if weights is None else weights.to(rows.dtype)
         found = distances_to(rows, seeds, search(rows))[:, 0] * (weights > 0)
         found, index = found.topk(min(_REMOTE_ROWS, len(rows)))
@@ -61,7 +64,7 @@ def prepare(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Ra
     points = spread = points[first]
     if len(points) > 5:
         radius = median(_probe(points)[:, :10][:, -1:])
-        steps = _rounding_steps(rows[first])
+        steps = _rounding_steps(rows[first], bool(preprocessor.standardized))
         steps = steps.where(steps > radius * preprocessor.scale, 0)
         if 0 < steps.count_nonzero() <= _ROUNDED_COLUMNS:
             spread = preprocessor(
@@ -99,10 +102,13 @@ def _without_near_repeats(points: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]
     return _merged(lowest[lowest].unique(return_inverse=True)[1], mass)
 
 
-def _rounding_steps(x: Tensor) -> Tensor:
-    """Each column's step, if most of its values are evenly spaced or it is a 0/1 flag; else 0."""
+def _rounding_steps(x: Tensor, any_flag: bool) -> Tensor:
+    """Each column's step, if most of its values are evenly spaced or it is a flag; else 0.
+
+    A flag has the values 0 and 1, or with `any_flag` any two.
+    """
     steps = x[:: 1 + len(x) // 500].sort(0).values.diff(dim=0)
     count, steps = (steps > 0).sum(0), steps.where(steps > 0, torch.nan)
     step = median(steps).nan_to_num()
     even = ((steps - step).abs() < 0.01 * step).sum(0)
-    return step.where(((even >= 2) & (2 * even > count)) | (step == 1), 0)
+    return step.where(((even >= 2) & (2 * even > count)) | (step == 1) | ((count == 1) & any_flag), 0)

@@ -7,13 +7,20 @@ import torch
 from torch import Tensor
 
 from ..ops.sync import to_device
+from .lazy import LazyRows, is_sparse, sparse_rows
 
-ArrayLike = Any  # a tensor, or whatever `numpy.asarray` takes: arrays, memory maps, lists, data frames
-Array = Tensor | np.ndarray[Any, Any]
+ArrayLike = (
+    Any  # a tensor, a sparse matrix, or what `numpy.asarray` takes: arrays, memory maps, lists, frames
+)
+Array = Tensor | np.ndarray[Any, Any] | LazyRows
 
 
 def as_numbers(name: str, x: ArrayLike) -> Array:
     """`x` as a tensor or an array of real numbers, copied only if it is neither."""
+    if isinstance(x, LazyRows):
+        return x
+    if is_sparse(x):
+        return sparse_rows(x)
     array = x.detach() if isinstance(x, Tensor) else np.asarray(x)
     if isinstance(array, np.ndarray) and array.dtype == object:  # a data frame of mixed column types
         try:
@@ -40,6 +47,7 @@ def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torc
 
 def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Convert and move. An array is copied if it is read-only, reversed or otherwise not as torch likes."""
+    array = array[:] if isinstance(array, LazyRows) else array
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
         array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)

@@ -1,11 +1,13 @@
 """The rows of a DataLoader."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, IterableDataset
 
 from ..ops.runtime import chunk_budget
 from ..ops.sync import CPU, to_device
@@ -34,9 +36,9 @@ class LoaderSamples(Samples):
         return self._length
 
     def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype, *width: int) -> Tensor:
-        if isinstance(self._loader.sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler):
+        if not _in_order(self._loader):
             raise ValueError(
-                "a result for each row needs the rows' order: use a DataLoader that does not shuffle"
+                "a result for each row needs the rows' order: use a DataLoader that does not shuffle or skip"
             )
         results = torch.cat([function(chunk).to(dtype) for _, chunk in self])
         return results.view(-1, *self.leading_shape[1:], *width)
@@ -74,6 +76,15 @@ class LoaderSamples(Samples):
         if not length:
             raise ValueError("the DataLoader was exhausted after one pass; for a stream, use partial_fit")
         self._length = length
+
+
+def _in_order(loader: DataLoader[Any]) -> bool:
+    """Whether the loader gives rows 0, 1, 2, ... An iterable data set's own order is its only one."""
+    if isinstance(loader.dataset, IterableDataset):
+        return True
+    batches = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    indices = chain.from_iterable(np.ravel(batch).tolist() for batch in batches)
+    return getattr(loader, "in_order", True) and all(index == place for place, index in enumerate(indices))
 
 
 def _inputs(batch: Any) -> ArrayLike:

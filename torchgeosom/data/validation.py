@@ -28,7 +28,7 @@ def finite_rows(name: str, rows: Array, dtype: torch.dtype, first_row: int, miss
     invalid = (x.isinf() if missing else ~x.isfinite()).nonzero()
     if len(invalid):
         row, column = invalid[0].tolist()
-        value = rows[row, column].item()
+        value = rows[row : row + 1][0, column].item()
         hint = "; SOM(missing=True) takes NaN for a missing value" if math.isnan(value) else ""
         raise ValueError(
             f"{name} must be finite in {dtype}, got {value} in row {first_row + row}, column {column}{hint}"

@@ -110,7 +110,8 @@ class Geodesic(Geometry):
             self.graph = self._unfitted_graph(data.features, count, random.seed())
         graph, density = self.graph.to(data.dtype).train(self.training), self.density
         if self.estimator == "kmeans":
-            graph.fit(density.fit(*weighted_sample(data, count, random)).means)
+            x, weight = weighted_sample(data, count, random)
+            graph.fit(density.fit(x, sample_weight=weight).means)
         else:
             x = sample_rows(data, count, random)
             density.window = min(density.window, 1 + len(x) // 10)  # or a few rows would make one vertex

@@ -98,7 +98,7 @@ class SmoothParzen(Model):
         self._gaussians: Gaussians | None = None
 
     @no_autocast_no_compile
-    def fit(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, x: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to `x` `(N, D)`, with optional non-negative weights `(N,)`."""
         random = Random(self.seed, self.device)
         x, weight = weighted_sample(training_samples(x, self.means, sample_weight), self.samples, random)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +17,8 @@ from ..ops import cell_sums
 from ..ops.adjacency import mean_lengths
 from ..ops.cells import add_to_cells, segment_argmin
 from ..ops.runtime import chunks, no_autocast_no_compile
-from ..saving import Model, empty
+from ..saving import empty
+from ..tabular import TableModel
 from .tracing import exportable, is_traceable, traced_bmus
 
 
@@ -37,7 +39,7 @@ class TakeQuantized(nn.Module):
         return output[0]
 
 
-class Codebook(Model):
+class Codebook(TableModel):
     """Units on a lattice, in a geometry. Rows `x` are `(*, D)` of any array type, or a DataLoader.
 
     Attributes:
@@ -71,7 +73,7 @@ class Codebook(Model):
     def forward(self, x: ArrayLike) -> Quantized:
         """Replace each row by its BMU. The gradient passes straight through."""
         index = self.predict(x)
-        quantized = self.weight[index]
+        quantized = self._restored(self.weight[index])
         if isinstance(x, Tensor) and x.is_floating_point():
             x = x.to(self.device)
             quantized = quantized.to(x.dtype) + (x - x.detach()).nan_to_num()
@@ -80,7 +82,7 @@ class Codebook(Model):
     def predict(self, x: ArrayLike) -> Tensor:
         """Each row's BMU, `(*,)` int64."""
         if isinstance(x, Tensor) and is_traceable(self.geometry) and self.fitted:
-            return traced_bmus(self.geometry, x, self.weight)
+            return traced_bmus(self.geometry, self._encoded(x, True), self.weight)
         return self.best_units(x, 1)[..., 0]
 
     @no_autocast_no_compile
@@ -97,7 +99,7 @@ class Codebook(Model):
     def distances(self, x: ArrayLike) -> Tensor:
         """Each row's distance from every unit, `(*, K)`. It is differentiable unless geodesic."""
         if isinstance(x, Tensor) and is_traceable(self.geometry) and self.fitted:
-            return self._all_distances(x.to(self.weight), x.shape[:-1])
+            return self._all_distances(self._encoded(x, True).to(self.weight), x.shape[:-1])
         return self._checked_distances(x)
 
     def _all_distances(self, x: Tensor, leading_shape: tuple[int, ...]) -> Tensor:
@@ -110,7 +112,8 @@ class Codebook(Model):
         x_needs_gradient = isinstance(x, Tensor) and x.requires_grad
         if torch.is_grad_enabled() and (x_needs_gradient or units.requires_grad):
             rows = data.map(lambda chunk: chunk, units.dtype, data.features)  # which validates them
-            return self._all_distances(x.to(units) if x_needs_gradient else rows, rows.shape[:-1])
+            rows = self._encoded(x, True).to(units) if x_needs_gradient else rows
+            return self._all_distances(rows, rows.shape[:-1])
 
         def in_chunks(chunk: Tensor) -> Tensor:
             blocks = chunks(len(chunk), len(units), self.device)
@@ -129,9 +132,17 @@ class Codebook(Model):
     def impute(self, x: ArrayLike) -> Tensor:
         """A copy of the rows in the map's dtype, with each NaN replaced by the BMU's value."""
         data, search = self._samples(x), self.geometry.search(self.weight, 1)
-        return data.map(
-            lambda rows: rows.where(~rows.isnan(), self.weight[search(rows)[:, 0]]), data.dtype, data.features
-        )
+
+        def filled(rows: Tensor) -> Tensor:
+            return self._restored(rows.where(~rows.isnan(), self.weight[search(rows)[:, 0]]))
+
+        return data.map(filled, data.dtype, data.features)
+
+    @no_autocast_no_compile
+    def anomaly_score(self, x: ArrayLike) -> Tensor:
+        """How strange each row is, `(*,)`: its distance from its BMU, as in the quantization error."""
+        data, search = self._samples(x), self.geometry.search(self.weight, 1)
+        return data.map(lambda rows: self.geometry.error(rows, self.weight[search(rows)[:, 0]]), data.dtype)
 
     @no_autocast_no_compile
     @torch.no_grad()
@@ -183,12 +194,13 @@ class Codebook(Model):
     def label_units(self, x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Give each unit the class with the most weight among the rows whose BMU it is, for `classify`.
 
-        `y` holds an integer for each row. A tie goes to the lowest class, and a unit with no row takes the
-        class of the nearest unit that has one. Further training drops the labels.
+        `y` holds an integer or a name for each row. A tie goes to the lowest class, and a unit with no row
+        takes the class of the nearest unit that has one. Further training drops the labels.
         """
         data = self._samples(x, sample_weight)
         if not data.random_access:
             raise ValueError("y cannot be matched to a DataLoader's rows: pass the labelled rows as an array")
+        names, y = _numbered(y)
         classes, y = as_labels("y", y, data.leading_shape, self.device).flatten().unique(return_inverse=True)
         pairs, pair = (self.predict(x).flatten() * len(classes) + y).unique(return_inverse=True)
         votes = cell_sums(torch.ones_like(y) if data.weight is None else data.weight, pair, len(pairs))
@@ -196,14 +208,15 @@ class Codebook(Model):
         chosen = pairs[segment_argmin(-votes, unit, count)] % len(classes)
         hit = cell_sums(votes, unit, count) > 0
         nearest = self.geometry.search(self.weight[hit], 1)(self.weight)[:, 0]
-        self.labels = classes[chosen.where(hit, chosen[hit][nearest])]
+        self.labels, self.class_names = classes[chosen.where(hit, chosen[hit][nearest])], names
         return self
 
-    def classify(self, x: ArrayLike) -> Tensor:
-        """The class of each row's BMU, `(*,)`."""
+    def classify(self, x: ArrayLike) -> Any:
+        """The class of each row's BMU, `(*,)`: a tensor, or a NumPy array if the classes are names."""
         if not self.labels.numel():
             raise RuntimeError("the units have no labels: call label_units after training")
-        return self.labels[self.predict(x)]
+        labels = self.labels[self.predict(x)]
+        return labels if self.class_names is None else np.array(self.class_names)[labels.cpu().numpy()]
 
     def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
         if not isinstance(weight := state.get(prefix + "weight"), Tensor):
@@ -217,8 +230,9 @@ class Codebook(Model):
 
     def _samples(self, x: ArrayLike, weight: ArrayLike | None = None) -> Samples:
         self._require_fit(self.weight)
+        missing = self.geometry.missing
         return as_samples(
-            x, self.weight, weight, features=self.weight.shape[1], missing=self.geometry.missing
+            self._encoded(x, missing), self.weight, weight, features=self.weight.shape[1], missing=missing
         )
 
     @no_autocast_no_compile
@@ -235,3 +249,11 @@ class Codebook(Model):
         if not len(data):
             raise ValueError("x must have at least one row, got none")
         return float(total / (len(data) if data.weight is None else data.weight.sum()))
+
+
+def _numbered(y: ArrayLike) -> tuple[list[str] | None, ArrayLike]:
+    """Classes that are text, as their sorted names and each row's index among them."""
+    if isinstance(y, Tensor) or not any(isinstance(value, str) for value in np.asarray(y).flat[:100]):
+        return None, y
+    names, indices = np.unique(np.asarray(y).astype(str), return_inverse=True)
+    return names.tolist(), indices

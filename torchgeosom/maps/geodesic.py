@@ -44,7 +44,7 @@ class GeodesicSOM(Preset):
         missing: False only: a row with a missing value has no density.
         init: `"pca"`, `"sample"` or the units, `(K, D)`. By default, vertices that the rule chooses.
         subsample: False estimates the density from every row.
-        shape, topology, periodic, neighborhood, seed: As for `SOM`.
+        shape, topology, periodic, neighborhood, standardize, seed: As for `SOM`.
         settings: Those of that geometry, such as `beta` and `vertices`, and of that rule, such as `epochs`
             and `sigma`. None stands for the default.
 
@@ -72,6 +72,7 @@ class GeodesicSOM(Preset):
         missing: Literal[False] = False,
         init: ArrayLike | None = None,
         subsample: bool = True,
+        standardize: bool = False,
         seed: int | None = 0,
         **settings: Any,
     ) -> None:
@@ -101,7 +102,13 @@ class GeodesicSOM(Preset):
             "subsample": subsample
         }
         self._mode = mode
-        super().__init__(lattice, *self._parts(count, estimator == "diffusion"), init=init, seed=seed)
+        super().__init__(
+            lattice,
+            *self._parts(count, estimator == "diffusion"),
+            init=init,
+            standardize=standardize,
+            seed=seed,
+        )
 
     @property
     def graph(self) -> GeodesicGraph:

@@ -9,9 +9,11 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike
 from ..data.distributed import Collectives, ProcessGroup
+from ..data.encoder import TableEncoder
 from ..data.inputs import training_samples
 from ..data.randomness import Random, resolve_seed
 from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..data.shards import ShardedSamples
 from ..geometry import Geometry
 from ..lattice import Lattice
@@ -21,6 +23,7 @@ from ..saving import fitting
 from ..saving.fitted import restored_on_error
 from ..saving.header import describe
 from .codebook import Codebook
+from .streaming import Reservoir, has_moved
 from .training import Callback, Progress, train
 
 
@@ -32,6 +35,8 @@ class Map(Codebook):
         geometry: How far a row is from a unit, which way leads there, and where a cell's centre is.
         rule: How the units move.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`. By default the rule chooses.
+        standardize: Give each column a variance of 1, by a scale that stray values do not move. `weight` is
+            then in those coordinates.
         seed: Seeds `fit`. None is a new seed each time.
 
     Attributes:
@@ -41,6 +46,7 @@ class Map(Codebook):
         wins: `(K,)`: the steps that each unit has won, for an online rule that counts them; else empty.
         mass: The weight of the data behind each unit, which a batch rule weighs a new batch against.
         seen: The weight of all the rows learnt from.
+        reservoir: A sample of the rows that a batch rule's `partial_fit` has seen, and of their weight.
 
     Example:
         >>> from torchgeosom import geometry, lattice, rules
@@ -56,6 +62,8 @@ class Map(Codebook):
     wins: Tensor
     mass: Tensor
     seen: Tensor
+    reservoir: Tensor
+    reservoir_weight: Tensor
     edges: Tensor  # these two exist if the rule declares them
     scale: Tensor
     structural: ClassVar[tuple[str, ...]] = "lattice", "geometry"
@@ -67,6 +75,7 @@ class Map(Codebook):
         rule: Rule,
         *,
         init: ArrayLike | None = None,
+        standardize: bool = False,
         seed: int | None = 0,
     ) -> None:
         for name, part, kind in (
@@ -79,7 +88,7 @@ class Map(Codebook):
         super().__init__(lattice, geometry)
         self.rule = rule.configure(lattice, geometry)
         self.init = None if init is None else checked_init(init)
-        self.seed = checks.seed(seed)
+        self.standardize, self.seed = checks.flag("standardize", standardize), checks.seed(seed)
         self._buffers.update(self._untrained_buffers())
 
     @property
@@ -90,16 +99,20 @@ class Map(Codebook):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments. Initial units that were given as numbers are left out."""
         parts = {"lattice": self._lattice, "geometry": self.geometry, "rule": self.rule}
-        return parts | {"init": self.init if isinstance(self.init, str) else None, "seed": self.seed}
+        return parts | self._own_settings()
+
+    def _own_settings(self) -> dict[str, Any]:
+        init = self.init if isinstance(self.init, str) else None
+        return {"init": init, "standardize": self.standardize, "seed": self.seed}
 
     @fitting
     def fit(
         self,
         x: ArrayLike,
+        *,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
-        *,
         until: int | None = None,
     ) -> Self:
         """Train from the start.
@@ -111,12 +124,14 @@ class Map(Codebook):
             group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
             until: Pause once this many epochs of the schedule are done; `resume` continues.
         """
-        last, data = self._last_epoch(until), self._training_samples(x, sample_weight, group, fresh=True)
+        last, encoder = self._last_epoch(until), self._new_encoder(x, group)
+        data = self._training_samples(x, sample_weight, group, encoder, fresh=True)
         with restored_on_error(*self.modules()):
             random = self._reset(data)
             self.geometry.fit(data, random)
             step = self.rule.start(self, data, random)
             self.seen = self.seen + data.total_weight
+        self.encoder, self._saved_settings = encoder, None
         train(step, Progress(self, data, last=last), callbacks)
         return self
 
@@ -124,10 +139,10 @@ class Map(Codebook):
     def resume(
         self,
         x: ArrayLike,
+        *,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
-        *,
         until: int | None = None,
     ) -> Self:
         """Run the epochs that a paused, stopped or loaded map has left.
@@ -135,11 +150,15 @@ class Map(Codebook):
         On the same data, the result is that of a run that never paused.
         """
         self._require_fit(self.weight)
-        last, data = self._last_epoch(until), self._training_samples(x, sample_weight, group, fresh=False)
-        if (done := int(self.epoch)) > self.epochs:
-            raise ValueError(
-                f"{done} epochs are done, but this map has {self.epochs}: `load` restores the saved schedule"
-            )
+        last, done = self._last_epoch(until), int(self.epoch)
+        data = self._training_samples(x, sample_weight, group, self.encoder, fresh=False)
+        own = describe(self.settings())
+        for name, saved in (self._saved_settings or {}).items():
+            if name not in ("init", "seed") and own.get(name, saved) != saved:
+                raise ValueError(
+                    f"the saved run has {name}={saved}, but this map has {own[name]}: "
+                    "`load` restores the saved schedule"
+                )
         if done < last and not self.converged:
             with restored_on_error(*self.modules()):
                 self.weight, random = self.weight.to(data.dtype), Random(int(self.run_seed), self.device)
@@ -152,16 +171,17 @@ class Map(Codebook):
     def partial_fit(
         self,
         batch: ArrayLike,
+        *,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
-        *,
         half_life: float | None = None,
     ) -> Self:
         """Learn from one more batch of a stream, `(N, D)`, and keep what earlier ones taught.
 
         The schedule continues from where `fit` or the last call left it, and stays at its end. The geometry
-        is fitted to the first batch. Callbacks see the batches of a stream as the epochs of one run.
+        is fitted to the first batch. Callbacks see the batches of a stream as the epochs of one run. If a
+        batch lies away from the map, a batch rule orders the map anew, on a sample of the stream.
 
         Args:
             batch, sample_weight, callbacks, group: As for `fit`.
@@ -177,7 +197,8 @@ class Map(Codebook):
             raise ValueError(
                 "half_life has no meaning for an online rule, which forgets at its learning rate"
             )
-        data = self._training_samples(batch, sample_weight, group, fresh=not self.fitted)
+        encoder = self.encoder if self.fitted else self._new_encoder(batch, group)
+        data = self._training_samples(batch, sample_weight, group, encoder, fresh=not self.fitted)
         with restored_on_error(*self.modules()):
             if not self.fitted:
                 self.geometry.fit(data, self._reset(data))
@@ -192,12 +213,21 @@ class Map(Codebook):
             stop = start + self.rule.batch_epochs(self, data)
             self.weight = self.weight.to(data.dtype)
             self.rule.initialize(self, data, random)
+        self.encoder = encoder
 
         def step(batches: int) -> Epoch:
+            moved = self.rule.uses_mass and self._remember(
+                data, retained if half_life else 1, random.fork(f"memory {batches}")
+            )
             self.mass, self.seen = self.mass.double() * retained, seen
-            outcome = self.rule.update(self, data, start, stop, random.fork(repr(stop))) or Epoch()
-            self.epoch, self.batches = torch.full_like(self.epoch, stop), self.batches + 1
-            return Epoch(scalars=outcome.scalars)
+            outcome = (
+                self._reorder(random)
+                if moved
+                else self.rule.update(self, data, start, stop, random.fork(repr(stop)))
+            )
+            self.epoch = torch.full_like(self.epoch, max(stop, self.epochs) if moved else stop)
+            self.batches = self.batches + 1
+            return Epoch(scalars=(outcome or Epoch()).scalars)
 
         done = int(self.batches)
         train(step, Progress(self, data, epoch=done, last=done + 1, streaming=True), callbacks)
@@ -206,12 +236,46 @@ class Map(Codebook):
     def fit_predict(
         self,
         x: ArrayLike,
+        *,
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
     ) -> Tensor:
         """`fit`, then `predict` on the same rows."""
-        return self.fit(x, sample_weight, callbacks, group).predict(x)
+        return self.fit(x, sample_weight=sample_weight, callbacks=callbacks, group=group).predict(x)
+
+    def _remember(self, data: Samples, retained: float | Tensor, random: Random) -> bool:
+        """Add a batch to the reservoir, and tell whether it lies away from the map."""
+        rows, weight = self.reservoir, self.reservoir_weight
+        if not len(rows):  # after `fit`, the units stand for the past
+            mass = self.mass.mean(1).expand(len(self.weight)) + 1e-30
+            rows, weight = self.weight[random.choice(mass, 4 * len(mass))], self.seen
+        past = Reservoir(rows, weight.double() * retained)
+        self.reservoir, self.reservoir_weight = past.joined(data, len(self.weight), random)
+        batch = weighted_sample(data, len(self.reservoir), random)[0]
+        return bool(self.seen) and has_moved(self.geometry, self.weight, rows.to(batch), batch)
+
+    def _reorder(self, random: Random) -> Epoch | None:
+        """Run the whole schedule anew on the reservoir."""
+        data = Samples(self.reservoir, self.weight, missing=self.geometry.missing)
+        self.weight, outcome = self.weight.new_empty(len(self.weight), 0), None
+        step = self.rule.start(self, data, random)
+        for epoch in range(self.epochs):
+            outcome = step(epoch)
+        self.mass = self.mass * (self.reservoir_weight / len(data))
+        return outcome
+
+    def _new_encoder(self, x: ArrayLike, group: ProcessGroup | None) -> TableEncoder | None:
+        """All ranks use that of the lowest one with rows."""
+        encoder, ranks = TableEncoder.of(x), Collectives(group, self.device)
+        if encoder is None and not self.standardize:
+            return None
+        with ranks.propagate_errors():
+            encoder = encoder or TableEncoder()
+            has_rows = group is None or len(x) > 0
+            if has_rows:
+                encoder.fit_scales(x, self.standardize)
+        return next(filter(None, ranks.all_gather_object(encoder if has_rows else None)), None)
 
     def _untrained_buffers(self) -> dict[str, Tensor]:
         return {
@@ -221,6 +285,8 @@ class Map(Codebook):
             "run_seed": torch.zeros((), dtype=torch.int64),
             "wins": torch.zeros(0, dtype=torch.int64),
             "mass": torch.zeros(1, 1, dtype=torch.float64),
+            "reservoir": torch.zeros(0),
+            "reservoir_weight": torch.zeros((), dtype=torch.float64),
             "seen": torch.zeros((), dtype=torch.float64),
         } | self.rule.buffers()
 
@@ -234,8 +300,16 @@ class Map(Codebook):
         return Random(seed, self.device)
 
     def _training_samples(
-        self, x: ArrayLike, weight: ArrayLike | None, group: ProcessGroup | None, fresh: bool
+        self,
+        x: ArrayLike,
+        weight: ArrayLike | None,
+        group: ProcessGroup | None,
+        encoder: TableEncoder | None,
+        fresh: bool,
     ) -> Samples:
+        if encoder is not None:
+            with Collectives(group, self.device).propagate_errors():
+                x = encoder(x, self.geometry.missing)
         options = {"features": None if fresh else self.weight.shape[1], "missing": self.geometry.missing}
         if group is None:
             return training_samples(x, self.weight, weight, **options)

@@ -35,7 +35,7 @@ class Preset(Map):
             lattice_settings(self._lattice)
             | {"metric": metric_name(geometry) or geometry, "missing": geometry.missing}
             | {"mode": "online" if isinstance(self.rule, rules.Online) else "batch"}
-            | {"init": self.init if isinstance(self.init, str) else None, "seed": self.seed}
+            | self._own_settings()
             | self.rule.settings()
         )
 
@@ -84,6 +84,7 @@ class SOM(Preset):
         missing: Take NaN for a missing value, which neither picks a BMU nor moves a unit.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`.
         subsample: Let an epoch read only as many rows as its neighbourhood needs. False is the textbook rule.
+        standardize: Give each column a variance of 1. `weight` is then in those coordinates.
         seed: Seeds `fit`. None is a new seed each time.
 
     Example:
@@ -109,6 +110,7 @@ class SOM(Preset):
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
+        standardize: bool = False,
         seed: int | None = 0,
     ) -> None:
         shared: dict[str, Any] = {"epochs": epochs, "sigma": sigma, "subsample": subsample}
@@ -121,7 +123,9 @@ class SOM(Preset):
             refuse_unused(mode, **online)
         rule = rules.Batch(**shared) if mode == "batch" else rules.Online(**shared, **online)
         lattice = as_lattice(shape, topology, periodic, neighborhood)
-        super().__init__(lattice, as_geometry(metric, missing), rule, init=init, seed=seed)
+        super().__init__(
+            lattice, as_geometry(metric, missing), rule, init=init, standardize=standardize, seed=seed
+        )
 
     def _flat_settings(self) -> dict[str, Any]:
         return {
@@ -138,7 +142,7 @@ class MedianSOM(Preset):
         blend, norm, mode, warmup, sigma, subsample: As for `rules.Median`.
         epochs: The most passes of the median rule: 20, or 2 online.
         missing: Take NaN for a missing value. This needs `blend=1`, since a vector median is a whole row.
-        shape, topology, periodic, neighborhood, metric, init, seed: As for `SOM`. The metric picks the BMUs.
+        shape, topology, periodic, neighborhood, metric, init, standardize, seed: As for `SOM`.
 
     Example:
         >>> MedianSOM(1, blend=1).fit([[1.0], [2.0], [3.0], [1000.0]]).weight.tolist()
@@ -162,6 +166,7 @@ class MedianSOM(Preset):
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
+        standardize: bool = False,
         seed: int | None = 0,
     ) -> None:
         if epochs is None:
@@ -170,7 +175,9 @@ class MedianSOM(Preset):
             blend=blend, norm=norm, mode=mode, epochs=epochs, warmup=warmup, sigma=sigma, subsample=subsample
         )
         lattice = as_lattice(shape, topology, periodic, neighborhood)
-        super().__init__(lattice, as_geometry(metric, missing), rule, init=init, seed=seed)
+        super().__init__(
+            lattice, as_geometry(metric, missing), rule, init=init, standardize=standardize, seed=seed
+        )
 
 
 class GrowingSOM(Preset):
@@ -180,7 +187,7 @@ class GrowingSOM(Preset):
         units, threshold, options: As for `rules.Growing`: `learning_rate`, `decay`, `epochs`, `tolerance`,
             `scale` and `subsample`.
         init: The first units, `(K, D)`, linked in a chain. By default, two rows at random.
-        metric, seed: As for `SOM`.
+        metric, standardize, seed: As for `SOM`.
 
     Attributes:
         weight: The units, in the order in which they were added.
@@ -202,14 +209,20 @@ class GrowingSOM(Preset):
         *,
         metric: Metric = "euclidean",
         init: ArrayLike | None = None,
+        standardize: bool = False,
         seed: int | None = 0,
         **options: Any,
     ) -> None:
-        if init is not None and (init := as_numbers("init", init)).ndim != 2:
+        if init is not None and len((init := as_numbers("init", init)).shape) != 2:
             raise ValueError(f"init must have shape (K, D), a row for each unit, got {tuple(init.shape)}")
         rule = rules.Growing(units=units, threshold=threshold, **options)
         super().__init__(
-            Grid(1 if init is None else len(init)), as_geometry(metric), rule, init=init, seed=seed
+            Grid(1 if init is None else len(init)),
+            as_geometry(metric),
+            rule,
+            init=init,
+            standardize=standardize,
+            seed=seed,
         )
 
     def settings(self) -> dict[str, Any]:
@@ -224,7 +237,7 @@ class NeuralGas(Preset):
     Args:
         units: How many, up to 20,000.
         epochs, sigma, subsample: As for `rules.BatchNeuralGas`.
-        metric, missing, init, seed: As for `SOM`.
+        metric, missing, init, standardize, seed: As for `SOM`.
 
     Attributes:
         edges: `(E, 2)`: the pairs of units that are nearest to a row, which `lattice` holds as a `Graph`.
@@ -246,11 +259,17 @@ class NeuralGas(Preset):
         missing: bool = False,
         init: ArrayLike = "sample",
         subsample: bool = True,
+        standardize: bool = False,
         seed: int | None = 0,
     ) -> None:
         rule = rules.BatchNeuralGas(epochs=epochs, sigma=sigma, subsample=subsample)
         super().__init__(
-            Grid(checks.count("units", units)), as_geometry(metric, missing), rule, init=init, seed=seed
+            Grid(checks.count("units", units)),
+            as_geometry(metric, missing),
+            rule,
+            init=init,
+            standardize=standardize,
+            seed=seed,
         )
 
     def _flat_settings(self) -> dict[str, Any]:

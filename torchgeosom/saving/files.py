@@ -1,6 +1,7 @@
 """A model's file, which is its `state_dict`."""
 
 import inspect
+import io
 import sys
 import zipfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from .header import read_header
 from .model import Model, rebuild
 
 _DIRECTORY_ATTRIBUTE = 0x10
+_MAX_EXPANSION = 100  # torch stores its members uncompressed
 
 
 def save(model: Model, path: Pathname, *, overwrite: bool = False) -> None:
@@ -41,6 +43,12 @@ def load(path: Pathname, **settings: Any) -> Any:
             _check_archive(file)
             state = torch.load(file, map_location="cpu", weights_only=True)
             read_header(state["header"])
+            if any(
+                value.nbytes > value.untyped_storage().nbytes()
+                for value in state.values()
+                if torch.is_tensor(value)
+            ):
+                raise ValueError("a tensor is larger than its data")
         except Exception as error:  # zipfile, pickle and json each have their own
             raise ValueError(f"{path} is damaged, or is not a saved torchgeosom model") from error
     inspect.getmembers(sys.modules["torchgeosom"])  # defines the model classes, which load lazily
@@ -64,6 +72,8 @@ def _check_archive(file: BinaryIO) -> None:
         members = archive.infolist()
         has_checksums = any(member.CRC for member in members)
         has_directory = any(member.external_attr & _DIRECTORY_ATTRIBUTE for member in members)
+        if sum(member.file_size for member in members) > _MAX_EXPANSION * file.seek(0, io.SEEK_END):
+            raise zipfile.BadZipFile("it expands far beyond its size")
         if has_directory or (has_checksums and archive.testzip()):
             raise zipfile.BadZipFile("a member has changed since it was written")
     file.seek(0)

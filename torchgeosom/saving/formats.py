@@ -36,6 +36,10 @@ def _from_format_2(state: dict[str, Any], prefix: str) -> None:
         epoch = state[prefix + "epoch"]
         state.setdefault(prefix + "mass", epoch.new_zeros(1, 1))
         state.setdefault(prefix + "seen", epoch.new_zeros(()))
+        state[prefix + "reservoir"], state[prefix + "reservoir_weight"] = (
+            epoch.new_zeros(0).float(),
+            0 * epoch,
+        )
         state[prefix + "converged"] = epoch.new_zeros((), dtype=torch.bool)
         state[prefix + "batches"] = epoch.new_zeros((), dtype=torch.int64)
 
@@ -47,7 +51,8 @@ def _from_format_2(state: dict[str, Any], prefix: str) -> None:
         state[prefix + "gaussian"] = names.new_tensor(state[prefix + "mixture.coefficients"].numel()) > 0
         state[prefix + "preprocessor.compressed"] = names.new_tensor(False, dtype=torch.bool)
         state[prefix + "counts"] = names[:0]
-        state[prefix + "mass"] = state[prefix + "stabilities"] = names[:0].float()
+        for name in "mass", "stabilities", "examples":
+            state[prefix + name] = names[:0].float()
 
     header = read_header(state[prefix + "header"]) | _BUILT_IN
     if header["class"] == "PaletteSOM":  # a checkpoint of `quantize`

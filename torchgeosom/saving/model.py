@@ -17,6 +17,7 @@ class Model(Configurable, Fitted, ABC):
 
     format: Tensor
     structural: ClassVar[tuple[str, ...]] = ()  # the settings that a loaded state must share with the module
+    _saved_settings: dict[str, Any] | None = None  # those of the state that was loaded last
 
     def __init__(self, **buffers: Tensor) -> None:
         super().__init__(format=torch.tensor(FORMAT), **buffers)
@@ -42,6 +43,7 @@ class Model(Configurable, Fitted, ABC):
         header = state_dict.pop(prefix + "header", None)
         if header is not None:
             saved, own = read_header(header)["settings"], describe(self.settings())
+            self._saved_settings = saved
             for name in self.structural:
                 if saved.get(name) != own[name]:
                     ours, theirs = (f"{settings.get(name)!s:.200}" for settings in (own, saved))

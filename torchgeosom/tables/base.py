@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
 
-NDArray = np.ndarray[Any, Any]
+from ..data import frames
+from ..data.encoder import is_categorical
+from ..data.lazy import NDArray
 
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?"
@@ -33,21 +36,19 @@ class Table(ABC):
     names: list[str]
     numeric: list[int]
     notes: list[str]
+    named = True  # whether the names are the file's own
 
     @abstractmethod
-    def column(self, index: int) -> NDArray:
-        """A numeric column, with NaN for an empty cell."""
+    def column(self, index: int) -> Any:
+        """A column as an Arrow array."""
 
     @abstractmethod
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         """Write the original rows, with the labels as a last column."""
 
-    def classes(self, name: str) -> list[str]:
-        """The named column's cells as text."""
-        return [str(cell) for cell in self._cells(self._indices(name)[0])]
-
-    def _cells(self, index: int) -> Sequence[object]:
-        return self.column(index).tolist()
+    def classes(self, name: str) -> NDArray:
+        """Each row's index among the distinct values of the named column."""
+        return frames.categories(self.column(self._indices(name)[0]))[1]
 
     def row_name(self, row: int) -> str:
         return f"row {row + 1}"
@@ -57,36 +58,43 @@ class Table(ABC):
         return next(candidate for candidate in candidates if candidate not in self.names)
 
     def choose(self, columns: Sequence[str] | None, ignored: Sequence[str]) -> list[int]:
-        """The indices of `columns`. By default, all numeric columns that are not IDs or class labels."""
+        """The indices of `columns`. By default, all numbers and categories but IDs and class labels."""
         skipped = {index for name in ignored for index in self._indices(name)}
         if columns is None:
-            chosen = [index for index in self.numeric if index not in skipped and self._is_feature(index)]
+            chosen = [
+                index for index in range(len(self.names)) if index not in skipped and self._is_feature(index)
+            ]
         else:
             chosen = [index for name in columns for index in self._indices(name) if index not in skipped]
-        if non_numeric := set(chosen) - set(self.numeric):
-            raise ValueError(f"the column {self.names[min(non_numeric)]!r} is not numeric")
         if not chosen:
-            raise ValueError(f"there is no numeric feature column among {listed(self.names)}")
-        return chosen
+            raise ValueError(f"there is no feature column among {listed(self.names)}")
+        return list(dict.fromkeys(chosen))
 
-    def numbers(self, indices: Sequence[int], missing: bool) -> NDArray:
-        """These columns, `(N, D)`. An infinite cell is refused, and so is an empty one unless `missing`."""
-        x = np.stack([self.column(index) for index in indices], 1)
-        if len(invalid := np.argwhere(np.isinf(x) if missing else ~np.isfinite(x))):
-            row, column = invalid[0]
-            problem = "is infinite" if np.isinf(x[row, column]) else "is empty; pass --missing to impute it"
-            raise ValueError(f"{self.row_name(row)}, column {self.names[indices[column]]!r}, {problem}")
-        if len(empty := np.flatnonzero(np.isnan(x).all(1))):
-            raise ValueError(f"{self.row_name(empty[0])} is empty in every selected column")
-        return x
+    def frame(self, indices: Sequence[int], missing: bool) -> Any:
+        """These columns as an Arrow table. An infinite cell is refused, and an empty one unless `missing`."""
+        columns = {index: self.column(index) for index in indices}
+        empty = np.full(len(columns[indices[0]]), set(indices) <= set(self.numeric))
+        for index in sorted(set(indices) & set(self.numeric)):
+            values = frames.numbers(columns[index])
+            if len(invalid := np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))):
+                problem = (
+                    "is infinite" if np.isinf(values[invalid[0]]) else "is empty; pass --missing to impute it"
+                )
+                raise ValueError(f"{self.row_name(invalid[0])}, column {self.names[index]!r}, {problem}")
+            empty &= np.isnan(values)
+        if empty.any():
+            raise ValueError(f"{self.row_name(int(empty.argmax()))} is empty in every selected column")
+        return pyarrow.table({_legible(self.names[index]): column for index, column in columns.items()})
 
     def _indices(self, name: str) -> list[int]:
         """The index of the named column, in any letter case, or the indices of a list column's elements."""
-        parts = [index for index, other in enumerate(self.names) if other.startswith(f"{name}[")]
-        for normalize in str, str.casefold:
-            found = [index for index, other in enumerate(self.names) if normalize(other) == normalize(name)]
-            if found:
-                return parts if parts and found[0] not in self.numeric else found[:1]
+        if name in self.names:
+            return [self.names.index(name)]
+        wanted, names = _legible(name).casefold(), [_legible(other).casefold() for other in self.names]
+        if wanted in names:
+            return [names.index(wanted)]
+        if parts := [index for index, other in enumerate(names) if other.startswith(f"{wanted}[")]:
+            return parts
         raise ValueError(f"there is no column {name!r}; there are {listed(self.names)}")
 
     def _is_identifier(self, index: int) -> bool:
@@ -97,9 +105,17 @@ class Table(ABC):
         name = self.names[index]
         if _ID_NAME.fullmatch(name) or _CLASS_NAME.fullmatch(name) or self._is_identifier(index):
             return False
-        values = self.column(index)
-        counter = len(values) >= 10 and values[0] % 1 == 0 and (np.diff(np.sort(values)) == 1).all()
+        if index not in self.numeric:
+            return is_categorical(self.column(index))
+        values = frames.numbers(self.column(index))
+        whole = len(values) >= 10 and (values[:10] % 1 == 0).all()
+        counter = whole and np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all()
         return not (counter or np.isnan(values).all())
+
+
+def _legible(name: str) -> str:
+    """A name from a file in an 8-bit encoding, as valid Unicode."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def distinct(names: Sequence[str]) -> list[str]:

@@ -1,57 +1,68 @@
-"""Parquet and NumPy tables."""
+"""Tables whose columns have types: Parquet, JSON Lines and NumPy."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow
 
-from .base import NDArray, Table
+from ..data.frames import frame_columns, is_numeric
+from ..data.lazy import NDArray
+from .base import Table
 
 
-class ParquetTable(Table):
-    suffixes = (".parquet",)
-
-    def __init__(self, path: Path) -> None:
-        import pyarrow.parquet
-        from pyarrow import types
-
-        with path.open("rb") as file:
-            self._table = pyarrow.parquet.read_table(file)
-        self.notes = []
-        self.names, self._columns = list(self._table.column_names), dict(enumerate(self._table.columns))
-        for name, column in zip(self._table.column_names, self._table.columns, strict=True):
-            if hasattr(column.type, "value_type") and types.is_floating(column.type.value_type):  # embeddings
-                lengths = set(column.combine_chunks().value_lengths().to_pylist())
-                if len(lengths) > 1 or None in lengths:
-                    self.notes.append(f"the lists in {name} differ in length")
-                    continue
-                values = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
-                for element, array in enumerate(values.reshape(len(column), -1).T):
-                    self._columns[len(self.names)] = pyarrow.array(array)
-                    self.names.append(f"{name}[{element}]")
-        kinds = types.is_integer, types.is_floating, types.is_decimal
-        self.numeric = [
-            index for index, array in self._columns.items() if any(kind(array.type) for kind in kinds)
-        ]
-        if not len(self._table):
+class ArrowTable(Table):
+    def __init__(self, table: Any) -> None:
+        if not len(table):
             raise ValueError("it has no rows")
+        self._table, columns = table, frame_columns(table)
+        self.names, self._columns, self.notes = list(columns), list(columns.values()), []
+        self.numeric = [index for index, column in enumerate(self._columns) if is_numeric(column)]
 
-    def column(self, index: int) -> NDArray:
-        return self._columns[index].cast("float64", safe=False).to_numpy(zero_copy_only=False)
-
-    def _cells(self, index: int) -> list[object]:
-        return self._columns[index].to_pylist()
+    def column(self, index: int) -> Any:
+        return self._columns[index]
 
     def _is_identifier(self, index: int) -> bool:
         return self.names[index] in (self._table.schema.pandas_metadata or {}).get("index_columns", ())
 
-    def write(self, path: Path, name: str, labels: NDArray) -> None:
-        import pyarrow.parquet
 
-        pyarrow.parquet.write_table(self._table.append_column(name, pyarrow.array(labels)), path)
+class ParquetTable(ArrowTable):
+    suffixes = (".parquet",)
+
+    def __init__(self, path: Path) -> None:
+        from pyarrow.parquet import read_table
+
+        with path.open("rb") as file:
+            super().__init__(read_table(file))
+
+    def write(self, path: Path, name: str, labels: NDArray) -> None:
+        from pyarrow.parquet import write_table
+
+        write_table(self._table.append_column(name, pyarrow.array(labels)), path)
+
+
+class JsonLinesTable(ArrowTable):
+    suffixes = (".jsonl", ".ndjson")
+
+    def __init__(self, path: Path) -> None:
+        from pyarrow.json import read_json
+
+        self._path = path
+        with path.open("rb") as file:
+            super().__init__(read_json(file))
+
+    def write(self, path: Path, name: str, labels: NDArray) -> None:
+        with self._path.open("rb") as source, path.open("wb") as file:
+            for line, label in zip(filter(bytes.strip, source), labels, strict=True):
+                members = line.rstrip().removesuffix(b"}")
+                comma = b"" if members.rstrip().endswith(b"{") else b", "
+                file.write(members + comma + f"{json.dumps(name)}: {label}}}\n".encode())
 
 
 class ArrayTable(Table):
     suffixes = (".npy", ".csv", ".tsv")
+    named = False
 
     def __init__(self, path: Path) -> None:
         array = np.lib.format.open_memmap(path, "r")
@@ -62,8 +73,8 @@ class ArrayTable(Table):
         self.numeric = list(range(self._rows.shape[1]))
         self.names = [f"column {index + 1}" for index in self.numeric]
 
-    def column(self, index: int) -> NDArray:
-        return self._rows[:, index].astype(np.result_type(self._rows.dtype, np.float32))
+    def column(self, index: int) -> Any:
+        return pyarrow.array(self._rows[:, index].astype(np.result_type(self._rows.dtype, np.float32)))
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
         if path.suffix == ".npy":

@@ -1,189 +1,220 @@
-"""CSV and TSV tables. Each line is written back byte for byte, with its label after it."""
+"""Delimited text, which pyarrow reads. Each line is written back as it was, with its label after it."""
 
-import csv
+import codecs
+import gzip
+import io
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import pairwise
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any
 
 import numpy as np
+import pyarrow
+import pyarrow.compute as compute
+import pyarrow.csv
 
-from .base import NDArray, Table, distinct
-from .numerals import decimal_mark, is_empty, is_number, parse
+from ..data.lazy import NDArray
+from .base import Table, distinct
+from .layout import SEPARATORS, find_layout, find_separator, records_of
+from .numerals import decimal_mark, is_number, parse
 
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_SNIFF_LINES = 1000
-
-
-class _Record(NamedTuple):
-    line: int
-    text: str
-    cells: list[str]
+_HEAD_LINES, _HEAD_CHARACTERS = 1000, 300_000  # in which the layout is found; 20 lines are always read
+_MAX_BYTES = 8 << 30  # of text, after unpacking
 
 
 class TextTable(Table):
-    """A delimited text file. The separator is the first candidate that yields numeric columns.
-
-    Leading records with at most half of their cells filled are titles. The next record is the header if it
-    has text in the numeric columns.
+    """A text table in UTF-8, in UTF-16 with its mark, or in any 8-bit encoding, whose bytes pass through.
 
     Args:
-        path: The file.
-        decimal: The decimal mark. By default it is detected for each column.
+        path: The file, which may be packed by gzip.
+        decimal: The decimal mark. By default it is found from the numbers.
         header: The header's line, or 0 if there is none.
     """
 
     def __init__(self, path: Path, decimal: str | None, header: int | None) -> None:
-        # surrogateescape preserves bytes that are not UTF-8, so any 8-bit encoding round-trips.
-        with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-            lines = file.readlines()
-        if any("\0" in line for line in lines[:2]):
-            raise ValueError("it is UTF-16, or not text; save it as UTF-8")
-        self._separator, self._decimal = _separator(lines[:_SNIFF_LINES], decimal), decimal
-        self._records = list(_records(lines, self._separator, strict=True))
-        filled = [record for record in self._records if any(record.cells)]
-        width, self.numeric = _layout([record.cells for record in filled[:: 1 + len(filled) // _SNIFF_LINES]])
-        if not self.numeric:
-            raise ValueError("it has no numeric column")
-        self._header, self._rows = self._split_header(filled, width, header)
-        self._check(width)
-        self.names = distinct(
-            self._header.cells if self._header else [f"column {n + 1}" for n in range(width)]
+        self._path, self._decimal = path, decimal
+        with self._bytes() as file:
+            self._encoding = "utf-16" if file.read(2) in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8"
+        head = list(self._head())
+        self._separator = self._find_separator(head)
+        if self._separator == " ":
+            head = [line.strip() + "\n" for line in head]
+        layout = find_layout(records_of(head, self._separator), header, self._separator == ",")
+        self.numeric, self._header = layout.numeric, layout.header
+        names = layout.header.cells if layout.header else [f"column {n + 1}" for n in range(layout.width)]
+        if layout.header and len(names) != layout.width:
+            raise ValueError(
+                f"line {layout.header.line} has {len(names)} cells, where most have {layout.width}"
+            )
+        self.names, self.named = distinct(names), layout.header is not None
+        self._read(layout.first_line)
+        self.suffixes = (
+            (".gz", path.with_suffix("").suffix.lower()) if self._packed else (path.suffix.lower(), ".txt")
         )
-        self.suffixes = (path.suffix.lower(), ".txt")
-        self.notes = [f"header on line {self._header.line}" if self._header else "no header"]
-        if width > 1:
-            self.notes.append(f"cells separated by {_SEPARATORS[self._separator]}")
-        self._columns: dict[int, NDArray] = {}
+        self.notes = [f"header on line {layout.header.line}" if layout.header else "no header"]
+        if layout.width > 1:
+            self.notes.append(f"cells separated by {SEPARATORS[self._separator]}")
 
     def row_name(self, row: int) -> str:
-        return f"line {self._rows[row].line}"
+        return f"line {self._lines[row]}"
 
-    def column(self, index: int) -> NDArray:
-        if index not in self._columns:
-            self._columns[index] = self._parsed(index)
+    def column(self, index: int) -> Any:
+        cells = self._columns[index]
+        if index in self.numeric and cells.type == pyarrow.string():
+            mark = self._mark(index)
+            values, row = parse(cells, mark)
+            if row >= 0:
+                cell = _texts(cells[row : row + 1])[0]
+                raise ValueError(
+                    f"{self.row_name(row)}, column {self.names[index]!r}: {cell!r}"
+                    f" is not a number with a decimal {mark!r}; correct it, or pass --ignore with the column"
+                )
+            self._columns[index] = values
         return self._columns[index]
 
     def write(self, path: Path, name: str, labels: NDArray) -> None:
-        added = {record.line: str(label) for record, label in zip(self._rows, labels.tolist(), strict=True)}
-        if self._header:
-            added[self._header.line] = name
-        with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            for line, text, _ in self._records:
-                body = text.rstrip("\r\n")
-                file.write(
-                    f"{body}{self._separator}{added[line]}{text[len(body) :]}" if line in added else text
-                )
+        ends = self._lines + self._breaks
+        added: Iterator[tuple[int, Any]] = zip(_values(ends), _values(labels), strict=True)
+        line, label = (self._header.last_line, name) if self._header else next(added)
+        with (
+            self._text() as source,
+            (gzip.open if path.suffix.lower() == ".gz" else open)(
+                path, "wt", encoding=self._encoding, errors="surrogateescape", newline=""
+            ) as file,
+        ):
+            for number, text in enumerate(source, 1):
+                if number == line:
+                    body = text.rstrip("\r\n")
+                    text = f"{body}{self._separator}{label}{text[len(body) :]}"
+                    line, label = next(added, (0, None))
+                file.write(text)
 
-    def _cells(self, index: int) -> list[str]:
-        return ["".join(row.cells[index : index + 1]).strip() for row in self._rows]
+    @property
+    def _packed(self) -> bool:
+        return self._path.suffix.lower() == ".gz"
+
+    def _bytes(self) -> IO[bytes]:
+        return gzip.open(self._path) if self._packed else self._path.open("rb")  # type: ignore[return-value]
+
+    def _text(self) -> IO[str]:
+        return io.TextIOWrapper(self._bytes(), self._encoding, "surrogateescape", newline="")
+
+    def _head(self) -> Iterator[str]:
+        with self._text() as file:
+            size = 0
+            for number, line in enumerate(islice(iter(lambda: file.readline(1 << 26), ""), _HEAD_LINES)):
+                if "\0" in line:
+                    raise ValueError("it is not text, or is UTF-16 without a byte-order mark")
+                if (size := size + len(line)) > _HEAD_CHARACTERS and number >= 20:
+                    return
+                yield line.removeprefix("\N{BYTE ORDER MARK}")
+
+    def _find_separator(self, head: list[str]) -> str:
+        return find_separator(head, self._decimal)
+
+    def _read(self, first_line: int) -> None:
+        """Read every cell as text, leave out blank rows, and note each row's line."""
+        odd: list[Any] = []  # the records of another width
+        names = [str(index) for index in range(len(self.names))]
+        with self._bytes() as file:
+            source: IO[bytes] = file
+            if self._separator == " " or self._encoding != "utf-8":
+                with self._text() as lines:
+                    text = lines.read(_MAX_BYTES // 4) if self._packed else lines.read()
+                text = re.sub(r"(?m)^ +| +(?= |\r?$)", "", text) if self._separator == " " else text
+                source = io.BytesIO(text.encode(errors="surrogateescape"))
+            batches, size = [], 0
+            for batch in pyarrow.csv.open_csv(
+                source,
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=1 << 24, skip_rows=first_line - 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=lambda row: odd.append(row) or "skip",  # type: ignore[func-returns-value]
+                ),
+                pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, "string")),
+            ):
+                if (size := size + batch.nbytes) > _MAX_BYTES:
+                    raise ValueError(f"it holds over {_MAX_BYTES >> 30} GiB of text")
+                batches.append(batch)
+        if not batches and not odd:
+            raise ValueError("it has no rows")
+        table = pyarrow.Table.from_batches(batches, pyarrow.schema(dict.fromkeys(names, pyarrow.string())))
+        self._keep_filled(table, odd, first_line)
+
+    def _keep_filled(self, table: Any, odd: list[Any], first_line: int) -> None:
+        texts = [column for index, column in enumerate(table.columns) if index not in self.numeric]
+        breaks = sum(
+            (compute.count_substring(column, "\n").to_numpy() for column in texts),
+            np.zeros(len(table), np.int32),
+        )
+        places = np.array([row.number - first_line for row in odd], np.int64)
+        records = np.delete(np.arange(len(table) + len(odd), dtype=np.int32), places)
+        lines = records + (first_line + breaks.cumsum(dtype=np.int32) - breaks)
+        for row, place in zip(odd, places, strict=True):
+            if row.text.strip(f'{self._separator} \t"'):
+                line = row.number + breaks[records < place].sum()
+                raise ValueError(
+                    f"line {line} has {row.actual_columns} cells, where most have {len(self.names)}"
+                )
+        for row in np.flatnonzero(breaks)[:1000]:
+            inner = (
+                line.split(self._separator)
+                for column in texts
+                for line in _texts(column[row : row + 1])[0].splitlines()
+            )
+            if any(
+                len(cells) >= len(self.names) and is_number(cells[self.numeric[0]].strip()) for cells in inner
+            ):
+                raise ValueError(f"a quotation mark on line {lines[row]} is not closed in its own row")
+
+        blank = np.ones(len(table), bool)
+        for column in table.columns:
+            if blank.any():
+                blank &= compute.binary_length(compute.ascii_trim_whitespace(column)).to_numpy() == 0
+        if blank.all():
+            raise ValueError("it has no rows")
+        self._columns = (table.filter(~blank) if blank.any() else table).columns
+        self._lines, self._breaks = lines[~blank], breaks[~blank]
+        self._samples = {index: _sample(self._columns[index]) for index in self.numeric}
 
     def _is_identifier(self, index: int) -> bool:
         """Postcodes and telephone numbers start with a zero or a plus."""
-        cells = (record.cells[index] for record in self._rows[:_SNIFF_LINES])
-        return any(re.fullmatch(r"0\d{2,}|\+\d{8,}", cell) for cell in cells)
+        return any(re.fullmatch(r"0\d{2,}|\+\d{8,}", cell) for cell in self._samples.get(index, ()))
 
-    def _split_header(
-        self, records: list[_Record], width: int, line: int | None
-    ) -> tuple[_Record | None, list[_Record]]:
-        """Split the records into the header and the data rows."""
-        if line:
-            if not (later := [record for record in records if record.line >= line]) or later[0].line != line:
-                raise ValueError(f"no header starts on line {line}")
-            return later[0], later[1:]
-
-        def is_title(cells: list[str]) -> bool:
-            filled = [cell for cell in cells if cell]
-            return not all(map(is_number, filled)) and (2 * len(filled) <= width or len(cells) > width)
-
-        first = next((index for index, record in enumerate(records) if not is_title(record.cells)), 0)
-        top, *rest = records[first:]
-        two_integers = width == 2 and self._separator == "," and all(map(str.isdigit, top.cells))
-        if line is None and first and two_integers:
-            raise ValueError(f"line {top.line} could be one number or two: pass --decimal , or --header 0")
-        return (top, rest) if line is None and self._is_header(top, rest) else (None, [top, *rest])
-
-    def _is_header(self, top: _Record, rest: list[_Record]) -> bool:
-        def integer_series(record: _Record) -> list[int]:
-            """The record's numbers if they are evenly spaced integers, such as years or column indices."""
-            cells = [cell for cell in record.cells if is_number(cell)]
-            values = list(map(int, cells)) if all(map(str.isdecimal, cells)) else []
-            steps = {b - a for a, b in pairwise(values)}
-            return values if steps == {1} or (len(steps) == 1 and min(steps) > 0 and len(values) > 2) else []
-
-        cells = [top.cells[index] for index in self.numeric if index < len(top.cells)]
-        text = any(not (is_number(cell) or is_empty(cell)) for cell in cells)
-        if text and all(cell.isdecimal() for cell in cells if is_number(cell)):
-            return True
-        series = [] if any(map(integer_series, rest[:1])) else integer_series(top)
-        if series[:1] == [0] and (len(series) > 2 or not top.cells[0]):  # as pandas numbers its columns
-            return True
-        if text or series:
+    def _mark(self, index: int) -> str:
+        """The column's decimal mark; or if its numbers can all be read both ways, the other columns'."""
+        marked = [cell for cell in self._samples[index] if "," in cell or "." in cell]
+        if mark := self._decimal or decimal_mark(marked):
+            return mark
+        if len(self._marks) == 1:
+            return next(iter(self._marks))
+        doubtful = [cell for cell in marked if "," in cell or self._separator == ";" or self._marks]
+        if doubtful:
             raise ValueError(
-                f"line {top.line} could be a header or a row: pass --header {top.line} or --header 0"
+                f"{doubtful[0]!r} in column {self.names[index]!r} could be whole or not: pass --decimal"
             )
-        return False
+        return "."
 
-    def _check(self, width: int) -> None:
-        if not self._rows:
-            raise ValueError("it has no rows")
-        for line, text, cells in [*filter(None, [self._header]), *self._rows]:
-            if len(cells) != width:
-                raise ValueError(f"line {line} has {len(cells)} cells, where most have {width}")
-            inner = (part for cell in cells for part in cell.splitlines()) if "\n" in text.rstrip() else ()
-            for parts in (part.split(self._separator) for part in inner):
-                if len(parts) >= width > 1 and is_number(parts[self.numeric[0]].strip()):
-                    raise ValueError(f"a quotation mark on line {line} is closed only in a later row")
-
-    def _parsed(self, index: int) -> NDArray:
-        cells, name = [record.cells[index] for record in self._rows], self.names[index]
-        mark = self._decimal or decimal_mark(cells, trust_points=self._separator != ";")
-        if mark is None and not (self._separator == "," and "," not in "".join(cells)):
-            example = next(cell for cell in cells if "," in cell or "." in cell)
-            raise ValueError(f"{example!r} in column {name!r} could be a whole number or not: pass --decimal")
-        if mark != "," and "_" not in "".join(cells):
-            with suppress(ValueError):
-                return np.array(cells, dtype=np.float64)
-        values = [parse(cell, mark or ".") for cell in cells]
-        if None in values:
-            row = values.index(None)
-            raise ValueError(
-                f"{self.row_name(row)}, column {name!r}: {cells[row]!r} is not a number with a decimal "
-                f"{mark or '.'!r}; correct it, or pass --ignore with the column"
-            )
-        return np.array(values)
+    @cached_property
+    def _marks(self) -> set[str]:
+        features = (cells for index, cells in self._samples.items() if not self._is_identifier(index))
+        return {mark for cells in features if (mark := decimal_mark(cells))}
 
 
-def _separator(lines: Sequence[str], decimal: str | None) -> str:
-    for separator in _SEPARATORS:
-        width, numeric = _layout([cells for _, _, cells in _records(lines, separator) if any(cells)])
-        if width > 1 and numeric and not (separator == decimal and '"' not in "".join(lines)):
-            return separator
-    return ";" if "," in "".join(lines) and decimal == "," else ","  # a single column
+def _sample(column: Any) -> list[str]:
+    return _texts(column.take(np.arange(0, len(column), 1 + len(column) // 100)))
 
 
-def _records(lines: Sequence[str], separator: str, strict: bool = False) -> Iterator[_Record]:
-    """A record is one line, or more if a quoted cell holds a line break."""
-    unmarked = (line.removeprefix("\N{BYTE ORDER MARK}") for line in lines)
-    reader, done = csv.reader(unmarked, delimiter=separator, skipinitialspace=True, strict=strict), 0
-    try:
-        for cells in reader:
-            yield _Record(done + 1, "".join(lines[done : reader.line_num]), [cell.strip() for cell in cells])
-            done = reader.line_num
-    except csv.Error as error:
-        if strict:
-            raise ValueError(f"the quotation marks from line {done + 1} do not pair up: {error}") from None
+def _texts(column: Any) -> list[str]:
+    return [cell.decode(errors="replace").strip() for cell in column.cast("binary").to_pylist()]
 
 
-def _layout(rows: list[list[str]]) -> tuple[int, list[int]]:
-    """The most common number of cells, and the indices of the mostly numeric columns."""
-    widths = Counter(len(cells) for cells in reversed(rows))
-    width = max(widths, key=widths.__getitem__, default=0)
-    columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
-    filled = [[cell for cell in column if not is_empty(cell)] for column in columns]
-    return width, [
-        index for index, cells in enumerate(filled) if 2 * sum(map(is_number, cells)) >= len(cells) > 0
-    ]
+def _values(array: NDArray) -> Iterator[int]:
+    for start in range(0, len(array), 1 << 16):
+        yield from array[start : start + (1 << 16)].tolist()

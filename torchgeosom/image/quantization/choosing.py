@@ -150,7 +150,7 @@ class Chooser:
                 som = MedianSOM(free, seed=self.seed)
             else:
                 som, weight = GrowingSOM(free, seed=self.seed), _capped(weight, free)
-        return palette_of(som.float().fit(bins.points, weight, observers(palette_of)))
+        return palette_of(som.float().fit(bins.points, sample_weight=weight, callbacks=observers(palette_of)))
 
     def _finish(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> list[Tensor]:
         """The palettes of trained units, `(B, K, D)`."""

@@ -62,7 +62,7 @@ def segment(
         som = GeodesicSOM(segments, seed=seed, **settings).float()
     colors = _LuvColors(image.detach())
     callbacks = [ImageCallback(colors.image, colors.paint, callbacks, luv=True), *callbacks]
-    return colors.paint(som.fit(colors.luv, colors.weight, callbacks))
+    return colors.paint(som.fit(colors.luv, sample_weight=colors.weight, callbacks=callbacks))
 
 
 class _LuvColors:

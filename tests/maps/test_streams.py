@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from torchgeosom import SOM, load, save
+
+pytestmark = pytest.mark.usefixtures("on_device")
+
+
+@pytest.mark.parametrize("rows", [50, 500])
+def test_a_stream_sorted_by_class_ends_near_a_fit_on_all_of_it(rows):
+    x = (6 * torch.randn(10, 1, 5) + torch.randn(10, 500, 5)).flatten(0, 1)
+    som = SOM((8, 8))
+    for batch in x.split(rows):
+        som.partial_fit(batch)
+    assert som.quantization_error(x) < 1.5 * SOM((8, 8)).fit(x).quantization_error(x)
+
+
+@pytest.mark.parametrize("half_life", [None, 400])
+def test_a_drifting_stream_is_followed(half_life):
+    batches = torch.randn(60, 200, 3) + 0.5 * torch.arange(60)[:, None, None]
+    som = SOM((8, 8)).fit(batches[0])
+    for batch in batches[1:]:
+        som.partial_fit(batch, half_life=half_life)
+    remembered = (batches if half_life is None else batches[-5:]).flatten(0, 1)
+    for x in remembered, batches[-1]:
+        assert som.quantization_error(x) < 2 * SOM((8, 8)).fit(remembered).quantization_error(x)
+    assert len(som.reservoir) == 1024
+
+
+def test_a_steady_stream_keeps_its_units_in_place_and_resumes_exactly(tmp_path):
+    batches = torch.randn(20, 200, 3) * torch.tensor([3, 2, 1])
+    som = SOM((5, 5)).fit(batches.flatten(0, 1))
+    before = som.weight
+    save(som.partial_fit(batches[0]), tmp_path / "som.pt")
+    loaded = load(tmp_path / "som.pt").to(som.device)
+    for batch in batches:
+        assert torch.equal(som.partial_fit(batch).weight, loaded.partial_fit(batch).weight)
+    assert (som.weight - before).norm(dim=1).max() < 0.7
+
+
+def test_another_schedule_than_the_saved_one_is_not_resumed():
+    x, som = torch.randn(200, 3), SOM((3, 3))
+    som.load_state_dict(SOM((3, 3), epochs=30).fit(x, until=4).state_dict())
+    with pytest.raises(ValueError, match="saved run has epochs=30"):
+        som.resume(x)

@@ -16,6 +16,7 @@ from ..analysis import plot_u_matrix, plot_units
 from ..analysis.drawing import centres, class_colors, draw_cells, new_figure
 from ..analysis.profiles import Trait, traits
 from ..data import frames
+from ..data.lazy import NDArray
 from ..maps import SOM
 from ..ops import cell_sums
 from .model import GeodesicClustering
@@ -58,7 +59,7 @@ def html_report(
         + _clusters(clusters.tolist(), sizes.tolist(), found, shown),
         "Component planes": _paragraph("Each column's mean over the map, in its own units.")
         + _planes(som, bmus, sample, shown, found),
-        "The strangest rows": _strangest(model, table, sample, labels, shown, row_name),
+        "The strangest rows": _strangest(model, som, table, sample, labels, shown, row_name),
         "How the file was read": "<ul>" + "".join(f"<li>{escape(note)}</li>" for note in notes) + "</ul>",
     }
     heading = escape(f"{title}: {len(table):,} rows in {int((clusters >= 0).sum())} clusters")
@@ -130,25 +131,34 @@ def _planes(som: SOM, bmus: Tensor, sample: Any, shown: list[str], found: dict[s
 
 def _strangest(
     model: GeodesicClustering,
+    som: SOM,
     table: Any,
     sample: Any,
     labels: Tensor,
     shown: list[str],
     row_name: Callable[[int], str],
 ) -> str:
-    scores, threshold = model.anomaly_score(table).cpu(), model.anomaly_threshold(sample) or 1
-    rows = scores.topk(min(_STRANGEST, len(scores))).indices.tolist()
+    suspects = _suspects(model, table, som)
+    scores, order = model.anomaly_score(table.take(suspects)).cpu().topk(min(_STRANGEST, len(suspects)))
+    rows, scores = suspects[order.numpy()].tolist(), scores / (model.anomaly_threshold(sample) or 1)
     columns = frames.frame_columns(table.take(rows))
     values = [
         frames.numbers(column) if frames.is_numeric(column) else np.take(*frames.categories(column))
         for column in map(columns.get, shown)
     ]
     lines = [
-        list(map(_cell, [row_name(row), f"{scores[row] / threshold:.1f}", _name(int(labels[row])), *cells]))
-        for row, *cells in zip(rows, *values, strict=True)
+        list(map(_cell, [row_name(row), f"{score:.1f}", _name(int(labels[row])), *cells]))
+        for row, score, *cells in zip(rows, scores.tolist(), *values, strict=True)
     ]
     text = "The score is a row's distance from its nearest rows, over the level that 1% of rows exceed."
     return _paragraph(text) + _table(["where", "score", "cluster", *shown], lines)
+
+
+def _suspects(model: GeodesicClustering, table: Any, som: SOM) -> NDArray:
+    """The rows farthest from the map, which is many times quicker to search than the leaves."""
+    parts = (table.slice(start, 1 << 19) for start in range(0, len(table), 1 << 19))
+    distances = torch.cat([som.anomaly_score(model.transform(part).cpu()) for part in parts])
+    return distances.topk(min(_SAMPLE_ROWS, len(table))).indices.numpy()
 
 
 def _phrase(name: str, trait: Trait) -> str:

@@ -17,7 +17,7 @@ _THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from whi
 SPATIAL_WEIGHTS = Evidence(
     bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, smallness=-3.05, outclassed=-0.24
 )
-WIDE_WEIGHTS = Evidence(bias=-2.94, conductance=-0.82, surprise=-0.44, curvature=0.4, valley=-0.68)
+WIDE_WEIGHTS = Evidence(bias=-3.09, conductance=-0.78, surprise=-0.4, curvature=0.43, valley=-0.9)
 
 
 class Splits:

@@ -194,7 +194,10 @@ class TextTable(Table):
             return mark
         if len(self._marks) == 1:
             return next(iter(self._marks))
-        doubtful = [cell for cell in marked if "," in cell or self._separator == ";" or self._marks]
+        # Points alone are decimal, unless the file looks European, or 900 stands beside 1.313.
+        mixed = self._separator != "," and any(map(str.isdecimal, self._samples[index]))
+        suspect = mixed or self._separator == ";" or self._marks
+        doubtful = [cell for cell in marked if "," in cell or suspect]
         if doubtful:
             raise ValueError(
                 f"{doubtful[0]!r} in column {self.names[index]!r} could be whole or not: pass --decimal"

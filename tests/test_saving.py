@@ -28,6 +28,15 @@ SAVED = sorted((Path(__file__).parent / "saved").glob("*-*.pt"))
 ANSWERS = torch.load(SAVED[0].with_name("answers.pt"), weights_only=True)  # rows, and what each model gave
 
 
+def test_a_small_file_that_stands_for_a_huge_model_is_refused(tmp_path):
+    state = SOM(3).fit(torch.randn(9, 2)).state_dict()
+    torch.save(state | {"weight": torch.zeros(1, 1).expand(3, 10**10)}, tmp_path / "wide.pt")
+    with pytest.raises(ValueError, match="damaged"):
+        load(tmp_path / "wide.pt")
+    with pytest.raises(ValueError, match="units at most"):
+        SOM((10_000, 10_000))
+
+
 def answer(model, x):
     if isinstance(model, Map):
         assert model.classify(x).unique().tolist() == [0, 1]

@@ -13,7 +13,6 @@ from ..data.encoder import TableEncoder
 from ..data.inputs import training_samples
 from ..data.randomness import Random, resolve_seed
 from ..data.samples import Samples
-from ..data.sampling import weighted_sample
 from ..data.shards import ShardedSamples
 from ..geometry import Geometry
 from ..lattice import Lattice
@@ -23,7 +22,7 @@ from ..saving import fitting
 from ..saving.fitted import restored_on_error
 from ..saving.header import describe
 from .codebook import Codebook
-from .streaming import Reservoir, has_moved
+from .streaming import remember, reorder
 from .training import Callback, Progress, train
 
 
@@ -216,12 +215,12 @@ class Map(Codebook):
         self.encoder = encoder
 
         def step(batches: int) -> Epoch:
-            moved = self.rule.uses_mass and self._remember(
-                data, retained if half_life else 1, random.fork(f"memory {batches}")
+            moved = self.rule.uses_mass and remember(
+                self, data, retained if half_life else 1, random.fork(f"memory {batches}")
             )
             self.mass, self.seen = self.mass.double() * retained, seen
             outcome = (
-                self._reorder(random)
+                reorder(self, random)
                 if moved
                 else self.rule.update(self, data, start, stop, random.fork(repr(stop)))
             )
@@ -243,27 +242,6 @@ class Map(Codebook):
     ) -> Tensor:
         """`fit`, then `predict` on the same rows."""
         return self.fit(x, sample_weight=sample_weight, callbacks=callbacks, group=group).predict(x)
-
-    def _remember(self, data: Samples, retained: float | Tensor, random: Random) -> bool:
-        """Add a batch to the reservoir, and tell whether it lies away from the map."""
-        rows, weight = self.reservoir, self.reservoir_weight
-        if not len(rows):  # after `fit`, the units stand for the past
-            mass = self.mass.mean(1).expand(len(self.weight)) + 1e-30
-            rows, weight = self.weight[random.choice(mass, 4 * len(mass))], self.seen
-        past = Reservoir(rows, weight.double() * retained)
-        self.reservoir, self.reservoir_weight = past.joined(data, len(self.weight), random)
-        batch = weighted_sample(data, len(self.reservoir), random)[0]
-        return bool(self.seen) and has_moved(self.geometry, self.weight, rows.to(batch), batch)
-
-    def _reorder(self, random: Random) -> Epoch | None:
-        """Run the whole schedule anew on the reservoir."""
-        data = Samples(self.reservoir, self.weight, missing=self.geometry.missing)
-        self.weight, outcome = self.weight.new_empty(len(self.weight), 0), None
-        step = self.rule.start(self, data, random)
-        for epoch in range(self.epochs):
-            outcome = step(epoch)
-        self.mass = self.mass * (self.reservoir_weight / len(data))
-        return outcome
 
     def _new_encoder(self, x: ArrayLike, group: ProcessGroup | None) -> TableEncoder | None:
         """All ranks use that of the lowest one with rows."""

@@ -1,6 +1,6 @@
 """A stream's memory, from which a map is ordered anew when the data moves away from it."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,10 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..ops import cell_sums
+from ..rules import Epoch
+
+if TYPE_CHECKING:
+    from .map import Map
 
 _ROWS_PER_UNIT = 8  # that are remembered: more order the map better, and make its file larger
 _FEWEST_ROWS = 1024
@@ -32,7 +36,30 @@ class Reservoir(NamedTuple):
         return Reservoir(rows[random.choice(weight, size)], weight.sum())
 
 
-def has_moved(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -> bool:
+def remember(som: "Map", data: Samples, retained: float | Tensor, random: Random) -> bool:
+    """Add a batch to the reservoir, and tell whether it lies away from the map."""
+    rows, weight = som.reservoir, som.reservoir_weight
+    if not len(rows):  # after `fit`, the units stand for the past
+        mass = som.mass.mean(1).expand(len(som.weight)) + 1e-30
+        rows, weight = som.weight[random.choice(mass, 4 * len(mass))], som.seen
+    past = Reservoir(rows, weight.double() * retained)
+    som.reservoir, som.reservoir_weight = past.joined(data, len(som.weight), random)
+    batch = weighted_sample(data, len(som.reservoir), random)[0]
+    return bool(som.seen) and _has_moved(som.geometry, som.weight, rows.to(batch), batch)
+
+
+def reorder(som: "Map", random: Random) -> Epoch | None:
+    """Run the whole schedule anew on the reservoir."""
+    data = Samples(som.reservoir, som.weight, missing=som.geometry.missing)
+    som.weight, outcome = som.weight.new_empty(len(som.weight), 0), None
+    step = som.rule.start(som, data, random)
+    for epoch in range(som.epochs):
+        outcome = step(epoch)
+    som.mass = som.mass * (som.reservoir_weight / len(data))
+    return outcome
+
+
+def _has_moved(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -> bool:
     """Whether a batch lies much farther from the units than the past does, and to one side of them.
 
     Rows that are only noisier than before lie all around their units.

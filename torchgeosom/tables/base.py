@@ -108,7 +108,7 @@ class Table(ABC):
         if index not in self.numeric:
             return is_categorical(self.column(index))
         values = frames.numbers(self.column(index))
-        whole = len(values) >= 10 and (values[:10] % 1 == 0).all()
+        whole = len(values) >= 10 and all(map(float.is_integer, values[:10].tolist()))
         counter = whole and np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all()
         return not (counter or np.isnan(values).all())
 

@@ -168,7 +168,7 @@ class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        X, y = self._validated(X, reset=True), validate_data(self, y=y, reset=False)
+        y, X = validate_data(self, y=y), self._validated(X, reset=True)
         check_consistent_length(X, y)
         check_classification_targets(y)
         self.classes_, y = np.unique(y, return_inverse=True)

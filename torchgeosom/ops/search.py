@@ -122,7 +122,7 @@ class Search:
         """The BMUs of rows that are laid out in this search's frame."""
         row_matrix, count = rows.slabs, rows.x.shape[0]
         if min(self._unit_matrix.shape[0], self._tile) > _SLAB_UNITS:  # a long tile takes fewer rows
-            row_matrix = row_matrix.reshape(-1, row_matrix.shape[1] // 4, row_matrix.shape[2])
+            row_matrix = row_matrix.reshape(-1, row_matrix.shape[1] // 8, row_matrix.shape[2])
         size = min(self._unit_matrix.shape[0], self._tile) * row_matrix.shape[1]
         batch = max(torch.get_num_threads(), 2 * (chunk_budget(row_matrix.device) // (2 * size)))
         scratch = row_matrix.new_empty(min(batch, row_matrix.shape[0]) * size)

@@ -20,12 +20,11 @@ from .choices import Scaling
 from .clustering import GeodesicClustering
 from .data.arrays import ArrayLike
 from .data.frames import is_frame
+from .data.lazy import NDArray
 from .geometry.metrics import Metric
 from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
 from .rules.schedules import Schedule
-
-NDArray = np.ndarray[Any, Any]
 
 
 def _seed(state: int | np.random.RandomState | None) -> int:

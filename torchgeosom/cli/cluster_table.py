@@ -37,7 +37,9 @@ def cluster_table(
     if target.suffix.lower() not in table.suffixes:
         raise ValueError(f"cannot write {target}: this table is written as {' or '.join(table.suffixes)}")
 
-    wanted = _names(columns) if model is None else model.encoder.names if model.encoder else model.columns
+    wanted = _names(columns)
+    if model is not None:
+        wanted = model.encoder.names if model.encoder else model.columns
     indices = table.choose(wanted, _names(ignore) or ())
     frame = table.frame(indices, missing)
     numbers = [frames.numbers(column) for column in frame.columns if frames.is_numeric(column)]

@@ -20,13 +20,13 @@ class Evidence(NamedTuple):
 
     bias: float = 1
     conductance: float = 0  # the log of the weight that is cut, over the groups' volumes
-    surprise: float = 0  # the log of the links that are cut, over those that a random graph would have
+    modularity: float = 0  # the log of the links that are cut, over those that a random graph would have
     curvature: float = 0  # the log of the data's axes over its intrinsic dimension: curved data has weak cuts
     valley: float = 0  # the log of the lowest density between them on their discriminant, over the lower peak
     prominence: float = 0  # of the lower density peak above the saddle between them, in standard errors
     bottleneck: float = 0  # the log of the share of links that are cut, over that of either group's own split
-    smallness: float = 0  # 1 / sqrt of the smaller group's rows
-    outclassed: float = 0  # the widest step in that log share among the cleaner splits
+    inverse_size: float = 0  # 1 / sqrt of the smaller group's rows
+    gap_above: float = 0  # the widest step in that log share among the cleaner splits
 
 
 class Split(NamedTuple):
@@ -41,7 +41,8 @@ def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Sp
     """A row of `Evidence` for each split, where cell i is the rows from `places[i]` in the tree's order."""
     count, (rows, links), cell = len(places) - 1, graph.links.shape, tree.cut(len(places) - 1)
     neighbors = min(graph.near.shape[1], max(4, round(math.sqrt(rows) / 1.5)))
-    dimension, log_density = _dimension_and_log_density(graph, neighbors)
+    log_mass = ((graph.mass + graph.mass[graph.near[:, :neighbors]].sum(1)) / (neighbors + 1)).log()
+    dimension, log_density = _dimension_and_log_density(graph, neighbors, log_mass)
 
     # Each link is cut by exactly one split, or by none: that of the highest border between its ends' cells.
     split_between = torch.full((count, count), len(splits), device=cell.device)
@@ -53,8 +54,7 @@ def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Sp
         cell_sums(weights, cut_by, len(splits) + 1)[:-1]
         for weights in (graph.weights, torch.ones_like(graph.weights))
     )
-    mass = (graph.mass + graph.mass[graph.near[:, :neighbors]].sum(1)) / (neighbors + 1)
-    along_links = mass.log()[:, None] - dimension * graph.lengths.log()
+    along_links = log_mass[:, None] - dimension * graph.lengths.log()
     saddles = log_density[graph.edges].amin(1).minimum(along_links.flatten())
     saddle = -segment_min(-saddles, cut_by, len(splits) + 1)[:-1].where(crossings > 0, torch.inf)
 
@@ -73,23 +73,24 @@ def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Sp
         "bias": torch.ones_like(cut),
         "conductance": (cut * volumes.reciprocal().sum(1) + 1e-4).log(),
         "valley": torch.stack([_valley(x, mass, *(places[at] for at in split)) for split in splits]),
-        "surprise": ((crossings + 1) * rows / (links * sizes.prod(1))).log().clamp(min=-3),
+        "modularity": ((crossings + 1) * rows / (links * sizes.prod(1))).log().clamp(min=-3),
         "curvature": torch.full_like(cut, math.log(max(_spanned_axes(graph.x) / dimension, 1))),
         "prominence": ((peaks.amin(1) - saddle) * math.sqrt(neighbors)).clamp(-2, 12),
         "bottleneck": share_cut - cut.new_tensor(inner),
-        "smallness": sizes.amin(1).rsqrt(),
-        "outclassed": _outclassed(share_cut, sizes.amin(1) >= max(5, rows / 300)),
+        "inverse_size": sizes.amin(1).rsqrt(),
+        "gap_above": _gap_above(share_cut, sizes.amin(1) >= max(5, rows / 300)),
     }
     return torch.stack([columns[name].double() for name in Evidence._fields], 1)
 
 
-def _dimension_and_log_density(graph: NeighborGraph, neighbors: int) -> tuple[float, Tensor]:
+def _dimension_and_log_density(
+    graph: NeighborGraph, neighbors: int, log_mass: Tensor
+) -> tuple[float, Tensor]:
     """The intrinsic dimension (Levina and Bickel 2004), and each row's smoothed kNN log-density."""
-    near, distances = graph.near[:, :neighbors], graph.distances[:, :neighbors]
+    distances = graph.distances[:, :neighbors]
     mean_log_ratio = float((distances[:, -1:] / distances[:, :-1]).log().mean().nan_to_num())
     dimension = 1 / max(mean_log_ratio, 1 / graph.x.shape[1])
-    mass = (graph.mass + graph.mass[near].sum(1)) / (neighbors + 1)
-    log_density = mass.log() - dimension / 2 * distances.square().mean(1).log()
+    log_density = log_mass - dimension / 2 * distances.square().mean(1).log()
     nearest = graph.near[:, :10]
     return dimension, (log_density + log_density[nearest].sum(1)) / (1 + nearest.shape[1])
 
@@ -100,7 +101,7 @@ def _spanned_axes(x: Tensor) -> int:
     return int((cumsum(variances) > 0.01 * variances.sum()).sum())
 
 
-def _outclassed(levels: Tensor, large: Tensor) -> Tensor:
+def _gap_above(levels: Tensor, large: Tensor) -> Tensor:
     ordered = (levels[large] if large.sum() > 2 else levels).sort().values
     widest = ordered.diff(prepend=ordered[:1]).cummax(0).values
     return widest[torch.searchsorted(ordered, levels).clamp(max=len(ordered) - 1)]
@@ -121,9 +122,8 @@ def _valley(x: Tensor, mass: Tensor, start: int, middle: int, stop: int) -> Tens
     places = b.median().lerp(a.median(), places)
     width = 0.45 * (centred @ direction).square().mean().sqrt() + 1e-300
     weight = torch.cat([mass[start:middle:step], mass[middle:stop:step]]).double()
-    density = ((places[:, None] - torch.cat([a, b])) / width).square_().clamp_(max=99).div_(
-        -2
-    ).exp_() @ weight
+    offsets = (places[:, None] - torch.cat([a, b])) / width
+    density = offsets.square_().clamp_(max=99).div_(-2).exp_() @ weight
     rim = density.cummax(0).values.minimum(density.flip(0).cummax(0).values.flip(0))
     deepest = (rim.sqrt() - density.sqrt()).argmax()
     return ((density + 1) / (rim + 1)).take(deepest).log().clamp(min=-3)

@@ -12,11 +12,10 @@ from .neighbors import NeighborGraph
 from .partition import Method, best_partition
 from .sample import Sample
 from .splits import Splits
-from .tree import Tree, build_tree
+from .tree import build_tree
 
-_INNER_LEAVES = (
-    600  # kept of a large sample, beside the rows at borders: more allow finer cuts, and predict slower
-)
+# The leaves kept of a large sample, beside those at borders: more allow finer cuts, and predict slower.
+_INNER_LEAVES = 600
 
 
 class Hierarchy(NamedTuple):
@@ -45,30 +44,26 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     tree = build_tree(graph, labels) if count > 1 else tree
 
     kept = torch.arange(len(labels), device=labels.device) < size  # a pile's copies are no leaves
+    mass = sample.mass
     if thin:
-        kept &= _needed(graph, tree, labels)
+        cells = min(len(labels), max(_INNER_LEAVES, 4 * count))
+        cell = tree.cut(cells)
+        central = central_rows(graph.x, torch.ones_like(graph.mass), cell, cells)
+        at_border = (labels[graph.near] != labels[:, None]).any(1)
+        kept &= at_border.index_fill_(0, central, True)
+        mass = (cell_sums(sample.spread_mass, cell, cells) / cell_sums(kept.long(), cell, cells))[cell]
     places = kept[tree.order].nonzero()[:, 0]
     # Between two kept leaves, the highest of the merges is the one that joins them.
     follows = torch.searchsorted(places, torch.arange(len(labels), device=labels.device))
     heights = -segment_min(-tree.heights, follows, len(places) + 1)[:-1]
     heights[0] = 0
-    cell = tree.cut(min(len(labels), max(_INNER_LEAVES, 4 * count)))
-    mass = _shared_by_kept(sample.spread_mass, cell, kept) if thin else sample.mass
     rows_kept = tree.order[places]
     return Hierarchy(
         sample.points[rows_kept], heights.argsort().argsort(), mass[rows_kept], count, stability, method
     )
 
 
-def _needed(graph: NeighborGraph, tree: Tree, labels: Tensor) -> Tensor:
-    """The rows that are near another cluster, and the most central row of each small group."""
-    count = min(len(labels), max(_INNER_LEAVES, 4 * (int(labels.max()) + 1)))
-    cell = tree.cut(count)
-    means = cell_sums(graph.x, cell, count) / torch.bincount(cell)[:, None]
-    central = segment_argmin((graph.x - means[cell]).square().sum(1), cell, count)
-    return (labels[graph.near] != labels[:, None]).any(1).index_fill_(0, central, True)
-
-
-def _shared_by_kept(mass: Tensor, cell: Tensor, kept: Tensor) -> Tensor:
-    count = int(cell.max()) + 1
-    return (cell_sums(mass, cell, count) / cell_sums(kept.long(), cell, count))[cell]
+def central_rows(x: Tensor, mass: Tensor, labels: Tensor, count: int) -> Tensor:
+    """For each group, the index of the row that is nearest to its weighted mean."""
+    means = cell_sums(x * mass[:, None], labels, count) / cell_sums(mass, labels, count)[:, None]
+    return segment_argmin((x - means[labels]).square().sum(1), labels, count)

@@ -19,12 +19,12 @@ from ..geometry.dendrogram import Dendrogram
 from ..lattice import Grid
 from ..maps import Callback, Map
 from ..ops import cell_sums, nearest
-from ..ops.cells import plane_sums, segment_argmin
+from ..ops.cells import plane_sums
 from ..ops.runtime import no_autocast_no_compile
 from ..ops.search import distances_to
 from ..saving import empty, fitting, rebuild
 from ..tabular import TableModel
-from .hierarchy import find_hierarchy
+from .hierarchy import central_rows, find_hierarchy
 from .imputation import filled
 from .mixture import Mixture
 from .noise import NoiseDetector
@@ -181,10 +181,8 @@ class GeodesicClustering(TableModel):
         som = _map_of_cut(geometry, found.mass, found.count, callbacks)
 
         self.preprocessor, self.detector, self.mass = preprocessor, detector, found.mass
-        self.encoder, self.examples = (
-            encoder,
-            rows[:: 1 + len(rows) // _EXAMPLES].clone() if missing else rows[:0, :0].clone(),
-        )
+        self.encoder = encoder
+        self.examples = (rows[:: 1 + len(rows) // _EXAMPLES] if missing else rows[:0, :0]).clone()
         self.counts = self.counts.new_tensor([*found.stability])
         self.stabilities = found.mass.new_tensor([*found.stability.values()])
         self.gaussian = self.gaussian.new_tensor(found.method == "gaussian")
@@ -297,8 +295,7 @@ def _map_of_cut(geometry: Dendrogram, mass: Tensor, count: int, callbacks: Itera
     """A chain with a unit for each cluster, from the largest, on the leaf that is nearest to its mean."""
     leaves, labels = geometry.leaves, geometry.cut(count)
     sizes = cell_sums(mass, labels, count)
-    means = cell_sums(leaves * mass[:, None], labels, count) / sizes[:, None]
-    units = leaves[segment_argmin((leaves - means[labels]).square().sum(1), labels, count)]
+    units = leaves[central_rows(leaves, mass, labels, count)]
     with torch.device(leaves.device):
         init = units[sizes.argsort(descending=True, stable=True)]
         som = Map(Grid(count), geometry, rules.Batch(epochs=0, subsample=False), init=init).float()

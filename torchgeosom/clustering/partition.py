@@ -14,9 +14,8 @@ from .preprocessing import MANY_AXES
 
 Method = Literal["graph", "gaussian"]
 
-_GAUSSIAN_HANDICAP = (
-    1.6  # the graph's partition is fitted to the very links that are cut, and Gaussians are not
-)
+# The graph's partition is fitted to the very links that are cut, so a mixture's vote counts this much more.
+_GAUSSIAN_BONUS = 1.6
 
 
 def best_partition(graph: NeighborGraph, labels: Tensor, count: int, random: Random) -> tuple[Tensor, Method]:
@@ -38,7 +37,7 @@ def best_partition(graph: NeighborGraph, labels: Tensor, count: int, random: Ran
         if len(found.unique()) == count:
             candidates.append(found)
     votes = torch.stack([1 / (graph.normalized_cut(found, count) + 1e-3) for found in candidates])
-    votes[1:] *= _GAUSSIAN_HANDICAP
+    votes[1:] *= _GAUSSIAN_BONUS
     agreement = torch.stack([metrics.ari(a, b) for a in candidates for b in candidates]).view(len(votes), -1)
     best = int((agreement @ votes).argmax())
     return candidates[best], "gaussian" if best else "graph"

@@ -10,6 +10,7 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry.cmeans import draw_seeds
 from ..ops import cell_sums, nearest
+from ..ops.cells import segment_min
 from ..ops.search import Search, distances_to
 from ..ops.statistics import median
 from .imputation import filled, impute_missing
@@ -82,8 +83,7 @@ def prepare(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Ra
 def _merged(group: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The first row of each group, and the group's weight."""
     count, rows = int(group.max()) + 1, torch.arange(len(group), device=group.device)
-    first = rows.new_zeros(count).scatter_reduce_(0, group, rows, "amin", include_self=False)
-    return first, cell_sums(weight.float(), group, count)
+    return segment_min(rows, group, count), cell_sums(weight.float(), group, count)
 
 
 def _probe(points: Tensor) -> Tensor:

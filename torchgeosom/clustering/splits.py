@@ -15,9 +15,9 @@ _THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from whi
 
 # scripts/fit_split_weights.py fits these to labelled data sets, and to generated ones with one cluster.
 SPATIAL_WEIGHTS = Evidence(
-    bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, smallness=-3.05, outclassed=-0.24
+    bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, inverse_size=-3.05, gap_above=-0.24
 )
-WIDE_WEIGHTS = Evidence(bias=-3.09, conductance=-0.78, surprise=-0.4, curvature=0.43, valley=-0.9)
+WIDE_WEIGHTS = Evidence(bias=-3.09, conductance=-0.78, modularity=-0.4, curvature=0.43, valley=-0.9)
 
 
 class Splits:

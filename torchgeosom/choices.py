@@ -5,5 +5,5 @@ from typing import Literal
 Mode = Literal["batch", "online"]
 Cost = Literal["density", "rattray"]
 Method = Literal["batch", "geodesic", "median", "growing"]
-SpaceName = Literal["lab", "luv", "rgb"]
+SpaceName = Literal["oklab", "lab", "luv", "rgb"]
 Scaling = Literal["auto", "standard", "none"]

@@ -7,11 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 Pathname = str | os.PathLike[str]
 
-# Inside `all_or_none`: each temporary file, and the path that it will replace.
-_pending: ContextVar[dict[Path, Path] | None] = ContextVar("pending", default=None)
+
+class _Write(NamedTuple):
+    draft: Path
+    path: Path
+    overwrite: bool
+
+
+_pending: ContextVar[list[_Write] | None] = ContextVar("pending", default=None)  # inside `all_or_none`
 
 
 def check_free(path: Pathname, overwrite: bool) -> None:
@@ -23,30 +30,43 @@ def check_free(path: Pathname, overwrite: bool) -> None:
 
 
 @contextmanager
-def all_or_none() -> Iterator[dict[Path, Path]]:
+def all_or_none() -> Iterator[list[_Write]]:
     """Delay the renames of all `atomic` writes in this block until the block succeeds."""
-    if (drafts := _pending.get()) is not None:
-        yield drafts
+    if (writes := _pending.get()) is not None:
+        yield writes
         return
-    token = _pending.set(drafts := {})
+    token, claimed = _pending.set(writes := []), []
     try:
-        yield drafts
-        for draft, path in drafts.items():
+        yield writes
+        for write in writes:
+            if not write.overwrite:
+                claimed.append(_claim(write.path))
+        for draft, path, _ in writes:
             if path.is_file():
                 shutil.copymode(path, draft)
             draft.replace(path)
+        claimed.clear()
     finally:
         _pending.reset(token)
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
+        for path in [*claimed, *(write.draft for write in writes)]:
+            path.unlink(missing_ok=True)
+
+
+def _claim(path: Path) -> Path:
+    """Create `path` empty. Of two processes that both found it free, this fails for the second."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        raise FileExistsError(f"{path} exists") from None
+    return path
 
 
 @contextmanager
 def atomic(path: Pathname, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary path beside `path`, with its suffix in lower case, and rename it on success."""
     check_free(path, overwrite)
-    suffix, path = Path(path).suffix.lower(), Path(path).resolve()  # write through a symbolic link
+    suffix, path = Path(path).suffix.lower(), Path(os.path.realpath(path))  # write through a symbolic link
     path.parent.mkdir(parents=True, exist_ok=True)
-    with all_or_none() as drafts:
-        drafts[draft := path.with_name(f".{secrets.token_hex(8)}{suffix}")] = path
+    with all_or_none() as writes:
+        writes.append(_Write(draft := path.with_name(f".{secrets.token_hex(8)}{suffix}"), path, overwrite))
         yield draft

@@ -9,7 +9,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from .image import ColorLayout, quantize
-from .image.io.reading import in_srgb
+from .image.inputs import AnyImage
 
 __all__ = ["ColorLayout", "Quantize"]
 
@@ -41,8 +41,7 @@ class Quantize(v2.Transform):  # type: ignore[misc]
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if isinstance(inpt, PIL.Image.Image):
-            picture = inpt if inpt.mode in ("L", "LA") else in_srgb(inpt)
-            return v2.functional.to_pil_image(self._quantize(v2.functional.pil_to_tensor(picture)))
+            return v2.functional.to_pil_image(self._quantize(inpt))
         if isinstance(inpt, tv_tensors.Video):
             clips = inpt.as_subclass(Tensor).reshape(-1, *inpt.shape[-4:])
             result = torch.stack([self._quantize(clip, shared=True) for clip in clips])
@@ -51,5 +50,5 @@ class Quantize(v2.Transform):  # type: ignore[misc]
         result = result.reshape(inpt.shape)
         return tv_tensors.wrap(result, like=inpt) if isinstance(inpt, tv_tensors.TVTensor) else result
 
-    def _quantize(self, images: Tensor, **settings: Any) -> Tensor:
+    def _quantize(self, images: AnyImage, **settings: Any) -> Tensor:
         return quantize(images, self.colors, **self.settings | settings).image

@@ -61,7 +61,7 @@ def cluster_folder(
         labels = model.predict(x).cpu()
 
     with all_or_none():
-        written = [_write_table(output, folder, described.paths, labels, units)]
+        written = [_write_table(output, folder, described.paths, labels, units, job.force)]
         if not job.model:
             save(model, output / "model.pt", overwrite=True)
             written.append(output / "model.pt")
@@ -127,13 +127,15 @@ def _load_model(path: Path, encoder: str | None) -> Map | GeodesicClustering:
     )
 
 
-def _write_table(output: Path, folder: Path, paths: list[Path], labels: Tensor, units: Tensor) -> Path:
+def _write_table(
+    output: Path, folder: Path, paths: list[Path], labels: Tensor, units: Tensor, force: bool
+) -> Path:
     depth = len(folder.parts)
     names = ("/".join(path.parts[depth:]) for path in paths)
     # A spreadsheet would run a name such as =x.png as a formula. The prefix ./ prevents that.
     names = (f"./{name}" if name[0] in "=+-@" or name[0].isspace() else name for name in names)
     with (
-        atomic(output / "clusters.csv", overwrite=True) as draft,
+        atomic(output / "clusters.csv", force) as draft,
         draft.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
     ):
         rows = zip(names, labels.tolist(), units.tolist(), strict=True)

@@ -1,12 +1,26 @@
 """`torchgeosom quantize`. Options that pngquant also has use pngquant's names."""
 
+import re
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from ..choices import Method, SpaceName
 from .options import Device, Force, Logdir, Seed
+
+
+class QuantizeCommand(TyperCommand):
+    """Lets `--floyd` stand without a number, as pngquant's does."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = [
+            f"{arg}=1" if arg in ("--floyd", "--dither") and not re.fullmatch(r"-?[\d.]+", following) else arg
+            for arg, following in pairwise([*args, ""])
+        ]
+        return super().parse_args(ctx, args)
 
 
 def quantize(
@@ -27,8 +41,12 @@ def quantize(
         typer.Option("--format", help="Format, if no file name sets it.", show_default="png; gif for a GIF"),
     ] = None,
     floyd: Annotated[
-        float, typer.Option("--floyd", "--dither", min=0, max=1, help="Floyd-Steinberg dithering strength.")
+        float,
+        typer.Option("--floyd", "--dither", min=0, max=1, help="Dithering strength; 1 if no number follows."),
     ] = 0,
+    ordered: Annotated[
+        bool, typer.Option("--ordered", help="Dither with blue noise, not Floyd-Steinberg.")
+    ] = False,
     nofs: Annotated[bool, typer.Option("--nofs", help="Do not dither (the default).")] = False,
     psnr: Annotated[
         float | None, typer.Option(min=0, help="Use the fewest colours that reach this PSNR, in dB.")
@@ -42,11 +60,13 @@ def quantize(
     shared: Annotated[bool, typer.Option("--shared", help="Choose one palette for all the inputs.")] = False,
     export: Annotated[Path | None, typer.Option(help="Also save the palette: .hex, .json or .gpl.")] = None,
     method: Annotated[Method, typer.Option(help="Type of map that learns the palette.")] = "batch",
-    space: Annotated[SpaceName, typer.Option(help="Colour space; rgb maximizes PSNR.")] = "lab",
+    space: Annotated[SpaceName, typer.Option(help="Colour space; rgb maximizes PSNR.")] = "oklab",
     skip_if_larger: Annotated[
         bool, typer.Option("--skip-if-larger", help="Skip outputs that are larger than their input.")
     ] = False,
-    strip: Annotated[bool, typer.Option("--strip", help="No effect: metadata is never copied.")] = False,
+    strip: Annotated[
+        bool, typer.Option("--strip", help="No effect: text and EXIF are never copied.")
+    ] = False,
     device: Device = None,
     seed: Seed = 0,
     logdir: Logdir = None,
@@ -59,7 +79,7 @@ def quantize(
     from .quantize_work import Work
 
     with plain_errors(), quiet_pillow():
-        dither = 0 if nofs else floyd
+        dither = 0 if nofs else floyd or float(ordered)
         jobs, failures = plan(sources, output, ext, kind, dither, force)
         if palette_file and (pin or psnr is not None or shared):
             raise ValueError("--map gives the whole palette, so --pin, --psnr and --shared cannot apply")
@@ -70,7 +90,8 @@ def quantize(
         settings = {"colors": colors, "pinned": as_rgba("--pin", pin or [], most=colors), "psnr": psnr}
         if palette_file:
             settings = {"palette": as_rgba("--map", read_palette(palette_file), most=256)}
-        work = Work(settings | {"method": method, "seed": seed}, space, dither, choose_device(device), logdir)
+        settings |= {"method": method, "seed": seed}
+        work = Work(settings, space, dither, ordered, choose_device(device), logdir)
         if shared and jobs:
             work = work.with_shared_palette(jobs)
 

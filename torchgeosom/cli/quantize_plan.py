@@ -1,5 +1,6 @@
 """Resolving the input and output paths of `torchgeosom quantize`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -40,10 +41,10 @@ def plan(
     failures: list[str] = []
     for source in sources:
         if not source.is_dir():
-            inputs.setdefault(source.resolve(), (source, Path(source.name)))
+            inputs.setdefault(_real(source), (source, Path(source.name)))
             continue
         listing = find_images(source)
-        inside = output is not None and source.resolve() in output.resolve().parents
+        inside = output is not None and _real(source) in _real(output).parents
         stems = {path.parent / path.stem for path in listing.images}
         endings = ["-or8", "-fs8"]
         if ext and (ending := ext.rpartition(".")[0]):
@@ -53,8 +54,8 @@ def plan(
                 path.stem.endswith(end) and path.parent / path.stem.removesuffix(end) in stems
                 for end in endings
             )
-            if not (earlier or (inside and output and output.resolve() in path.resolve().parents)):
-                inputs.setdefault(path.resolve(), (path, path.relative_to(source)))
+            if not (earlier or (inside and output and _real(output) in _real(path).parents)):
+                inputs.setdefault(_real(path), (path, path.relative_to(source)))
         failures += listing.errors
     if not inputs and not failures:
         raise ValueError(f"there is no image in {sources[0]}")
@@ -68,9 +69,9 @@ def plan(
             target = output if to_file else output / relative.parent / (source.stem + (ext or suffix))
         if target == PIPE:
             jobs.append(Job(source, target, suffix[1:].upper()))
-        elif (resolved := target.resolve()) != resolved_source and resolved in taken:
+        elif (resolved := _real(target)) != resolved_source and resolved in taken:
             failures.append(f"cannot write {source} to {target}, which is taken by {taken[resolved]}")
-        elif target.exists() and not force:
+        elif os.path.lexists(target) and not force:
             failures.append(f"{target} exists; pass --force to overwrite it")
         else:
             taken[resolved] = source
@@ -78,3 +79,8 @@ def plan(
     if PIPE in sources:
         jobs = [job._replace(content=sys.stdin.buffer.read()) for job in jobs]
     return jobs, failures
+
+
+def _real(path: Path) -> Path:
+    """`resolve`, which raises on a link that points to itself."""
+    return Path(os.path.realpath(path))

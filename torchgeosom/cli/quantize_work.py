@@ -17,6 +17,7 @@ from ..callbacks import TensorBoardLogger
 from ..choices import SpaceName
 from ..files import atomic
 from ..image.color import on_white_and_black
+from ..image.histogram import Histogram
 from ..image.io.indexed import encode_indexed
 from ..image.io.workers import in_workers
 from .common import counted, echo, report, warn
@@ -34,6 +35,7 @@ class Work:
     settings: dict[str, Any]  # keyword arguments that select the palette
     space: SpaceName
     dither: float
+    ordered: bool
     device: torch.device
     logdir: Path | None
 
@@ -70,9 +72,14 @@ class Work:
         frames = _read(job)
         original = frames.images.to(self.device)
         callbacks = [TensorBoardLogger(self.logdir / job.source.stem)] if self.logdir else None
-        result = images.quantize(
-            original, **self.settings, space=self.space, dither=self.dither, shared=True, callbacks=callbacks
-        )
+        settings: dict[str, Any] = dict(self.settings, space=self.space, dither=self.dither, ordered=self.ordered)
+        if (
+            len(original) > 1
+            and settings.get("colors") == 256
+            and _can_spare_an_entry(original, settings["pinned"])
+        ):
+            settings["colors"] = 255
+        result = images.quantize(original, **settings, shared=True, callbacks=callbacks)
         used = max(int(result.indices.max()) + 1, len(self.settings.get("pinned", ())))
         palette = result.palette[0, : None if "palette" in self.settings else used]
         psnr = metrics.psnr(
@@ -80,6 +87,11 @@ class Work:
         )
         content = encode_indexed(result.indices, palette, job.kind, frames)
         return _Encoded(content, palette.tolist(), float(psnr))
+
+
+def _can_spare_an_entry(frames: Tensor, pinned: Tensor) -> bool:
+    """An animation marks its unchanged pixels with one, unless that would cost it an exact palette."""
+    return len(pinned) < 255 and Histogram(frames.transpose(0, 1).flatten(1)).sizes != [256]
 
 
 def _read(job: Job) -> images.Frames:
@@ -94,7 +106,7 @@ def _encode_or_error(work: Work, job: Job) -> _Encoded | str:
         return work.encode(job)
     except images.ImageError as error:
         return str(error)
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         return f"{job.source}: {error}"
 
 

@@ -49,14 +49,15 @@ def segment(
             if labels.resolve() == output.resolve():
                 raise ValueError(f"the image and the labels cannot both be written to {output}")
         with quiet_pillow():
-            original = images.read_image(source).to(choose_device(device))
+            frames = images.read_frames(source, deep=True, still=True)
+        original = frames.images[0].to(choose_device(device))
 
         callbacks = training_callbacks(logdir)
         result = images.segment(
             original, segments, seed, callbacks=callbacks, mode=mode, cost=cost, beta=beta
         )
         with all_or_none():
-            images.write_image(result.image, output, overwrite=force)
+            images.write_image(result.image, output, overwrite=force, deep=True, dpi=frames.dpi)
             if labels:
                 images.write_labels(result.indices, labels, overwrite=force)
 

@@ -51,19 +51,3 @@ def on_white_and_black(image: Tensor) -> Tensor:
     if len(image) % 2:
         return image
     return torch.cat([visible(image), to_float(image[:-1]) * to_float(image[-1])])
-
-
-def check_image(image: Tensor) -> None:
-    """Raise unless `image` is a valid image or batch of images."""
-    if not isinstance(image, Tensor):
-        raise TypeError(f"image must be a tensor, such as read_image gives, got {type(image).__name__}")
-    if image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel():
-        raise ValueError(
-            f"image must have shape (C, H, W) or (B, C, H, W) with 1 to 4 channels, got {tuple(image.shape)}"
-        )
-    if image.is_floating_point():
-        low, high = map(float, image.detach().aminmax())
-        if not -1e-3 <= low <= high <= 1 + 1e-3:  # arithmetic on an image leaves rounding errors
-            raise ValueError(f"a float image must lie in [0, 1], got values from {low:g} to {high:g}")
-    elif image.dtype != torch.uint8:
-        raise TypeError(f"image must be uint8 or float, got {image.dtype}")

@@ -6,13 +6,11 @@ import torch
 from torch import Tensor
 
 from ..ops.cells import add_to_cells
-from ..ops.runtime import chunks
+from ..ops.runtime import chunks, empty_large
 from .color import to_uint8
 
 _CODES = 1 << 24
 _SORTED_PIXELS = 2_000_000  # up to this many, sorting is faster than a table of all 2^24 colours
-_SAMPLED_PIXELS = 250_000  # a larger sample gives a better palette, and a slower fit
-_SAMPLED_COLORS = 50_000  # images with fewer, such as drawings, are not sampled: rare colours matter
 
 
 class Histogram:
@@ -25,67 +23,72 @@ class Histogram:
         sizes: The number of colours in each set.
     """
 
-    def __init__(self, pixels: Tensor, weight: Tensor | None = None, sets: int = 1) -> None:
-        channels = max(3, len(pixels))
-        codes = torch.empty(pixels.shape[1], dtype=torch.int32, device=pixels.device)
-        for part in chunks(len(codes), 4, codes.device):
-            first, *others = to_uint8(pixels[:, part]).expand(channels, -1)
-            code = codes[part].copy_(first)
-            for plane in others:
-                torch.add(plane, code, alpha=256, out=code)
-
+    def __init__(self, pixels: Tensor, sets: int = 1) -> None:
+        channels, codes = max(3, len(pixels)), _encode(pixels)
         # A pixel's key is its colour's rank if the codes are sorted, and the code itself if a table is used.
-        self._pixel_weight = weight
         self._slots: Tensor | None = None
         if sets > 1:
             offsets = torch.arange(sets + 1, device=codes.device) << 32
             codes = (codes.view(sets, -1) + offsets[:-1, None]).flatten()
         if len(codes) <= _SORTED_PIXELS or channels == 4 or sets > 1:
-            distinct, self._keys, self._counts = codes.unique(return_inverse=True, return_counts=True)
+            self._distinct, self._keys = codes.unique(return_inverse=True)
         else:
-            present = torch.zeros(_CODES, dtype=torch.bool, device=codes.device)
+            present = empty_large(_CODES, torch.bool, codes.device).zero_()
             for part in chunks(len(codes), 2, codes.device):
                 present.index_fill_(0, codes[part].long(), True)
             self._keys, self._slots = codes, present.nonzero()[:, 0]
-            distinct = self._slots.int()
-        self.colors = _decode(distinct, channels)
-        self.sizes = [len(distinct)]
+            self._distinct = self._slots.int()
+        shifts = reversed(range(0, 8 * channels, 8))
+        self.colors = torch.stack([(self._distinct >> shift).byte() for shift in shifts]).T
+        self.sizes = [len(self._distinct)]
         if sets > 1:
-            self.sizes = torch.searchsorted(distinct, offsets - 2**31).diff().tolist()
+            self.sizes = torch.searchsorted(self._distinct, offsets - 2**31).diff().tolist()
 
     @cached_property
-    def weight(self) -> Tensor:
-        """`(U,)` float64: the number of pixels of each colour, or the sum of their given weights."""
-        keys, weight = self._keys, self._pixel_weight
-        if self._slots is None:
-            return (
-                self._counts.double() if weight is None else weighted_bincount(keys, len(self.colors), weight)
-            )
-        if weight is None:
-            table = keys.new_zeros(_CODES).index_add_(0, keys, keys.new_ones(1).expand_as(keys))
-            return table.gather(0, self._slots).double()
-        return weighted_bincount(keys, _CODES, weight).gather(0, self._slots)
+    def counts(self) -> Tensor:
+        """`(U,)` float64: the number of pixels of each colour."""
+        return self.sums(self._keys.new_ones(1, dtype=torch.int32).expand_as(self._keys))
 
-    def sampled(self) -> tuple[Tensor, Tensor, list[int]]:
-        """Colours, weights and sizes to train on: these, or those of a sample if the image is very large."""
-        if self._slots is None or self._pixel_weight is not None or len(self.colors) < _SAMPLED_COLORS:
-            return self.colors, self.weight, self.sizes
-        position = torch.arange(_SAMPLED_PIXELS, dtype=torch.float64, device=self._keys.device)
-        position += (position * 0.6180339887).frac_()  # golden-ratio jitter avoids aliasing with stripes
-        codes = self._keys.gather(0, position.mul_(len(self._keys) / _SAMPLED_PIXELS).long())
-        distinct, counts = codes.unique(return_counts=True)
-        return _decode(distinct, 3), counts.double(), [len(counts)]
+    def sums(self, values: Tensor) -> Tensor:
+        """`(U,)` float64: the sum of the pixels' `values` `(N,)` for each colour."""
+        length = len(self.colors) if self._slots is None else _CODES
+        if values.dtype == torch.int32:  # half the memory traffic
+            table = values.new_zeros(length).index_add_(0, self._keys, values)
+        else:
+            table = weighted_bincount(self._keys, length, values)
+        return (table if self._slots is None else table.gather(0, self._slots)).double()
+
+    def holds(self, colors: list[Tensor]) -> Tensor:
+        """`(U,)`: whether each colour is among its own set's `colors` `(K, C)`."""
+        codes = _encode(torch.cat(colors).T).to(self._distinct.dtype)
+        if len(colors) > 1:
+            parts = codes.split([len(own) for own in colors])
+            codes = torch.cat([own + (index << 32) for index, own in enumerate(parts)])
+        place = torch.searchsorted(self._distinct, codes).clamp_(max=len(self._distinct) - 1)
+        matches = (self._distinct[place] == codes).int()
+        return matches.new_zeros(len(self._distinct)).index_add_(0, place, matches) > 0
 
     def pixel_labels(self, labels: Tensor, count: int) -> Tensor:
         """Give each pixel its colour's label, of `count`, in the narrowest dtype, which is the fastest."""
         values = labels.to(torch.uint8 if count <= 2**8 else torch.int16 if count <= 2**15 else torch.int32)
         if self._slots is None:
             return values.gather(0, self._keys)
-        return values.new_empty(_CODES).index_copy_(0, self._slots, values).index_select(0, self._keys)
+        table = empty_large(_CODES, values.dtype, values.device).scatter_(0, self._slots, values)
+        found = empty_large(len(self._keys), values.dtype, values.device)
+        for part in chunks(len(found), 2, found.device):
+            torch.gather(table, 0, self._keys[part].long(), out=found[part])
+        return found
 
 
-def _decode(codes: Tensor, channels: int) -> Tensor:
-    return torch.stack([(codes >> 8 * position).byte() for position in reversed(range(channels))]).T
+def _encode(pixels: Tensor) -> Tensor:
+    """Each pixel's channels as the bytes of an int32."""
+    codes = empty_large(pixels.shape[1], torch.int32, pixels.device)
+    for part in chunks(len(codes), 4, codes.device):
+        first, *others = to_uint8(pixels[:, part]).expand(max(3, len(pixels)), -1)
+        code = codes[part].copy_(first)
+        for plane in others:
+            torch.add(plane, code, alpha=256, out=code)
+    return codes
 
 
 def weighted_bincount(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None) -> Tensor:

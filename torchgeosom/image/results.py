@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..maps import Callback, Progress
 from ..maps.codebook import Codebook
+from ..ops.runtime import empty_large
 
 
 class PaletteImage(NamedTuple):
@@ -18,11 +20,13 @@ class PaletteImage(NamedTuple):
     image: Tensor  # (C, H, W), in the input's dtype
 
 
-def paint(indices: Tensor, palette: Tensor) -> Tensor:
-    """`(*, H, W)` rows of palettes `(*, K, C)`, as images `(*, C, H, W)`."""
-    planes = palette.mT.contiguous()
+def paint(labels: Tensor, palette: Tensor) -> PaletteImage:
+    """The result for integer `labels` `(*, H, W)`, which are rows of palettes `(*, K, C)`."""
+    planes, device = palette.mT.contiguous(), labels.device
+    indices = empty_large(labels.shape, torch.int64, device).copy_(labels)
     index = indices.flatten(-2).unsqueeze(-2).expand(*planes.shape[:-1], -1)
-    return planes.gather(-1, index).unflatten(-1, indices.shape[-2:])
+    image = torch.gather(planes, -1, index, out=empty_large(index.shape, palette.dtype, device))
+    return PaletteImage(indices, palette, image.unflatten(-1, labels.shape[-2:]))
 
 
 @dataclass

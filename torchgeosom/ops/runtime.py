@@ -1,11 +1,13 @@
 """How tensor work is run: in chunks of bounded size, and in full precision."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 NARROW = 16  # with fewer columns than this, a column-major layout vectorizes better
+_HUGE_BYTES = 1 << 23
 
 
 def chunk_budget(device: torch.device) -> int:
@@ -28,6 +31,14 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
     """
     step = max(1, chunk_budget(device) // max(1, width))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def empty_large(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`torch.empty` for many megabytes. NumPy asks Linux for huge pages, which fault in much faster."""
+    size = dtype.itemsize * (shape if isinstance(shape, int) else math.prod(shape))
+    if device.type != "cpu" or size < _HUGE_BYTES:
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(shape)
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -16,6 +16,7 @@ _SLAB_ROWS = 512  # rows per tile of scores: larger tiles speed up the matmul, a
 _WIDE_SLAB_ROWS = 1024  # from 64 features on, where the matmul dominates
 _SLAB_UNITS = 1024  # units per tile, so that a tile stays in one core's cache
 _GROUP = 16  # units whose best score stands for them in the first round of a search for many
+SLAB = 256  # points per tile, in `best_in_slabs`
 RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
@@ -64,6 +65,12 @@ class Frame(NamedTuple):
         centre = median(points[:: 1 + len(points) // 16])
         extent = (points - centre).abs_().amax()
         return Frame(centre, torch.frexp(extent).exponent.to(points.dtype).exp2())
+
+    @staticmethod
+    def at_origin(like: Tensor, extent: float) -> "Frame":
+        """For points `(N, D)` that are known to lie within `extent`, a power of two, of the origin."""
+        centre = like.new_zeros(like.shape[1], dtype=product_dtype(like.dtype, like.device))
+        return Frame(centre, centre.new_full((), extent))
 
 
 class Rows:
@@ -165,6 +172,30 @@ def _cat_pairs(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Te
     if len(pairs) == 1:
         return pairs[0]
     return torch.cat([first for first, _ in pairs], dim), torch.cat([second for _, second in pairs], dim)
+
+
+def best_in_slabs(score_matrix: Tensor, slabs: Tensor) -> Tensor:
+    """For B searches at once, the row of `score_matrix` `(B, K, F)` that scores highest on each column.
+
+    Args:
+        score_matrix: The units of each search, in few features.
+        slabs: `(B, S, F, SLAB)`: its points.
+
+    Returns:
+        `(B, 1, S * SLAB)`.
+    """
+    (sets, count, _, _), size = slabs.shape, SLAB * score_matrix.shape[1] // 2
+    if sets == 1:  # `matmul` would copy both operands
+        tile = score_matrix.expand(count, -1, -1)
+        tables = (torch.bmm(tile[part], slabs[0, part]) for part in chunks(count, size, slabs.device))
+    else:
+        tables = (
+            (score_matrix[some, None] @ slabs[some, part]).flatten(0, 1)
+            for some in chunks(sets, count * size, slabs.device)
+            for part in chunks(count, size, slabs.device)
+        )
+    best = [top_k(table, 1)[1] for table in tables]
+    return (best[0] if len(best) == 1 else torch.cat(best)).view(sets, 1, -1)
 
 
 def top_k(table: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from ... import checks
 from ...ops.runtime import chunks, no_autocast_no_compile
-from ..color import check_image, to_uint8, visible
+from ..color import to_uint8, visible
+from ..inputs import check_image
 
 _ZIGZAG = [0, 1, 8, 16, 9, 2]  # the coefficients kept, as row * 8 + column
 _LUMA_DC = {0: 4, 64: 2, 96: 1, 160: 2, 192: 4}  # from each level on, the width of a quantizer's steps

@@ -1,11 +1,11 @@
-"""Reading images with Pillow, which is imported lazily."""
+"""Reading image files: their frames, timing and metadata. The decoders are imported lazily."""
 
 import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...files import Pathname
+from .decoding import Raster, from_pillow, from_png, from_tiff
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
+
+Dpi = tuple[float, float]
+
+DEFAULT_DELAY = 100  # milliseconds; browsers also show a frame of 10 ms or less for this long
+_TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 
 
 class ImageError(OSError):
@@ -23,12 +29,13 @@ class ImageError(OSError):
 
 
 class Frames(NamedTuple):
-    """Every frame of an image file, with its timing and colour metadata."""
+    """Every frame of an image file, with its timing and metadata."""
 
-    images: Tensor  # (F, 3, H, W) uint8, or (F, 4, H, W) where the file has transparency
+    images: Tensor  # (F, 3, H, W), or (F, 4, H, W) where the file has transparency
     durations: list[float]  # in milliseconds
     plays: int  # 0 loops forever
     color_chunks: dict[bytes, bytes]  # a PNG's gAMA and cHRM chunks, which have not been applied to `images`
+    dpi: Dpi | None = None  # across and down
 
 
 def sample_photograph() -> Path:
@@ -38,12 +45,13 @@ def sample_photograph() -> Path:
     return Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
 
 
-def read_image(path: Pathname, *, at_least: int | None = None) -> Tensor:
+def read_image(path: Pathname, *, at_least: int | None = None, deep: bool = False) -> Tensor:
     """Read a still image as it is displayed: upright, in sRGB.
 
     Args:
         path: The file.
         at_least: Allow a JPEG to be downscaled while decoding, which is much faster, to this size or more.
+        deep: Give a file of over 8 bits as float32 in [0, 1], instead of rounding it.
 
     Returns:
         `(3, H, W)` uint8, or `(4, H, W)` where the file has transparency.
@@ -51,68 +59,110 @@ def read_image(path: Pathname, *, at_least: int | None = None) -> Tensor:
     Raises:
         ImageError: If the file is missing, damaged, animated, not an image, or past Pillow's pixel limit.
     """
-    with _opened(path) as picture:
-        if _frame_count(picture) > 1:
-            raise ValueError("it has several frames, and a still image is needed")
-        if at_least:
-            picture.draft(None, (at_least, at_least))
-        return _to_tensor(picture)
+    return read_frames(path, at_least=at_least, deep=deep, still=True).images[0]
 
 
-def read_frames(source: Pathname | bytes) -> Frames:
-    """As `read_image`, for a file or its bytes, with every frame. The pixel limit applies to their total."""
-    from PIL import Image
+def read_frames(
+    source: Pathname | bytes, *, at_least: int | None = None, deep: bool = False, still: bool = False
+) -> Frames:
+    """As `read_image`, for a file or its bytes, with every frame. The pixel limit applies to their total.
 
-    with _opened(source) as picture:
-        count, limit = _frame_count(picture), 2 * (Image.MAX_IMAGE_PIXELS or 2**62)
-        if count * picture.width * picture.height > limit:
-            raise ValueError(f"its {count} frames exceed the limit of {limit} pixels")
-        info = dict(picture.info)
-        images, durations = [], []
-        first = 1 if count > 1 and info.get("default_image") else 0  # skip an APNG's fallback image
-        for frame in range(first, count):
-            picture.seek(frame)
-            images.append(_to_tensor(picture))
-            durations.append(picture.info.get("duration", 100))
-        if len({image.shape[1:] for image in images}) > 1:
-            raise ValueError("its pages differ in size")
-        if max(map(len, images)) == 4:
-            images = [pad(image, (0, 0, 0, 0, 0, 4 - len(image)), value=255) for image in images]
-        plays = info.get("loop", 1)
-        if picture.format == "GIF" and info.get("loop"):  # a GIF counts the repeats after its first play
-            plays += 1
-        stacked = images[0][None] if count == 1 else torch.stack(images)
-        return Frames(stacked, durations, plays, _color_chunks(info))
+    With `still`, an animation is refused before it is decoded.
+    """
+    with _opened(source) as file:
+        is_tiff = file.read(4) in _TIFF_SIGNATURES
+        file.seek(0)
+        return _read_tiff(file, deep) if is_tiff else _read_other(file, at_least, deep, still)
 
 
 @contextmanager
-def _opened(source: Pathname | bytes) -> Iterator["Image"]:
-    from PIL import Image, UnidentifiedImageError
+def _opened(source: Pathname | bytes) -> Iterator[BinaryIO]:
+    from PIL import UnidentifiedImageError
 
     name = "the input" if isinstance(source, bytes) else source
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
-            if picture.format == "PNG" and picture.mode == "L" and "transparency" in picture.info:
-                # Pillow widens 2-bit and 4-bit greys to 8 bits, but not the transparent grey value.
-                picture.info["transparency"] *= {"L;2": 85, "L;4": 17}.get(str(picture.tile[0].args), 1)
-            yield picture
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            yield file
     except UnidentifiedImageError:
         raise ImageError(f"cannot read {name}: it is not an image in a known format") from None
     except Exception as error:  # decoders raise many different types on a damaged file
         raise ImageError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _frame_count(picture: "Image") -> int:
-    """A camera's MPO file is one photograph, followed by previews or a depth map, and a PSD has layers."""
-    return 1 if picture.format in ("MPO", "PSD") else getattr(picture, "n_frames", 1)
+def _read_tiff(file: BinaryIO, deep: bool) -> Frames:
+    from PIL import Image
+    from tifffile import TiffFile
+
+    with TiffFile(file) as tiff:
+        pages = [page.aspage() for page in tiff.pages]
+        pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
+        if len(pages) != 1:
+            raise ValueError(f"it has {len(pages)} full-size pages; save each page as a file of its own")
+        page = pages[0]
+        _check_size(1, page.imagewidth * page.imagelength)
+        if page.bitspersample > 8:
+            raster = from_tiff(page)
+        else:  # Pillow knows palettes, faxes and YCbCr
+            picture = Image.open(file)
+            picture.seek(page.index)
+            raster = from_pillow(picture)
+        has_dpi = "XResolution" in page.tags and page.resolutionunit != 1
+        dpi = _upright(page.get_resolution(unit="INCH") if has_dpi else None, raster)
+        return Frames(raster.displayed(deep)[None], [DEFAULT_DELAY], 1, {}, dpi)
 
 
-def _to_tensor(picture: "Image") -> Tensor:
-    from PIL import ImageOps
+def _read_other(file: BinaryIO, at_least: int | None, deep: bool, still: bool) -> Frames:
+    from PIL import Image
 
-    if picture.getexif().get(0x0112, 1) != 1:
-        picture = ImageOps.exif_transpose(picture)
-    return torch.from_numpy(np.array(in_srgb(picture)).transpose(2, 0, 1))
+    picture = Image.open(file)
+    # A camera's MPO file is one photograph, followed by previews or a depth map, and a PSD has layers.
+    count = 1 if picture.format in ("MPO", "PSD") else getattr(picture, "n_frames", 1)
+    if still and count > 1:
+        raise ValueError("it has several frames, and a still image is needed")
+    _check_size(count, picture.width * picture.height)
+    if at_least:
+        picture.draft(None, (at_least, at_least))
+    info, images, durations = dict(picture.info), [], []
+    first = 1 if count > 1 and info.get("default_image") else 0  # skip an APNG's fallback image
+    for frame in range(first, count):
+        if count > 1:
+            picture.seek(frame)
+        raster = _decode(picture, file) if count == 1 else from_pillow(picture)
+        images.append(raster.displayed(deep))
+        duration = picture.info.get("duration", 0)
+        durations.append(duration if duration > 10 else DEFAULT_DELAY)
+    if len({image.shape[1:] for image in images}) > 1:
+        raise ValueError("its frames differ in size")
+    if count > 1 and max(map(len, images)) == 4:
+        images = [pad(image, (0, 0, 0, 0, 0, 4 - len(image)), value=255) for image in images]
+    plays = info.get("loop", 1)
+    if picture.format == "GIF" and info.get("loop"):  # a GIF counts the repeats after its first play
+        plays += 1
+    stacked = images[0][None] if count == 1 else torch.stack(images)
+    return Frames(stacked, durations, plays, _color_chunks(info), _upright(info.get("dpi"), raster))
+
+
+def _decode(picture: "ImageFile", file: BinaryIO) -> Raster:
+    if picture.format == "PNG" and picture.mode != "P" and picture.tile[0].args != picture.mode:  # not 8 bits
+        file.seek(0)
+        return from_png(file.read(), picture)
+    return from_pillow(picture)
+
+
+def _check_size(frames: int, pixels: int) -> None:
+    from PIL import Image
+
+    limit = 2 * (Image.MAX_IMAGE_PIXELS or 2**62)
+    if frames * pixels > limit:
+        size = f"{frames} frames" if frames > 1 else f"{pixels} pixels"
+        raise ValueError(f"its {size} exceed the limit of {limit} pixels")
+
+
+def _upright(dpi: Any, raster: Raster) -> Dpi | None:
+    if not dpi or not all(0 < value < 1e6 for value in dpi):
+        return None
+    across, down = map(float, dpi)
+    return (down, across) if raster.orientation >= 5 else (across, down)
 
 
 def _color_chunks(info: dict[str | tuple[int, int], object]) -> dict[bytes, bytes]:
@@ -124,38 +174,3 @@ def _color_chunks(info: dict[str | tuple[int, int], object]) -> dict[bytes, byte
         for name, values in numbers.items()
         if values
     }
-
-
-def in_srgb(picture: "Image") -> "Image":
-    """The picture as 8-bit RGB, or RGBA."""
-    profile = picture.info.get("icc_profile")
-    if picture.mode.startswith("I;16") or (picture.format, picture.mode) == ("PPM", "I"):
-        picture = _from_16_bits(picture)
-    if picture.mode in ("I", "F"):
-        raise ValueError("its 32-bit values have no defined white; save it with 8 or 16 bits")
-    alpha = None
-    if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
-        alpha = picture.getchannel("A")
-    if profile:
-        from PIL import ImageCms
-
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        mode = {"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB")
-        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-        picture = transform.apply(picture.convert(mode))
-    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
-    if alpha is not None:
-        picture.putalpha(alpha)
-    return picture
-
-
-def _from_16_bits(picture: "Image") -> "Image":
-    """Scale a 16-bit grey picture, which Pillow's own conversion would clip at 255."""
-    from PIL import Image
-
-    values = np.asarray(picture)
-    grey = Image.fromarray((values / np.float32(257)).round().astype(np.uint8))
-    if "transparency" in picture.info:
-        grey.putalpha(Image.fromarray(values != picture.info["transparency"]))
-    return grey

@@ -1,25 +1,58 @@
-"""Writing images and label maps with Pillow, which is imported lazily."""
+"""Writing images and label maps. The encoders are imported lazily."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ...files import Pathname, atomic, check_free
 from ..color import to_uint8
-from .reading import ImageError
+from ..inputs import check_image
+from .reading import Dpi, ImageError
 
 
-def write_image(image: Tensor, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write `(C, H, W)`, uint8 or float in [0, 1], in the format that the suffix names."""
+def write_image(
+    image: Tensor, path: Pathname, *, overwrite: bool = False, deep: bool = False, dpi: Dpi | None = None
+) -> None:
+    """Write `(C, H, W)`, uint8 or float in [0, 1], in the format that the suffix names.
+
+    Args:
+        image: The pixels.
+        path: The file.
+        overwrite: Replace a file that exists.
+        deep: Write a float image with 16 bits, if the format is PNG or TIFF.
+        dpi: The resolution to record, across and down. A 16-bit PNG has none.
+    """
+    from imagecodecs import png_encode
     from PIL import Image
+    from tifffile import imwrite
 
+    check_image(image)
+    if image.ndim != 3:
+        raise ValueError(f"image must have shape (C, H, W), got {tuple(image.shape)}")
     check_target(path, overwrite=overwrite)
-    picture = Image.fromarray(to_uint8(image.detach()).permute(1, 2, 0).squeeze(2).cpu().numpy())
-    with _atomic(Path(path)) as draft:
-        picture.save(draft, lossless=True)  # WebP is lossy by default; other formats ignore this
+    pixels = image.detach().permute(1, 2, 0).squeeze(2).cpu()
+    with _atomic(Path(path), overwrite) as draft:
+        if deep and pixels.is_floating_point() and draft.suffix in (".png", ".tif", ".tiff"):
+            values = (pixels.double().clamp(0, 1) * 65535).round_().contiguous().numpy().astype(np.uint16)
+            if draft.suffix == ".png":
+                draft.write_bytes(png_encode(values))
+            else:
+                model, alpha = (
+                    "rgb" if len(image) > 2 else "minisblack",
+                    [] if len(image) % 2 else ["unassalpha"],
+                )
+                imwrite(
+                    draft, values, photometric=model, extrasamples=alpha, resolution=dpi, compression="zlib"
+                )
+        else:
+            options: dict[str, Any] = {"lossless": True} | (
+                {"dpi": dpi} if dpi else {}
+            )  # WebP is lossy otherwise
+            Image.fromarray(to_uint8(pixels).numpy()).save(draft, **options)
 
 
 def write_labels(indices: Tensor, path: Pathname, *, overwrite: bool = False) -> None:
@@ -28,7 +61,7 @@ def write_labels(indices: Tensor, path: Pathname, *, overwrite: bool = False) ->
 
     check_target(path, overwrite=overwrite, labels=True)
     labels = indices.cpu().numpy()
-    with _atomic(Path(path)) as draft:
+    with _atomic(Path(path), overwrite) as draft:
         if draft.suffix == ".npy":
             np.save(draft, labels)
         else:
@@ -49,9 +82,11 @@ def check_target(path: Pathname, *, overwrite: bool, labels: bool = False) -> No
 
 
 @contextmanager
-def _atomic(path: Path) -> Iterator[Path]:
+def _atomic(path: Path, overwrite: bool) -> Iterator[Path]:
     try:
-        with atomic(path, overwrite=True) as draft:
+        with atomic(path, overwrite) as draft:
             yield draft
     except (OSError, ValueError) as error:
+        if isinstance(error, FileExistsError) and path.is_file():
+            raise
         raise ImageError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error

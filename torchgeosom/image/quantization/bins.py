@@ -12,7 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from ...ops.cells import cumsum
 from ...ops.sync import CPU, to_device
 
-_COLORS_PER_BIN = 12
+_LEAST_BINS, _BINS_PER_ENTRY = 1024, 16  # more bins give a better palette, and a slower fit
+_COLORS_PER_BIN = 6
 
 
 class Bins(NamedTuple):
@@ -21,10 +22,12 @@ class Bins(NamedTuple):
     points: Tensor  # (N, C): their mean colours
     weight: Tensor  # (N,), in a unit of the set's own
     opaque: Tensor  # (N,): the share of that weight which is opaque
+    colors: Tensor  # (N, C) uint8: one of each bin's own colours
+    own_weight: Tensor  # (N,): the weight of that colour
 
 
 def summarize(
-    colors: Tensor, weight: Tensor, sizes: list[int], parts: int, embed: Callable[[Tensor, Tensor], Tensor]
+    colors: Tensor, weight: Tensor, sizes: list[int], entries: int, embed: Callable[[Tensor, Tensor], Tensor]
 ) -> list[Bins]:
     """Merge each set's colours into bins that are small where pixels are many, and never wide.
 
@@ -35,10 +38,11 @@ def summarize(
         colors: `(U, C)` uint8, set by set.
         weight: `(U,)` float64: integers, not all 0 in any set.
         sizes: The colours in each set.
-        parts: About how many bins a set gets.
+        entries: The length of the palettes, which sets the number of bins.
         embed: Maps all bins' mean colours on [0, 1], and their opaque shares, to their points.
     """
-    owner, place, weight = _subsampled(weight, sizes, _COLORS_PER_BIN * parts)
+    parts = _LEAST_BINS + _BINS_PER_ENTRY * entries
+    owner, place, weight = _subsampled(weight, sizes, _COLORS_PER_BIN * parts, entries)
     planes = colors.T.gather(1, place.expand(colors.shape[1], -1))
     curve = _spaced_bits(len(planes), planes.device).gather(1, planes.long()).sum(0, dtype=torch.int32)
     curve, order = (curve if len(sizes) == 1 else curve + (owner << 32)).sort(stable=True)
@@ -54,17 +58,31 @@ def summarize(
     part = before.double().mul_(unit).floor_()  # the weight quantile in which a colour starts
     heavy = (weight * unit)[1:] >= 1  # such a colour is a bin by itself
     ends = (part[1:] != part[:-1]) | heavy | (box[1:] != box[:-1])
+    if min(sizes) <= parts:  # so is each of few colours
+        ends |= to_device(torch.tensor(sizes, device=CPU) <= parts, owner.device).gather(0, owner[1:])
     edges = pad(ends, (1, 1), value=True).nonzero()[:, 0]
     sums = totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1).double()
     counts = torch.searchsorted(owner.gather(0, edges[:-1]), sets).diff().tolist()
     means, opaque = (sums[:-2] / (255 * sums[-1])).float().T, (sums[-2] / sums[-1]).float()
-    fields = embed(means, opaque), sums[-1].float(), opaque
+    firsts = planes.gather(1, edges[:-1].expand(len(planes), -1)).T, weight.gather(0, edges[:-1]).float()
+    fields = embed(means, opaque), sums[-1].float(), opaque, *firsts
     return [Bins(*parts) for parts in zip(*(field.split(counts) for field in fields), strict=True)]
 
 
-def _subsampled(weight: Tensor, sizes: list[int], most: int) -> tuple[Tensor, Tensor, Tensor]:
+def capped(weight: Tensor, count: int) -> Tensor:
+    """Integer weights `(*, N)`, each held to about one of `count` entries' share.
+
+    A background needs one entry however large it is, and would otherwise take most of the bins and draws.
+    """
+    for _ in range(3):
+        weight = weight.minimum(weight.sum(-1, keepdim=True).div_(count).ceil_())
+    return weight
+
+
+def _subsampled(weight: Tensor, sizes: list[int], most: int, entries: int) -> tuple[Tensor, Tensor, Tensor]:
     """Systematic resampling of each set to `most` colours. Gives the set, index and weight of those kept."""
     table = weight[None] if len(sizes) == 1 else pad_sequence(list(weight.split(sizes)), batch_first=True)
+    table = capped(table, max(entries, 8))
     lengths = to_device(torch.tensor(sizes, device=CPU), weight.device)
     if max(sizes) > most:
         cumulative = cumsum(table)

@@ -1,4 +1,4 @@
-"""Choosing palettes for histograms."""
+"""Choosing palettes for tallies of colours."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,23 +18,23 @@ from ...maps.training import train
 from ...ops import cell_sums, nearest
 from ...ops.sync import to_device
 from ...rules import Epoch
-from ..histogram import Histogram
 from ..io.palettes import Colors, as_rgba
-from .bins import Bins, summarize
+from .bins import Bins, capped, summarize
+from .polishing import polish
 from .spaces import Space
 from .splitting import EPOCHS, SplittingChains
+from .tally import Tally
 
 # Gives a run's callbacks, from the function that reads a map's palette.
 Observers = Callable[[Callable[[Codebook], Tensor]], Sequence[Callback]]
 
 MAX_COLORS = 4096
-_LIGHTNESS_WEIGHT = 1.3  # steps of lightness show as banding and carry the detail, so they count for more
 _OPAQUE_OFFSET = 15.0  # keeps opaque colours apart from translucent ones, whose entries they may not use
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """Chooses uint8 palettes, `(K, 3)` or `(K, 4)` as the histogram's colours are.
+    """Chooses uint8 palettes, `(K, 3)` or `(K, 4)` as the tally's colours are.
 
     A palette starts with the pinned colours, then has a transparent entry if one is needed, and the rest
     follow the map's chain. If all the colours fit, it holds them exactly, and may be shorter than asked.
@@ -52,14 +52,15 @@ class Chooser:
 
     @torch.inference_mode()
     def choose(
-        self, histograms: Sequence[Histogram], count: int, observers: Observers = lambda palette_of: ()
+        self, tallies: Sequence[Tally], count: int, observers: Observers | None = None
     ) -> list[Tensor]:
-        """One palette for each set of each histogram. Those with the same fixed entries train as a batch."""
+        """One palette for each set of each tally. Those with the same fixed entries train as a batch."""
+        observers = observers or (lambda palette_of: ())
         palettes: list[Tensor | None] = []
         groups: dict[torch.Size, tuple[Tensor, dict[int, Bins]]] = {}
-        for histogram in histograms:
-            exact = [self._exact(colors, count) for colors in histogram.colors.split(histogram.sizes)]
-            for index, fixed, bins in self._bins(histogram, count, [palette is None for palette in exact]):
+        for tally in tallies:
+            exact = [self._exact(colors, count) for colors in tally.colors.split(tally.sizes)]
+            for index, fixed, bins in self._bins(tally, count, [palette is None for palette in exact]):
                 groups.setdefault(fixed.shape, (fixed, {}))[1][len(palettes) + index] = bins
             palettes += exact
         for fixed, group in groups.values():
@@ -85,11 +86,16 @@ class Chooser:
             return None
         return torch.cat([pins, colors[self.space.points(colors).sum(1).argsort(stable=True)]])
 
-    def _bins(self, histogram: Histogram, count: int, wanted: list[bool]) -> list[tuple[int, Tensor, Bins]]:
+    def _bins(self, tally: Tally, count: int, wanted: list[bool]) -> list[tuple[int, Tensor, Bins]]:
         """For each wanted set: its index, the uint8 entries that are not trained, and its bins."""
         if not any(wanted):
             return []
-        colors, weight, sizes = histogram.sampled()
+        masked = self.space.masked and self.method == "batch"
+        colors, weight, sizes = (
+            tally.colors,
+            tally.smoothness if masked else tally.counts,
+            tally.sizes,
+        )
         fixed = [self._pins(colors)] * len(sizes)
         if colors.shape[1] == 4:  # transparent pixels get an entry of their own, and train no other
             weight = weight.clone()
@@ -99,20 +105,16 @@ class Chooser:
                 if wanted[index] and (transparent := alpha == 0).any():
                     own *= ~transparent | transparent.all()
                     fixed[index] = _with_transparent_entry(fixed[index], count)
-        sets = summarize(colors, weight, sizes, 1024 + 12 * count, self._embed)
+        sets = summarize(colors, weight, sizes, count, self._embed)
         return [(index, fixed[index], bins) for index, bins in enumerate(sets) if wanted[index]]
 
     def _embed(self, colors: Tensor, opaque: Tensor) -> Tensor:
         """Colours as the points that a map trains on."""
         # Rounding hides the last bit, in which a power can differ with the number of threads.
         points = self.space.points(colors).mul_(256).round_().div_(256)
-        points[:, 0] *= self._lightness_weight
+        points[:, 0] *= self.space.lightness_weight
         points[:, 3:] += _OPAQUE_OFFSET * opaque[:, None]
         return points
-
-    @property
-    def _lightness_weight(self) -> float:
-        return _LIGHTNESS_WEIGHT if self.space.perceptual else 1.0
 
     def _train_chains(
         self, group: list[Bins], fixed: Tensor, count: int, observers: Observers
@@ -120,7 +122,7 @@ class Chooser:
         """Train all the group's palettes together. Callbacks see the first as a `SOM`."""
         points, weight = (pad_sequence([bins[field] for bins in group], batch_first=True) for field in (0, 1))
         pinned = self._embed(fixed, (fixed[:, -1] == 255).float())
-        chains = SplittingChains(points, weight, count, pinned, self.space.perceptual)
+        chains = SplittingChains(points, weight, count, pinned, self.space.robust)
         with torch.device(points.device):
             som = SOM(count, epochs=EPOCHS, sigma=0)
         som.weight = chains.units[0]
@@ -149,13 +151,13 @@ class Chooser:
             elif self.method == "median":
                 som = MedianSOM(free, seed=self.seed)
             else:
-                som, weight = GrowingSOM(free, seed=self.seed), _capped(weight, free)
+                som, weight = GrowingSOM(free, seed=self.seed), capped(weight, min(free, len(weight)))
         return palette_of(som.float().fit(bins.points, sample_weight=weight, callbacks=observers(palette_of)))
 
     def _finish(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> list[Tensor]:
         """The palettes of trained units, `(B, K, D)`."""
         points = units.flatten(0, 1).clone()
-        points[:, 0] /= self._lightness_weight
+        points[:, 0] /= self.space.lightness_weight
         palettes = self.space.colors(points).view_as(units)
         for colors, own, bins in zip(palettes, units, group, strict=True):
             if colors.shape[1] == 4 and len(colors) and bins.opaque.any():
@@ -165,14 +167,8 @@ class Chooser:
                 opaque = votes[:, 1] > votes[:, 0]
                 opaque[votes[:, 1].argmax()] = True
                 colors[:, 3].masked_fill_(opaque, 255)
-        return list(torch.cat([fixed.expand(len(group), -1, -1), palettes], 1))
-
-
-def _capped(weight: Tensor, count: int) -> Tensor:
-    """Cap the bins' weights at about one entry's share, or a flat background would take all of the draws."""
-    for _ in range(4):
-        weight = weight.clamp(max=weight.sum() / min(count, len(weight)))
-    return weight
+        palettes = torch.cat([fixed.expand(len(group), -1, -1), palettes], 1)
+        return list(polish(palettes, len(fixed), group, self.space))
 
 
 def _with_transparent_entry(fixed: Tensor, count: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Colour quantization of an image or a batch."""
 
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -10,24 +9,28 @@ from torch.nn.functional import pad
 from ... import checks
 from ...choices import Method, SpaceName
 from ...maps import Callback
+from ...maps.codebook import Codebook
 from ...ops.runtime import chunks, no_autocast_no_compile
-from ..color import check_image, to_uint8
+from ..color import to_uint8
+from ..inputs import AnyImage, as_image
 from ..io.palettes import Colors, as_rgba
-from ..results import PaletteImage
-from .canvas import Canvas, as_colour, painted
+from ..results import ImageCallback, PaletteImage
+from .canvas import Canvas, painted
 from .choosing import MAX_COLORS, Chooser
-from .dither import diffuse
+from .dithering import dithered, held_still
+from .goal import choose_for_goal
 
 
 @no_autocast_no_compile
 def quantize(
-    image: Tensor,
+    image: AnyImage,
     colors: int = 256,
     method: Method = "batch",
-    space: SpaceName = "lab",
+    space: SpaceName = "oklab",
     dither: float = 0.0,
     seed: int | None = 0,
     *,
+    ordered: bool = False,
     shared: bool = False,
     pinned: Colors = (),
     palette: Colors | None = None,
@@ -41,17 +44,21 @@ def quantize(
 
     Args:
         image: `(C, H, W)` or `(B, C, H, W)`, uint8 or float in [0, 1], which is rounded to 8 bits. C is 1 or
-            3, or one more for alpha.
+            3, or one more for alpha. A PIL image is taken as uint8.
         colors: The palette's length, up to 4,096.
         method: The map that chooses it: `"batch"`, `"geodesic"`, `"median"` or `"growing"`.
-        space: Where colours are compared: `"lab"`, `"luv"`, or `"rgb"`, which gives the highest PSNR.
-        dither: The strength of error diffusion, from 0 to 1.
+        space: Where colours are compared: `"oklab"`, in which smooth areas count for more, `"lab"`, `"luv"`,
+            or `"rgb"`, which gives the highest PSNR.
+        dither: The strength of dithering, from 0 to 1.
         seed: Ignored by `"batch"`, which is deterministic.
-        shared: Use one palette for the whole batch, instead of one per image.
+        ordered: Dither with a blue-noise pattern, instead of by error diffusion.
+        shared: Treat a batch as the frames of an animation: they get one palette, and dithering leaves a
+            pixel alone while it does not change.
         pinned: Colours that the palette starts with: `"#rrggbb"` or names, rows of integers up to 255, or
             rows of floats up to 1.
         palette: A fixed palette, in any of those forms. A transparent entry is added if the image needs one.
-        psnr: Use the fewest colours, up to `colors`, that reach this many dB without dithering.
+        psnr: Use the fewest colours, up to `colors`, that reach this many dB without dithering. An empty
+            background does not count.
         callbacks: Training callbacks, such as a `TensorBoardLogger`.
 
     Example:
@@ -59,14 +66,14 @@ def quantize(
         >>> quantize(ramp, palette=["black", "#808080", "white"]).image.tolist()
         [[[0, 0, 128, 128, 255]]]
     """
-    check_image(image)
-    dither = checks.number("dither", dither, high=1)
+    image = as_image(image)
+    dither, ordered = checks.number("dither", dither, high=1), checks.flag("ordered", ordered)
     chooser = Chooser.checked(colors, method, space, pinned, seed)
     given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
     if given is not None and (len(chooser.pinned) or psnr is not None):
         raise ValueError("palette cannot be combined with pinned or psnr")
     checks.count("the palette's length", 1 if given is None else len(given))
-    batch = image.detach().as_subclass(Tensor).reshape(-1, *image.shape[-3:])
+    batch = image.reshape(-1, *image.shape[-3:])
     fixed = chooser.pinned if given is None else given
     _check_channels(fixed, batch.shape[1], complete=given is not None or len(fixed) == colors)
     min_alpha = int(to_uint8(batch[:, -1].amin())) if batch.shape[1] % 2 == 0 else 255
@@ -78,27 +85,45 @@ def quantize(
     one_by_one = given is None and (psnr is not None or bool(callbacks))
     if shared or given is not None:
         canvases = [Canvas(batch, alpha, chooser.space)]
-    elif one_by_one:
-        canvases = [Canvas(item, alpha, chooser.space) for item in batch.split(1)]
-    else:  # process as many images together as fit in a chunk
+    else:  # as many images together as fit in a chunk
         runs = chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)
-        canvases = [Canvas(batch[run], alpha, chooser.space, shared=False) for run in runs]
+        parts = batch.split(1) if one_by_one else [batch[run] for run in runs]
+        canvases = [Canvas(part, alpha, chooser.space, shared=False) for part in parts]
     if given is not None:
         palettes = [fixed if alpha else fixed[:, :3]]
     elif one_by_one:
-        palettes = [canvas.choose(chooser, colors, psnr, callbacks) for canvas in canvases]
+        palettes = [_choose_one(canvas, chooser, colors, psnr, callbacks) for canvas in canvases]
     else:
-        palettes = chooser.choose([canvas.histogram for canvas in canvases], colors)
+        palettes = chooser.choose([canvas.tally for canvas in canvases], colors)
 
-    queue = iter(palettes)
-    found = [canvas.nearest(list(islice(queue, len(canvas.histogram.sizes)))) for canvas in canvases]
-    indices = found[0] if len(found) == 1 else torch.cat(found)
     length = colors if given is None and psnr is None else max(map(len, palettes))
-    entries = torch.stack([_pad_palette(item, length) for item in palettes]).expand(len(batch), -1, -1)
-    if dither:
-        indices = diffuse(as_colour(batch, alpha), indices.long(), entries, dither)
-    result = painted(indices, entries, batch)
+    entries = torch.stack([_pad_palette(item, length) for item in palettes])
+    found = [
+        dithered(canvas, own, dither, ordered, given is not None) if dither else canvas.nearest(list(own))
+        for canvas, own in zip(
+            canvases, entries.split([len(c.histogram.sizes) for c in canvases]), strict=True
+        )
+    ]
+    indices = found[0] if len(found) == 1 else torch.cat(found)
+    if dither and shared and not ordered:
+        indices = held_still(indices, canvases[0].pixels)
+    result = painted(indices, entries.expand(len(batch), -1, -1), batch)
     return result if image.ndim == 4 else PaletteImage(*(field[0] for field in result))
+
+
+def _choose_one(
+    canvas: Canvas, chooser: Chooser, most: int, psnr: float | None, callbacks: list[Callback]
+) -> Tensor:
+    """The canvas's single palette. The callbacks observe its training, and get its first image."""
+
+    def observers(palette_of: Callable[[Codebook], Tensor]) -> list[Callback]:
+        subject = ImageCallback(
+            canvas.images[0], lambda som: canvas.first_painted(palette_of(som)), callbacks
+        )
+        return [subject, *callbacks]
+
+    tally = canvas.tally if psnr is None else canvas.whole_tally()
+    return choose_for_goal(chooser, tally, most, psnr, observers if callbacks else None)
 
 
 def _pad_palette(palette: Tensor, length: int) -> Tensor:

@@ -11,13 +11,14 @@ from ... import checks
 from ...choices import Method, SpaceName
 from ...maps import Callback
 from ...saving import Model, fitting
-from ..color import check_image
-from ..histogram import Histogram
+from ..inputs import AnyImage, as_image
 from ..io.palettes import Colors
 from ..results import PaletteImage
 from .canvas import Canvas
 from .choosing import Chooser
+from .goal import choose_for_goal
 from .quantize import quantize
+from .tally import Tally
 
 
 class ColorQuantizer(Model):
@@ -33,16 +34,16 @@ class ColorQuantizer(Model):
     """
 
     palette: Tensor
-    structural = ("space",)
 
     def __init__(
         self,
         colors: int = 256,
         method: Method = "batch",
-        space: SpaceName = "lab",
+        space: SpaceName = "oklab",
         dither: float = 0.0,
         seed: int | None = 0,
         *,
+        ordered: bool = False,
         pinned: Colors = (),
         psnr: float | None = None,
     ) -> None:
@@ -50,6 +51,7 @@ class ColorQuantizer(Model):
         self.pinned = Chooser.checked(colors, method, space, pinned, seed).pinned.tolist()
         self.colors, self.method, self.space, self.seed = int(colors), method, space, checks.seed(seed)
         self.dither = checks.number("dither", dither, high=1)
+        self.ordered = checks.flag("ordered", ordered)
         self.psnr = None if psnr is None else checks.number("psnr", psnr)
 
     @property
@@ -57,39 +59,37 @@ class ColorQuantizer(Model):
         return len(self.palette) > 0
 
     @fitting
-    def fit(self, images: Tensor | Iterable[Any], callbacks: Iterable[Callback] | None = None) -> Self:
+    def fit(self, images: AnyImage | Iterable[Any], callbacks: Iterable[Callback] | None = None) -> Self:
         """Choose the palette for an image, a batch, or an iterable of either, such as a DataLoader.
 
         Sizes may differ, and an item may be a tuple that starts with its images. Memory scales with the
         number of distinct colours.
         """
         chooser = Chooser.checked(self.colors, self.method, self.space, self.pinned, self.seed)
-        seen: list[tuple[Tensor, Tensor]] = []
-        for item in [images] if isinstance(images, Tensor) else images:
-            check_image(batch := item[0] if isinstance(item, tuple | list) else item)
-            batch = batch.detach().to(self.device).reshape(-1, *batch.shape[-3:])
-            histogram = Canvas(batch, batch.shape[1] % 2 == 0, chooser.space).histogram
-            planes = histogram.colors.T
-            seen.append((pad(planes, (0, 0, 0, 4 - len(planes)), value=255), histogram.weight))
-            if sum(len(weight) for _, weight in seen[1:]) > max(2**20, len(seen[0][1])):
-                seen = [_merged(seen)]
+        seen: list[Tally] = []
+        for item in images if isinstance(images, Iterable) and not isinstance(images, Tensor) else [images]:
+            batch = as_image(item[0] if isinstance(item, tuple | list) else item).to(self.device)
+            batch = batch.reshape(-1, *batch.shape[-3:])
+            tally = Canvas(batch, batch.shape[1] % 2 == 0, chooser.space).whole_tally()
+            seen.append(tally._replace(colors=pad(tally.colors, (0, 4 - tally.colors.shape[1]), value=255)))
+            if sum(len(tally.counts) for tally in seen[1:]) > max(2**20, len(seen[0].counts)):
+                seen = [Tally.merged(seen)]
         if not seen:
             raise ValueError("images must hold at least one image, got none")
-        planes, weight = _merged(seen)
-        alpha = bool((planes[3] < 255).any() or (chooser.pinned[:, 3] < 255).any())
-        canvas = Canvas(planes[None, :, None], alpha, chooser.space, weight=weight)
-        self.palette = canvas.choose(
-            chooser, self.colors, self.psnr, list(callbacks or ()), shown=False
-        ).clone()
+        if all((colors[:, 3] == 255).all() for colors in [chooser.pinned, *(tally.colors for tally in seen)]):
+            seen = [tally._replace(colors=tally.colors[:, :3]) for tally in seen]
+        watching = list(callbacks or ())
+        observers = (lambda palette_of: watching) if watching else None
+        self.palette = choose_for_goal(chooser, Tally.merged(seen), self.colors, self.psnr, observers).clone()
         return self
 
-    def forward(self, image: Tensor) -> PaletteImage:
+    def forward(self, image: AnyImage) -> PaletteImage:
         self._require_fit(self.palette)
-        check_image(image)
-        return quantize(image.to(self.device), space=self.space, dither=self.dither, palette=self.palette)
+        image = as_image(image).to(self.device)
+        return quantize(
+            image, space=self.space, dither=self.dither, ordered=self.ordered, palette=self.palette
+        )
 
-
-def _merged(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    planes, weights = zip(*parts, strict=True)
-    histogram = Histogram(torch.cat(planes, 1), torch.cat(weights))
-    return histogram.colors.T, histogram.weight
+    def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
+        if self._saved_settings is not None:  # a palette is applied in the space that it was chosen in
+            self.space = self._saved_settings["space"]

@@ -5,23 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...ops.search import Search
-from ..histogram import Histogram
+from ...ops.search import Frame, Search
 from .spaces import Space
 
 
 @torch.inference_mode()
-def remap(histogram: Histogram, palettes: Sequence[Tensor], space: Space) -> Tensor:
-    """For each colour of the histogram, the nearest entry of its set's uint8 palette, `(U,)`.
+def remap(colors: Tensor, sizes: list[int], palettes: Sequence[Tensor], space: Space) -> Tensor:
+    """For uint8 colours `(U, C)`, in sets of these sizes, the nearest entry of each set's palette, `(U,)`.
 
     Exact matches are always found. Fully opaque and fully transparent colours take an entry of the same
     alpha, if there is one.
     """
-    colors, sizes = histogram.colors, histogram.sizes
     if colors.shape[1] == 3:  # all sets are converted at once
         entries = space.points(torch.cat(list(palettes))).split([len(palette) for palette in palettes])
-        points = space.points(colors).split(sizes)
-        found = [Search(codebook)(rows) for rows, codebook in zip(points, entries, strict=True)]
+        points, frame = space.points(colors).split(sizes), Frame.at_origin(entries[0], extent=128)
+        found = [Search(codebook, frame=frame)(rows) for rows, codebook in zip(points, entries, strict=True)]
     else:
         found = [_keeping_alpha(*pair, space) for pair in zip(colors.split(sizes), palettes, strict=True)]
     return (found[0] if len(found) == 1 else torch.cat(found))[:, 0]

@@ -1,4 +1,4 @@
-"""The spaces in which colours are compared."""
+"""The spaces in which colours are compared, and the objective that goes with each."""
 
 from typing import get_args
 
@@ -8,6 +8,10 @@ from torch import Tensor
 from ... import checks
 from ...choices import SpaceName
 from ..color import convert, to_float, to_uint8
+from ..oklab import oklab_to_rgb, rgb_to_oklab
+
+# Lab and LUV spend too little on lightness, whose steps show as bands, so training stretches it.
+_CIE_LIGHTNESS_WEIGHT = 1.3
 
 
 class Space:
@@ -15,12 +19,18 @@ class Space:
 
     With alpha, a point is premultiplied and gains a fourth coordinate. A squared distance then approximates
     the mean of the two colours' squared distances over black and over white.
+
+    Attributes:
+        robust: Whether a palette minimizes the mean distance, instead of the mean squared distance.
+        masked: Whether pixels in smooth areas count for more.
+        lightness_weight: The stretch of the first coordinate in training.
     """
 
     def __init__(self, name: str) -> None:
         self.name = checks.choice("space", name, *get_args(SpaceName))
-        self.perceptual = name != "rgb"  # minimize mean distance; RGB minimizes mean squared distance
-        self._half_range = 50.0 if self.perceptual else 55.0  # from mid-grey to white
+        self.robust, self.masked = name in ("lab", "luv"), name == "oklab"
+        self.lightness_weight = _CIE_LIGHTNESS_WEIGHT if self.robust else 1.0
+        self._half_range = 55.0 if name == "rgb" else 50.0  # from mid-grey to white
 
     def points(self, colors: Tensor) -> Tensor:
         """`(N, 3)` or `(N, 4)`, uint8 or on [0, 1], as float32 points."""
@@ -28,7 +38,8 @@ class Space:
             levels = colors[:, :3].float() if colors.dtype == torch.uint8 else colors[:, :3] * 255
             points = (levels - 127.5) / 4
         else:
-            points = convert(colors[:, :3], f"rgb_to_{self.name}")
+            rgb = colors[:, :3]
+            points = rgb_to_oklab(rgb) if self.name == "oklab" else convert(rgb, f"rgb_to_{self.name}")
             points[:, 0] -= 50
         if colors.shape[1] == 3:
             return points
@@ -43,5 +54,5 @@ class Space:
             rgb = (4 * points + 127.5) / 255
         else:
             points[:, 0] = (points[:, 0] + 50).clamp(min=1e-3)
-            rgb = convert(points, f"{self.name}_to_rgb").nan_to_num()
-        return to_uint8(torch.cat([rgb, alpha], 1))
+            rgb = oklab_to_rgb(points) if self.name == "oklab" else convert(points, f"{self.name}_to_rgb")
+        return to_uint8(torch.cat([rgb.nan_to_num(), alpha], 1))

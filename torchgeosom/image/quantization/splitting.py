@@ -8,15 +8,14 @@ from torch.nn.functional import pad
 
 from ...lattice import Grid
 from ...ops.cells import plane_sums
-from ...ops.runtime import chunks, product_dtype
-from ...ops.search import top_k
+from ...ops.runtime import product_dtype
+from ...ops.search import SLAB, best_in_slabs
 
 EPOCHS = 4
 _GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
 _OVERRELAXATION = 1.7  # a longer step than to the mean about halves the epochs needed
 _ORDERING_SIGMA = 0.5  # the sigma with which the first four units train
 _WEISZFELD_FLOOR = 0.5  # bounds the weight of a point that is very near its unit
-_SLAB = 256
 
 
 class SplittingChains:
@@ -38,8 +37,8 @@ class SplittingChains:
 
     def __init__(self, points: Tensor, weight: Tensor, count: int, pinned: Tensor, robust: bool) -> None:
         sets, _, features = points.shape
-        planes = pad(pad(points.mT, (0, 0, 0, 1), value=1), (0, -points.shape[1] % (2 * _SLAB)))  # x, then 1
-        slabs = planes.unflatten(2, (-1, _SLAB)).transpose(1, 2).contiguous()
+        planes = pad(pad(points.mT, (0, 0, 0, 1), value=1), (0, -points.shape[1] % (2 * SLAB)))  # x, then 1
+        slabs = planes.unflatten(2, (-1, SLAB)).transpose(1, 2).contiguous()
         self._slabs = slabs.to(product_dtype(slabs.dtype, slabs.device))
         self._planes, self._robust = planes[:, :-1], robust
         self._terms = planes * pad(weight, (0, planes.shape[2] - weight.shape[1]))[:, None]
@@ -68,14 +67,10 @@ class SplittingChains:
 
     def _bmus(self) -> Tensor:
         """`(B, 1, N)`."""
-        (sets, slabs, _, _), units = self._slabs.shape, self.units.to(self._slabs.dtype)
-        right = torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2)[:, None]
-        bmus = [
-            top_k((right[some] @ self._slabs[some, part]).flatten(0, 1), 1)[1]
-            for some in chunks(sets, slabs * _SLAB * units.shape[1] // 4, units.device)
-            for part in chunks(slabs, _SLAB * units.shape[1] // 4, units.device)
-        ]
-        return (bmus[0] if len(bmus) == 1 else torch.cat(bmus)).view(sets, 1, -1)
+        units = self.units.to(self._slabs.dtype)
+        return best_in_slabs(
+            torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2), self._slabs
+        )
 
     def _offsets(self, bmus: Tensor) -> Tensor:
         """From each point's unit to it, `(B, D, N)`."""

@@ -11,9 +11,11 @@ from ...lattice import Shape
 from ...maps import Callback, GeodesicSOM
 from ...maps.codebook import Codebook
 from ...ops import cell_sums
-from ..color import check_image, luv_to_rgb, rgb_to_luv, to_uint8
+from ..color import luv_to_rgb, rgb_to_luv, to_uint8
 from ..histogram import Histogram, weighted_bincount
+from ..inputs import AnyImage, as_image
 from ..results import ImageCallback, PaletteImage, paint
+from .levels import to_levels
 
 # The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
 # entry vertices and midpoints label them as well, in half the time.
@@ -21,7 +23,7 @@ _BATCH_SETTINGS = {"beta": 2 / 3, "entries": 2, "steps": 2}
 
 
 def segment(
-    image: Tensor,
+    image: AnyImage,
     segments: Shape = 8,
     seed: int | None = 0,
     *,
@@ -30,7 +32,7 @@ def segment(
 ) -> PaletteImage:
     """Segment an image by colour, so that the light and the shade of one object stay together.
 
-    A `GeodesicSOM` trains on the image's distinct 8-bit colours in CIELUV. Each pixel is labelled by its
+    A `GeodesicSOM` trains on the image's distinct colours in CIELUV. Each pixel is labelled by its
     geodesic best-matching unit (BMU), and each segment is painted its mean colour.
 
     Args:
@@ -47,7 +49,7 @@ def segment(
         >>> sorted(segment(flag, 2).palette.tolist())
         [[0, 0, 250], [252, 0, 0]]
     """
-    check_image(image)
+    image = as_image(image, deep=True)
     if not isinstance(segments, tuple | list):
         checks.count("segments", segments)
     callbacks = list(callbacks or ())
@@ -60,7 +62,7 @@ def segment(
         settings = defaults | {name: value for name, value in settings.items() if value is not None}
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
-    colors = _LuvColors(image.detach())
+    colors = _LuvColors(image)
     callbacks = [ImageCallback(colors.image, colors.paint, callbacks, luv=True), *callbacks]
     return colors.paint(som.fit(colors.luv, sample_weight=colors.weight, callbacks=callbacks))
 
@@ -74,13 +76,18 @@ class _LuvColors:
         self._pixels, alpha = image.flatten(1).split([channels, len(image) - channels])
         # A fully transparent image counts as opaque.
         self._alpha = alpha[0].clamp(min=0) if (alpha > 0).any() else None
-        self._histogram = Histogram(self._pixels, self._alpha)
-        self.luv, self.weight = rgb_to_luv(self._histogram.colors), self._histogram.weight
+        levels, values = to_levels(self._pixels)
+        histogram = self._histogram = Histogram(levels)
+        colors = (
+            histogram.colors if values is None else values.expand(3, -1).T.gather(0, histogram.colors.long())
+        )
+        self.luv = rgb_to_luv(colors)
+        self.weight = histogram.counts if self._alpha is None else histogram.sums(self._alpha)
 
     def paint(self, som: Codebook) -> PaletteImage:
         image, channels = self.image, len(self._pixels)
         labels = som.predict(self.luv)
-        indices = self._histogram.pixel_labels(labels, len(som.weight)).long()
+        indices = self._histogram.pixel_labels(labels, len(som.weight))
 
         mass = cell_sums(self.weight, labels, len(som.weight))[:, None]
         means = self._sums(labels, indices, len(mass)) / mass
@@ -88,9 +95,9 @@ class _LuvColors:
         palette[:, :channels] = means.where(mass > 0, luv_to_rgb(som.weight)[:, :channels])
         palette = to_uint8(palette) if image.dtype == torch.uint8 else palette.to(image.dtype)
 
-        painted = paint(indices := indices.view(image.shape[1:]), palette)
-        painted[channels:] = image[channels:]
-        return PaletteImage(indices, palette, painted)
+        result = paint(indices.view(image.shape[1:]), palette)
+        result.image[channels:] = image[channels:]
+        return result
 
     def _sums(self, labels: Tensor, indices: Tensor, count: int) -> Tensor:
         """Each segment's weighted sum of colours on [0, 1], `(K, C)`."""

@@ -1,0 +1,43 @@
+"""Accepting an image from the user."""
+
+import sys
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+AnyImage: TypeAlias = Union[Tensor, "Image"]
+
+
+def as_image(image: AnyImage, deep: bool = False) -> Tensor:
+    """A checked image or batch as a plain tensor. With `deep`, a 16-bit PIL image becomes float."""
+    if not isinstance(image, Tensor) and "PIL.Image" in sys.modules:
+        from PIL.Image import Image
+
+        from .io.decoding import from_pillow
+
+        if isinstance(image, Image):
+            return from_pillow(image).displayed(deep, keep_grey=True)
+    return check_image(image).detach().as_subclass(Tensor)
+
+
+def check_image(image: object) -> Tensor:
+    """Raise unless `image` is a valid image or batch of images."""
+    if not isinstance(image, Tensor):
+        raise TypeError(
+            f"image must be a tensor, such as read_image gives, or a PIL image, got {type(image).__name__}"
+        )
+    if image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel():
+        raise ValueError(
+            f"image must have shape (C, H, W) or (B, C, H, W) with 1 to 4 channels, got {tuple(image.shape)}"
+        )
+    if image.is_floating_point():
+        low, high = map(float, image.detach().aminmax())
+        if not -1e-3 <= low <= high <= 1 + 1e-3:  # arithmetic on an image leaves rounding errors
+            raise ValueError(f"a float image must lie in [0, 1], got values from {low:g} to {high:g}")
+    elif image.dtype != torch.uint8:
+        raise TypeError(f"image must be uint8 or float, got {image.dtype}")
+    return image

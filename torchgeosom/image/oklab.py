@@ -1,0 +1,79 @@
+"""Oklab, which kornia lacks, for rows of colours."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..ops.runtime import chunks, empty_large
+from ..ops.sync import CPU, to_device
+
+Matrix = tuple[tuple[float, ...], ...]
+
+
+def _with_inverse(rows: list[list[float]], scales: list[float]) -> list[Matrix]:
+    matrix = np.array(rows) * np.array(scales)[:, None]
+    return [tuple(map(tuple, one.tolist())) for one in (matrix, np.linalg.inv(matrix))]
+
+
+# Oklab (Ottosson 2020), changed in two ways. The toe, added before the cube root, keeps the near-blacks from
+# taking most of a palette. And a and b are stretched, which trades a little banding for truer hues.
+_TOE = 0.01
+_BLACK = _TOE ** (1 / 3)
+_LIGHTNESS_SCALE = 100 / ((1 + _TOE) ** (1 / 3) - _BLACK)
+_TO_CONES, _FROM_CONES = _with_inverse(
+    [
+        [0.4122214708, 0.5363325363, 0.0514459929],
+        [0.2119034982, 0.6806995451, 0.1073969566],
+        [0.0883024619, 0.2817188376, 0.6299787005],
+    ],
+    [1, 1, 1],
+)
+_TO_OPPONENTS, _FROM_OPPONENTS = _with_inverse(
+    [
+        [0.2104542553, 0.7936177850, -0.0040720468],
+        [1.9779984951, -2.4285922050, 0.4505937099],
+        [0.0259040371, 0.7827717662, -0.8086757660],
+    ],
+    [_LIGHTNESS_SCALE, 1.25 * _LIGHTNESS_SCALE, 1.08 * _LIGHTNESS_SCALE],
+)
+
+
+def rgb_to_oklab(colors: Tensor) -> Tensor:
+    """sRGB `(N, 3)` to Oklab with a toe, whose lightness runs from 0 to 100. It is stored by columns."""
+    planes = empty_large((3, len(colors)), torch.float32, colors.device)
+    for rows in chunks(len(colors), 16, colors.device):
+        cones = _product(_TO_CONES, _to_linear(colors[rows].T), _TOE)
+        planes[:, rows] = _product(_TO_OPPONENTS, cones.log_().div_(3).exp_().sub_(_BLACK))
+    return planes.T
+
+
+def oklab_to_rgb(colors: Tensor) -> Tensor:
+    """The inverse of `rgb_to_oklab`, clipped to [0, 1]."""
+    cones = _product(_FROM_OPPONENTS, colors.T, _BLACK).pow_(3).sub_(_TOE)
+    linear = _product(_FROM_CONES, cones).clamp_(0, 1)
+    return torch.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear).T
+
+
+def _product(matrix: Matrix, planes: Tensor, offset: float = 0) -> Tensor:
+    """`matrix @ planes + offset` by elementwise operations, which autocast and TF32 leave exact."""
+    first, second, third = _on_device(matrix, planes.device).T[:, :, None]
+    return (first * planes[0]).addcmul_(second, planes[1]).addcmul_(third, planes[2]).add_(offset)
+
+
+def _to_linear(values: Tensor) -> Tensor:
+    if values.dtype == torch.uint8:
+        return _linear_levels(values.device).expand(3, -1).gather(1, values.long())
+    values = values.float()
+    return torch.where(values > 0.04045, ((values + 0.055) / 1.055) ** 2.4, values / 12.92)
+
+
+@cache
+def _linear_levels(device: torch.device) -> Tensor:
+    return _to_linear(torch.arange(256, device=device) / 255)
+
+
+@cache
+def _on_device(matrix: Matrix, device: torch.device) -> Tensor:
+    return to_device(torch.tensor(matrix, dtype=torch.float32, device=CPU), device)

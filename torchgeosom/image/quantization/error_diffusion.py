@@ -1,0 +1,95 @@
+"""Error diffusion (Floyd and Steinberg 1976), on thousands of short runs of pixels at once.
+
+A pixel needs the errors of its neighbours to the left and above, so all pixels with the same `x + 2 y` can be
+done together. Rows are cut into runs of equal length, each starting two pixels left of the run above it. Step
+`t` then does pixel `t` of every run, and an image takes as many steps as a run has pixels.
+
+A run's first pixels need errors from the end of the run before it. A warm-up over the runs' ends supplies
+estimates of them, so that no seam shows.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ...ops.runtime import chunks, empty_large
+from ...ops.search import SLAB
+from .mixer import Mixer, premultiplied
+
+_RUNS = 8192  # more runs mean fewer steps, and more of the image spent on the warm-up
+_SHORTEST_RUN = 64
+_WARM_UP_SHARE = 0.25
+_COARSE_COLORS = 8  # with so few, errors take long to add up to a dot, so runs are longer
+
+
+def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tensor:
+    """Choose palette entries so that the local mean of the 8-bit values is preserved.
+
+    Args:
+        pixels: `(B, C, H, W)` uint8, RGB or RGBA.
+        kept: `(B, H, W)` int16: the entry of a pixel that is not dithered and passes no error; otherwise -1.
+        mixer: One palette, or one for each image.
+        strength: The fraction of each error that is passed on.
+
+    Returns:
+        The entries, `(B, H, W)` int16.
+    """
+    sets, _, height, width = pixels.shape
+    coarse = mixer.entries.shape[2] <= _COARSE_COLORS
+    target = max(_SHORTEST_RUN * (4 if coarse else 1), height * width // _RUNS)
+    across = max(1, round(width / target))
+    length = max(-(-width // across), _SHORTEST_RUN // 2)
+    stride = across * length + 2  # of a padded row
+    runs = SLAB * -(-height * stride // (length * SLAB))
+
+    def rows_of(flat: Tensor) -> Tensor:
+        return flat[..., : height * stride].unflatten(-1, (height, stride))[..., :width]
+
+    def by_step(planes: Tensor) -> Tensor:
+        """`(B, C, H, W)` as `(B, C, length, runs)`, padded with zeros."""
+        flat, steps = (
+            empty_large((*planes.shape[:2], runs * length), planes.dtype, planes.device) for _ in range(2)
+        )
+        rows_of(flat.zero_()).copy_(planes)
+        return _transposed(flat.unflatten(2, (runs, length)), steps)
+
+    found = by_step(kept[:, None])  # the padding keeps entry 0, and so passes no error
+    _sweep(by_step(pixels), found, across, mixer, strength)
+    flat = empty_large((sets, 1, runs * length), found.dtype, found.device)
+    return rows_of(_transposed(found, flat).flatten(1))
+
+
+def _transposed(planes: Tensor, out: Tensor) -> Tensor:
+    """The last two axes swapped, a cache-sized block at a time."""
+    out = out.view(*planes.shape[:2], planes.shape[3], planes.shape[2])
+    for block in chunks(planes.shape[2], 4 * planes[:, :, 0].numel(), planes.device):
+        out[..., block] = planes[:, :, block].mT
+    return out
+
+
+def _sweep(pixels: Tensor, found: Tensor, across: int, mixer: Mixer, strength: float) -> None:
+    """Fill in the -1s of `found` `(B, 1, length, runs)`. A run lies `across` runs after the one above it."""
+    sets, channels, length, runs = pixels.shape
+    table = torch.cat([mixer.entries, mixer.reach], 1).expand(sets, -1, -1)
+    query = mixer.new_query(sets, runs)
+    wanted = query[:, :channels]
+    # The errors of the last three steps, latest first. `across` zeros precede them, for the top row.
+    errors = list(query.new_zeros(3, sets, channels, across + runs))
+    for step in range(-round(_WARM_UP_SHARE * length), length):
+        if step == 0:  # the errors at a run's end go to the start of the next
+            errors = [pad(error, (1, -1)) for error in errors]
+        source, kept = pixels[:, :, step], found[:, :, step]
+        torch.add(
+            mixer.clamped(premultiplied(source)), errors[0][..., across:], alpha=strength * 7 / 16, out=wanted
+        )
+        for error, share in zip(errors, (3, 5, 1), strict=True):
+            wanted.add_(error[..., :runs], alpha=strength * share / 16)
+        if channels == 4:
+            query[:, -1] = source[:, 3] == 255
+        best, free = mixer.nearest(query), kept < 0
+        entry = table.gather(2, best.expand(-1, channels + 1, -1))
+        limit = entry[:, -1:].mul_(free)  # an error that the palette cannot correct must not add up
+        errors = [errors[2], *errors[:2]]
+        torch.clamp(wanted.sub_(entry[:, :-1]), -limit, limit, out=errors[0][..., across:])
+        if step >= 0:
+            torch.maximum(kept, best.short().add_(1).mul_(free).sub_(1), out=kept)

@@ -1,0 +1,73 @@
+"""The final pass over 8-bit palettes: flat colours become exact, greys stay grey, and every entry is used."""
+
+import torch
+from torch import Tensor
+
+from ...ops.cells import cell_sums, segment_argmin
+from ...ops.sync import CPU, to_device
+from .bins import Bins
+from .remapping import remap
+from .spaces import Space
+
+_MOST_REFILLS = 16  # a refilled entry can take another's last colour, so refilling is repeated
+
+
+def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Tensor:
+    """Correct what rounding to 8 bits spoils in palettes `(B, K, C)`, each trained on its bins.
+
+    The first `fixed` entries stay. Each bin is represented by a colour that the image really has, so an entry
+    that a bin selects is selected by a pixel too.
+    """
+    sets, count, channels = palettes.shape
+    sizes = [len(bins.weight) for bins in group]
+    _, weight, _, colors, own_weight = (torch.cat(field) for field in zip(*group, strict=True))
+    entries = palettes.flatten(0, 1)
+    first_cell = torch.arange(0, len(entries), count, device=CPU).repeat_interleave(
+        torch.tensor(sizes, device=CPU)
+    )
+    first_cell = to_device(first_cell, entries.device)
+    free = torch.arange(len(entries), device=entries.device) % count >= fixed
+
+    def cells_of(entries: Tensor) -> Tensor:
+        return remap(colors, sizes, entries.split(count), space) + first_cell
+
+    entries = _snapped(entries, cells_of(entries), colors, weight, own_weight).where(free[:, None], entries)
+    for _ in range(_MOST_REFILLS):
+        cells = cells_of(entries)
+        mass = cell_sums(weight, cells, len(entries))
+        unused = (free & (mass == 0)).view(sets, count)
+        if channels == 4:  # opaque pixels need an entry, even if they represent no bin
+            opaque_mass = mass.where(entries[:, 3] == 255, -1).view(sets, count)
+            most, kept = opaque_mass.max(1, keepdim=True)
+            unused.scatter_(1, kept, unused.gather(1, kept) & (most < 0))
+        if not unused.any():
+            break
+        error = weight * (space.points(colors) - space.points(entries)[cells]).square_().sum(1)
+        refilled = _refilled(entries, unused, cells, colors, error)
+        if torch.equal(refilled, entries):
+            break
+        entries = refilled
+    return entries.view_as(palettes)
+
+
+def _snapped(entries: Tensor, cells: Tensor, colors: Tensor, weight: Tensor, own_weight: Tensor) -> Tensor:
+    """An entry becomes the colour that is most of its cell, or else a grey if most of its cell is grey."""
+    grey = (colors[:, 0] == colors[:, 1]) & (colors[:, 1] == colors[:, 2])
+    mass, grey_mass = cell_sums(torch.stack([weight, weight * grey], 1), cells, len(entries)).unbind(1)
+    neutral = torch.cat([entries[:, 1:2].expand(-1, 3), entries[:, 3:]], 1)
+    entries = neutral.where((2 * grey_mass > mass)[:, None], entries)
+
+    heaviest = segment_argmin(-own_weight, cells, len(entries))
+    dominant = (mass > 0) & (2 * own_weight[heaviest] > mass)
+    dominant &= ((colors[heaviest, 3:] == 255) == (entries[:, 3:] == 255)).all(1)
+    return colors[heaviest].where(dominant[:, None], entries)
+
+
+def _refilled(entries: Tensor, unused: Tensor, cells: Tensor, colors: Tensor, error: Tensor) -> Tensor:
+    """Each set's `unused` entries `(B, K)` become the worst-served colours of its worst cells."""
+    worst = segment_argmin(-error, cells, len(entries))
+    in_cell = cells[worst] == torch.arange(len(entries), device=cells.device)  # an empty cell has no colour
+    gain, order = (error[worst] * in_cell).view_as(unused).sort(dim=1, descending=True, stable=True)
+    turn = (unused.cumsum(1) - 1).clamp_(min=0)
+    chosen = worst.view_as(unused).gather(1, order.gather(1, turn))
+    return colors[chosen.flatten()].where((unused & (gain.gather(1, turn) > 0)).view(-1, 1), entries)

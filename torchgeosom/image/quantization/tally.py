@@ -1,0 +1,75 @@
+"""The colours that a palette is chosen for: how many pixels each has, and how smooth their areas are."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..histogram import Histogram
+
+_SAMPLED_PIXELS = 250_000  # a larger sample gives a better palette, and a slower fit
+_LARGE_PIXELS = 2_000_000  # larger images are sampled
+_SAMPLED_COLORS = 50_000  # images with fewer, such as drawings, are not sampled: rare colours matter
+
+_FLAT = 16  # the smoothness of a pixel that equals its neighbours
+_MASKING_STEP = 8  # the difference from its neighbours, in levels, at which a pixel counts half
+
+
+class Tally(NamedTuple):
+    """The distinct colours of one or more sets of pixels, set by set."""
+
+    colors: Tensor  # (U, 3) or (U, 4) uint8
+    counts: Tensor  # (U,) float64
+    smoothness: Tensor  # (U,) float64: summed over each colour's pixels, each from 1 to 16
+    sizes: list[int]  # the colours in each set
+
+    @staticmethod
+    def of(images: Tensor, histogram: Histogram, sample: bool) -> "Tally":
+        """The tally of uint8 images `(B, C, H, W)` with this histogram, or of a sample of their pixels."""
+        green, width = images[:, 1].flatten(1), images.shape[3]
+        area, padded = green.shape[1], torch.cat([green, green[:, -width:]], 1)
+        planes = [padded[:, offset : offset + area] for offset in (0, 1, width)]
+        colorful = len(histogram.sizes) == 1 and histogram.sizes[0] >= _SAMPLED_COLORS
+        if sample and colorful and green.numel() > _LARGE_PIXELS:
+            position = _spread_positions(green.numel(), images.device)
+            image, pixel = position // area, position % area
+            histogram = Histogram(images.flatten(2)[image, :, pixel].T)
+            planes = [plane[image, pixel] for plane in planes]
+        return Tally(
+            histogram.colors, histogram.counts, histogram.sums(_smoothness(*planes)), histogram.sizes
+        )
+
+    @staticmethod
+    def merged(tallies: list["Tally"]) -> "Tally":
+        """One set from several single sets with equal channels."""
+        colors, counts, smoothness = map(torch.cat, zip(*(tally[:3] for tally in tallies), strict=True))
+        histogram = Histogram(colors.T)
+        return Tally(histogram.colors, histogram.sums(counts), histogram.sums(smoothness), histogram.sizes)
+
+    def flat_colors(self) -> list[Tensor]:
+        """Each set's colours that fill flat areas, such as a background or a bar of a chart.
+
+        A band of a gradient is flat too, but it has colours of like weight a few levels away.
+        """
+        found = []
+        for colors, counts, smoothness in zip(*(field.split(self.sizes) for field in self[:3]), strict=True):
+            least = (counts.sum() / 512).clamp(min=32)
+            common = (counts >= least / 8).nonzero()[:, 0]
+            colors, counts, smoothness = colors[common], counts[common], smoothness[common]
+            flat = ((counts >= least) & (smoothness > 0.8 * _FLAT * counts)).nonzero()[:, 0]
+            near = (colors[flat, None].short() - colors).abs_().amax(2) <= 3
+            found.append(colors[flat[(near * counts).sum(1) < 1.25 * counts[flat]]])
+        return found
+
+
+def _spread_positions(pixels: int, device: torch.device) -> Tensor:
+    position = torch.arange(_SAMPLED_PIXELS, dtype=torch.float64, device=device)
+    position += (position * 0.6180339887).frac_()  # golden-ratio jitter avoids aliasing with stripes
+    return position.mul_(pixels / _SAMPLED_PIXELS).long()
+
+
+def _smoothness(here: Tensor, right: Tensor, below: Tensor) -> Tensor:
+    """How plainly an error shows in each pixel: texture masks it, and a smooth area shows it as a band."""
+    steps = [here.maximum(other).sub_(here.minimum(other)).clamp_(max=123) for other in (right, below)]
+    masking = steps[0].add_(steps[1]).add_(_MASKING_STEP).flatten().float()
+    return masking.reciprocal_().mul_(_FLAT * _MASKING_STEP).round_().int()

@@ -9,7 +9,7 @@ DIR, or DIR/photos, holds photographs; without it the built-in sample is used. T
 import argparse
 from pathlib import Path
 
-from benchmarks import clustering, features, flat_maps, geodesics, layers, medians, palettes
+from benchmarks import clustering, features, flat_maps, geodesics, layers, medians, palette_quality, palettes
 from benchmarks.timing import heading
 
 JOBS = {
@@ -24,6 +24,7 @@ JOBS = {
     "medians": medians.epochs,
     "folder": medians.folder,
     "quantize": palettes.in_process,
+    "palette-quality": palette_quality.scores,
     "quantize-options": features.images,
     "pngquant": palettes.command,
     "suite": clustering.suite,

@@ -1,5 +1,7 @@
 """Ctrl-C, at each write of each verb, leaves the folder as it was; and in a fit, the last whole epoch."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -75,3 +77,29 @@ def test_a_fit_interrupted_mid_epoch_resumes_to_the_same_map(make):
     with patch.object(GraphedStep, "__call__", interrupted), pytest.raises(KeyboardInterrupt):
         som.fit(x)
     assert torch.equal(som.resume(x).weight, make(epochs=2).fit(x).weight)
+
+
+def test_of_two_writers_that_found_a_path_free_the_second_is_refused(tmp_path):
+    def write_both():
+        with files.all_or_none():
+            for name in "ab":
+                with files.atomic(tmp_path / name, overwrite=False) as draft:
+                    draft.write_text("second")
+            (tmp_path / "b").write_text("first")
+
+    with pytest.raises(FileExistsError, match="b exists"):
+        write_both()
+    assert contents(tmp_path) == {tmp_path / "b": b"first"}
+
+
+def test_sigterm_during_a_write_leaves_no_draft(tmp_path):
+    write_image(torch.rand(3, 8, 8), tmp_path / "a.png")
+    program = (
+        "import pathlib, signal, torchgeosom.cli\n"
+        "pathlib.Path.write_bytes = lambda path, _: (path.touch(), signal.raise_signal(signal.SIGTERM))\n"
+        "torchgeosom.cli.main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, "quantize", "a.png", "--device", "cpu"], cwd=tmp_path
+    )
+    assert (done.returncode, [path.name for path in tmp_path.iterdir()]) == (143, ["a.png"])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import Image, ImageCms, ImageSequence, PngImagePlugin
 from typer.testing import CliRunner
 
 from helpers import ramp, soft_disc
@@ -36,6 +36,8 @@ def files():
         ("", "in/balls-or8.png", {}),
         ("-k 5 --floyd=0.5", "in/balls-fs8.png", {"colors": 5, "dither": 0.5}),
         ("-k 5 --floyd 1 --nofs --strip --ext .small.gif", "in/balls.small.gif", {"colors": 5}),
+        ("-k 5 --ordered", "in/balls-fs8.png", {"colors": 5, "dither": 1, "ordered": True}),
+        ("--floyd -k 5", "in/balls-fs8.png", {"colors": 5, "dither": 1}),
         ("--psnr 28 --space rgb -o out.PNG", "out.PNG", {"psnr": 28, "space": "rgb"}),
         (
             "-k 9 --pin 00ff00 --method median -o out",
@@ -168,6 +170,7 @@ def test_a_truncated_gif_gives_a_one_line_error(image):
         ("64 in/balls.png", "-k 64"),
         ("in/balls.png --pin rouge", "got 'rouge'"),
         ("in/balls.png --map in/balls.png", "256 colours at most"),
+        ("in/balls.png --logdir in/balls.png/logs", "Not a directory"),
         ("in/balls.png --export p.aco", "suffix must be one of"),
     ],
 )
@@ -185,3 +188,57 @@ def test_every_public_format_round_trips(data):
             copy = Path("out", path.relative_to(data / "formats")).with_suffix(".x.png")
             before, after = (visible(read_frames(one).images.transpose(0, 1)) for one in (path, copy))
             assert metrics.psnr(before, after) > 24, path
+
+
+def moving_squares(background):
+    frames = background.repeat(8, 1, 1, 1)
+    for step, frame in enumerate(frames):
+        frame[:, 2:6, 3 * step : 3 * step + 4] = frame[:, -6:-2, 3 * step + 30 : 3 * step + 34] = 255
+    return frames
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png"])
+@pytest.mark.parametrize("colors", [16, 200])
+@pytest.mark.parametrize("transparent_corner", [False, True])
+def test_an_animation_stores_only_what_changes(suffix, colors, transparent_corner):
+    frames = moving_squares(torch.randint(256, (3 + transparent_corner, 90, 90), dtype=torch.uint8))
+    frames[:, 3:] = 255
+    frames[:, 3:, 40:50, :9] = 0
+    write_indexed(result := quantize(frames, colors, shared=True), f"all.{suffix}")
+    write_indexed(quantize(frames[0], colors), f"one.{suffix}")
+    assert Path(f"all.{suffix}").stat().st_size < 1.5 * Path(f"one.{suffix}").stat().st_size
+    assert torch.equal(read_frames(f"all.{suffix}").images[:, : len(frames[0])], result.image)
+
+
+@pytest.mark.parametrize("alpha", [100, 255])
+def test_frames_that_differ_in_alpha_alone_all_survive(alpha):
+    frames = torch.zeros(4, 4, 8, 8, dtype=torch.uint8)
+    frames[range(4), 3, range(4)] = alpha
+    pictures = [Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in frames]
+    pictures[0].save("a.png", save_all=True, append_images=pictures[1:])
+    assert run("a.png -o b.png").exit_code == 0
+    assert torch.equal(read_frames("b.png").images, frames)
+
+
+def test_ten_millisecond_frames_play_as_a_browser_showed_them():
+    first, second = (Image.new("RGB", (4, 4), color) for color in ("red", "blue"))
+    first.save("a.gif", save_all=True, append_images=[second], duration=[10, 30])
+    run("a.gif -o b.gif")
+    assert [frame.info["duration"] for frame in ImageSequence.Iterator(Image.open("b.gif"))] == [100, 30]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_the_resolution_is_kept(name):
+    Image.open("in/balls.png").save(name, dpi=(144, 300))
+    run(f"{name} -o b.png")
+    assert Image.open("b.png").info["dpi"] == pytest.approx((144, 300), abs=0.02)
+
+
+def test_a_looping_link_or_a_long_name_fails_alone(image):
+    Path("in/loop.png").symlink_to("loop.png")
+    write_image(image, f"in/{'n' * 250}.png")
+    result = run("in -k 4")
+    assert (result.exit_code, len(result.stderr.splitlines())) == (3, 2)
+    assert "loop.png" in result.stderr
+    assert "n" * 250 in result.stderr
+    assert {path.name for path in Path("in").glob("[.b]*")} == {"balls.png", "balls-or8.png"}

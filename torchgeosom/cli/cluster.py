@@ -64,11 +64,11 @@ def cluster(
     from .cluster_folder import cluster_folder
     from .cluster_job import Job
     from .cluster_table import cluster_table
-    from .common import choose_device, plain_errors, quiet_pillow
+    from .common import choose_device, plain_errors, quiet_decoders
 
     map_options = {"shape": shape, "blend": blend}
     table_options = {"columns": columns, "ignore": ignore, "scale": scale, "missing": missing}
-    with plain_errors(), quiet_pillow():
+    with plain_errors(), quiet_decoders():
         if not source.exists():
             raise ValueError(f"{source} does not exist")
         if model:

@@ -1,5 +1,6 @@
 """Helpers shared by the commands: device selection, output and error handling."""
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,13 +66,15 @@ def plain_errors() -> Iterator[None]:
 
 
 @contextmanager
-def quiet_pillow() -> Iterator[None]:
-    """Let Pillow decode up to `MAX_PIXELS`, and silence its warnings."""
+def quiet_decoders() -> Iterator[None]:
+    """Decode images of up to `MAX_PIXELS`, and silence the decoders' warnings."""
     from PIL import Image
 
     previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # Pillow raises at twice this
+    logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        logging.disable(logging.NOTSET)
         Image.MAX_IMAGE_PIXELS = previous

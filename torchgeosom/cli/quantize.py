@@ -74,11 +74,11 @@ def quantize(
 ) -> None:
     """Quantize images to indexed PNG or GIF. Exits with 3 if some of them failed, and 1 if all did."""
     from ..image.io.palettes import as_rgba, check_palette_target, read_palette, write_palette
-    from .common import SOME_FAILED, choose_device, counted, plain_errors, quiet_pillow, warn
+    from .common import SOME_FAILED, choose_device, counted, plain_errors, quiet_decoders, warn
     from .quantize_plan import plan
     from .quantize_work import Work
 
-    with plain_errors(), quiet_pillow():
+    with plain_errors(), quiet_decoders():
         dither = 0 if nofs else floyd or float(ordered)
         jobs, failures = plan(sources, output, ext, kind, dither, force)
         if palette_file and (pin or psnr is not None or shared):

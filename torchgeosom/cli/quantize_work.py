@@ -72,7 +72,9 @@ class Work:
         frames = _read(job)
         original = frames.images.to(self.device)
         callbacks = [TensorBoardLogger(self.logdir / job.source.stem)] if self.logdir else None
-        settings: dict[str, Any] = dict(self.settings, space=self.space, dither=self.dither, ordered=self.ordered)
+        settings: dict[str, Any] = dict(
+            self.settings, space=self.space, dither=self.dither, ordered=self.ordered
+        )
         if (
             len(original) > 1
             and settings.get("colors") == 256

@@ -38,7 +38,7 @@ def segment(
     from ..callbacks import TensorBoardLogger
     from ..image.color import visible
     from ..image.io.writing import check_target
-    from .common import choose_device, counted, plain_errors, quiet_pillow, training_callbacks
+    from .common import choose_device, counted, plain_errors, quiet_decoders, training_callbacks
 
     with plain_errors():
         source = image or images.sample_photograph()
@@ -48,7 +48,7 @@ def segment(
             check_target(labels, overwrite=force, labels=True)
             if labels.resolve() == output.resolve():
                 raise ValueError(f"the image and the labels cannot both be written to {output}")
-        with quiet_pillow():
+        with quiet_decoders():
             frames = images.read_frames(source, deep=True, still=True)
         original = frames.images[0].to(choose_device(device))
 

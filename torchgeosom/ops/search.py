@@ -12,11 +12,9 @@ from .dispatch import KernelDispatch, integer_matrix
 from .runtime import NARROW, chunk_budget, chunks, no_autocast_no_compile, product_dtype
 from .statistics import median
 
-_SLAB_ROWS = 512  # rows per tile of scores: larger tiles speed up the matmul, and slow down the arg-max
-_WIDE_SLAB_ROWS = 1024  # from 64 features on, where the matmul dominates
+SLAB = 256  # rows per tile of scores: larger tiles speed up a wide matmul, and slow down the arg-max
 _SLAB_UNITS = 1024  # units per tile, so that a tile stays in one core's cache
 _GROUP = 16  # units whose best score stands for them in the first round of a search for many
-SLAB = 256  # points per tile, in `best_in_slabs`
 RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
@@ -86,7 +84,7 @@ class Rows:
         self.x, self.frame = x, frame
         count, features = x.shape
         width = 2 * features if missing else features + 1
-        slabs = 2 * -(-count // (2 * (_WIDE_SLAB_ROWS if features >= 64 else _SLAB_ROWS)))
+        slabs = 2 * -(-count // (2 * SLAB * (1 if features < 8 else 2 if features < 64 else 4)))
         padded, new = slabs * 16 * -(-count // (16 * slabs)), frame.centre.new_empty
         row_matrix = new(width, padded).T if features < NARROW else new(padded, width)
         points, present = row_matrix[:count, :features], row_matrix[:count, features:]

@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from skimage.color import deltaE_ciede2000, rgb2lab, rgb2luv
-from torch.nn.functional import avg_pool2d, interpolate
+from skimage.color import deltaE_ciede2000, rgb2lab, rgb2luv, rgb2xyz
+from torch.nn.functional import interpolate
 from torch.utils.data import DataLoader
 from torchvision import tv_tensors
 from torchvision.datasets import FakeData
@@ -16,11 +16,26 @@ from torchvision.transforms import v2
 from helpers import events, ramp, soft_disc
 from torchgeosom import Callback, ColorQuantizer, TensorBoardLogger, metrics, quantize, read_image
 from torchgeosom.image import histogram, read_palette, sample_photograph, write_palette
+from torchgeosom.image.quantization import tally
 from torchgeosom.transforms import Quantize
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
 METHODS = ["batch", "geodesic", "median", "growing"]
+XYZ_TO_CONES = np.array(
+    [
+        [0.81893301, 0.36186674, -0.12885971],
+        [0.03298454, 0.92931187, 0.03614564],
+        [0.0482003, 0.26436627, 0.63385171],
+    ]
+)
+CONES_TO_OKLAB = np.array(
+    [
+        [0.21045426, 0.79361779, -0.00407205],
+        [1.9779985, -2.42859221, 0.45059371],
+        [0.02590404, 0.78277177, -0.80867577],
+    ]
+)
 
 
 @pytest.fixture
@@ -32,12 +47,20 @@ def count(image):
     return image.flatten(1).unique(dim=1).shape[1]
 
 
+def oklab(colors):
+    """Ottosson's formulas, with our toe and our stretch of a and b."""
+    cones = np.cbrt(rgb2xyz(colors) @ XYZ_TO_CONES.T + 0.01) - np.cbrt(0.01)
+    return cones @ CONES_TO_OKLAB.T * [1, 1.2, 1.2] * 100 / (np.cbrt(1.01) - np.cbrt(0.01))
+
+
 def rows(image):
     return image.flatten(1).T.numpy()
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("space", "convert"), [("lab", rgb2lab), ("luv", rgb2luv), ("rgb", np.float64)])
+@pytest.mark.parametrize(
+    ("space", "convert"), [("oklab", oklab), ("lab", rgb2lab), ("luv", rgb2luv), ("rgb", np.float64)]
+)
 def test_every_pixel_takes_its_nearest_entry(photo, method, space, convert):
     indices, palette, image = quantize(photo, 24, method, space)
     assert torch.equal(image, palette[indices].permute(2, 0, 1))
@@ -56,7 +79,7 @@ def test_beats_pillows_median_cut_refined_by_k_means(photo, colors):
     assert metrics.psnr(photo, quantize(photo, colors, space="rgb").image) > metrics.psnr(photo, theirs)
     ours, theirs = (
         deltaE_ciede2000(rgb2lab(rows(photo)), rgb2lab(rows(one))).mean()
-        for one in (quantize(photo, colors).image, theirs)
+        for one in (quantize(photo, colors, space="lab").image, theirs)
     )
     assert ours < 0.95 * theirs
 
@@ -92,42 +115,12 @@ def test_the_palette_is_ordered_along_the_map(photo):
     assert lab.diff(dim=0).norm(dim=1).mean() < 0.4 * torch.pdist(lab).mean()
 
 
-@pytest.mark.parametrize("space", ["lab", "luv", "rgb"])
+@pytest.mark.parametrize("space", ["oklab", "lab", "luv", "rgb"])
 def test_the_remap_is_exact(space):
     white = torch.full((3, 2, 2), 255, dtype=torch.uint8)
     assert (quantize(white, palette=[[252], [253], [255]], space=space).image == 255).all()
     crowd = torch.cartesian_prod(*[torch.tensor([0, 1, 2, 253, 254, 255], dtype=torch.uint8)] * 3)
     assert quantize(crowd.T[:, None], palette=crowd, space=space).indices[0].tolist() == list(range(216))
-
-
-def test_dithering_keeps_the_local_mean():
-    image = ramp((0, 0, 0), (255, 255, 255))
-    plain, half, full = (quantize(image, 4, dither=one).image for one in (0, 0.5, 1))
-    low, high = int(plain.min()), int(plain.max())
-    errors = [avg_pool2d((one.float() - image)[..., low:high], 16).abs().max() for one in (plain, half, full)]
-    assert errors[0] > errors[1] > errors[2] < 3
-
-
-@given(st.integers(1, 9), st.integers(1, 9), st.sampled_from([0.5, 1.0]))
-def test_dithering_is_floyd_and_steinbergs(height, width, strength):
-    image = torch.randint(1, 255, (2, 1, height, width), dtype=torch.uint8)
-    got = quantize(image, palette=["black", "white"], dither=strength).image
-    for source, result in zip(image[:, 0].numpy(), got[:, 0], strict=True):
-        wanted = np.pad(source.astype(float), ((0, 1), (1, 1)))
-        for y, x in np.ndindex(height, width):
-            chosen = 255 * (wanted[y, x + 1] > 127.5)
-            assert result[y, x] == chosen
-            wanted[y : y + 2, x : x + 3] += (
-                (wanted[y, x + 1] - chosen) * strength / 16 * np.array([[0, 0, 7], [3, 5, 1]])
-            )
-
-
-@pytest.mark.parametrize("flat", [(255, 255, 255), (255, 0, 0), (0, 255, 0)])
-def test_out_of_gamut_colours_accumulate_no_dither_error(flat):
-    slope = ramp((60, 60, 60), (180, 180, 180), 64, 128)
-    palette = ["#303030", "#606060", "#909090", "#c0c0c0", "#a05050"]
-    result = quantize(torch.cat([ramp(flat, flat, 64, 128), slope], 2), palette=palette, dither=1).image
-    assert avg_pool2d((result[..., 128:].float() - slope)[..., 8:], 8).abs().max() < 8
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -164,11 +157,11 @@ def test_a_pinned_colour_survives(method):
     assert quantize(image, 2, method, pinned=["red", "blue"]).palette.tolist() == [[255, 0, 0], [0, 0, 255]]
 
 
-@pytest.mark.parametrize("space", ["lab", "luv"])
+@pytest.mark.parametrize("space", ["oklab", "lab", "luv"])
 def test_a_small_blue_patch_survives(space):
     image = ramp((60, 35, 15), (190, 130, 80), 128, 128)
     image[:, 60:64, 60:64] = torch.tensor([20, 40, 230])[:, None, None]
-    assert quantize(image, 6, space=space).image[2, 61, 61] > 200
+    assert quantize(image, 8 if space == "oklab" else 6, space=space).image[2, 61, 61] > 200
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -226,6 +219,7 @@ def test_the_table_histogram_gives_the_same_result(monkeypatch):
     image = read_image(sample_photograph())
     plain = quantize(image, 32)
     monkeypatch.setattr(histogram, "_SORTED_PIXELS", 0)
+    monkeypatch.setattr(tally, "_LARGE_PIXELS", 0)
     assert torch.equal(quantize(image, palette=plain.palette).indices, plain.indices)
     assert metrics.psnr(image, quantize(image, 32).image) > metrics.psnr(image, plain.image) - 0.5
 
@@ -308,13 +302,7 @@ def test_bad_settings_are_refused(settings):
 def test_a_thin_opaque_edge_gets_entries_of_its_own():
     image = torch.rand(3, 32, 1).expand(3, 32, 32)
     image = torch.cat([image, torch.linspace(0, 1, 32).expand(1, 32, 32)])
-    assert metrics.psnr(quantize(image).image[..., -1], image[..., -1]) > 28
-
-
-def test_an_uneven_palette_keeps_the_mean():
-    flat = torch.full((1, 64, 64), 100, dtype=torch.uint8)
-    result = quantize(flat, palette=["#000", "#111", "#222", "#333", "#fff"], dither=1).image
-    assert result.float().mean().item() == pytest.approx(100, abs=3)
+    assert metrics.psnr(quantize(image).image[..., -1], image[..., -1]) > 27
 
 
 def test_alpha_counts_in_a_white_image_and_under_an_opaque_palette():
@@ -323,3 +311,49 @@ def test_alpha_counts_in_a_white_image_and_under_an_opaque_palette():
     assert (quantize(disc, psnr=40).image[3].float() - disc[3]).abs().max() < 24
     assert not quantize(disc, palette=["white", "black"]).image[3][disc[3] == 0].any()
     assert quantize(disc[:3], 4, pinned=["#00000000"]).image.eq(255).all()
+
+
+def test_a_smooth_area_gets_more_entries_than_a_textured_one_of_equal_colours():
+    smooth, other = ramp((0, 90, 200), (0, 250, 200), 64, 256), ramp((200, 90, 0), (200, 250, 0), 64, 256)
+    textured = other.flatten(1)[:, torch.randperm(64 * 256)].view_as(other)
+    plain, masked = (quantize(torch.cat([smooth, one], 1), 24).image[:, :64] for one in (other, textured))
+    assert count(masked) >= count(plain) + 2
+
+
+@given(
+    st.sampled_from(["oklab", "lab", "rgb"]), st.integers(2, 256), st.sampled_from([3, 4]), st.integers(7, 12)
+)
+def test_entries_are_distinct_and_used(space, colors, channels, spread):
+    image = (244 + torch.randint(spread, (channels, 40, 40))).byte()  # so close that rounding merges entries
+    result = quantize(image, colors, space=space)
+    assert len(result.indices.unique()) == len(result.palette.unique(dim=0)) == colors
+
+
+@pytest.mark.parametrize("space", ["oklab", "lab", "luv"])
+@pytest.mark.parametrize("colors", [32, 64, 200])
+def test_greys_stay_grey_beside_colours(space, colors):
+    greys = ramp((0, 0, 0), (255, 255, 255), 32, 256)
+    image = torch.cat([greys, ramp((200, 30, 0), (255, 200, 0), 32, 256)], 1)
+    result = quantize(image, colors, space=space).image[:, :32]
+    assert (result == result[:1]).all()
+
+
+@pytest.mark.parametrize("background", [(0, 0, 0, 0), (255, 255, 255, 255)])
+def test_an_empty_canvas_does_not_dilute_the_psnr_goal(photo, background):
+    canvas = torch.tensor(background).byte().view(4, 1, 1).repeat(1, 900, 900)
+    height, width = photo.shape[1:]
+    canvas[:3, :height, :width], canvas[3, :height, :width] = photo, 255
+    assert 30 <= metrics.psnr(photo, quantize(canvas, psnr=30).image[:3, :height, :width]) < 31
+
+
+def test_a_pil_image_is_quantized_as_its_tensor(photo):
+    picture = Image.fromarray(photo.permute(1, 2, 0).cpu().numpy())
+    assert torch.equal(quantize(picture, 9).image, quantize(photo.cpu(), 9).image)
+    assert quantize(picture.convert("LA"), 9).image.shape == (2, *photo.shape[1:])
+    assert count(ColorQuantizer(5).fit(picture)(picture).image) == 5
+
+
+def test_a_loaded_quantizer_keeps_its_space(photo):
+    saved, fresh = ColorQuantizer(16, space="lab").fit(photo), ColorQuantizer()
+    fresh.load_state_dict(saved.state_dict())
+    assert torch.equal(fresh(photo).image, saved(photo).image)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn.cluster import KMeans
 from torch.testing import assert_close
 
@@ -192,3 +193,18 @@ def test_psnr():
     assert metrics.psnr(black, black) == torch.inf
     with pytest.raises(ValueError, match="one shape"):
         metrics.psnr(black, black[0])
+
+
+@pytest.mark.parametrize(("low", "step"), [(900 / 65535, 100 / 65535), (0.5, 2e-4)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_narrow_range_of_floats_is_segmented_at_its_own_depth(low, step, channels):
+    truth = torch.arange(3).repeat_interleave(30).expand(60, -1)
+    image = low + step * (truth + 0.08 * torch.randn(channels, 60, 90))
+    assert metrics.ari(segment(image, 3).indices.flatten(), truth.flatten()) > 0.98
+    image[:, 0, 0] = 1  # a hot pixel
+    assert metrics.nmi(segment(image, 4).indices.flatten(), truth.flatten()) > 0.85
+
+
+def test_a_pil_image_is_segmented_as_its_tensor(shaded_balls):
+    image = shaded_balls(size=50)[0].cpu()
+    assert_close(segment(Image.fromarray(image.permute(1, 2, 0).numpy()), 4), segment(image, 4))

@@ -4,6 +4,8 @@ Pillow decodes most files. It cuts 16-bit colour to 8 bits, so those go to libpn
 tifffile. libvips reads them too, but it hangs in a forked DataLoader worker.
 """
 
+import logging
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,9 @@ _TIFF_MODELS = {"MINISWHITE": "gray", "MINISBLACK": "gray", "RGB": "rgb", "SEPAR
 _ORIENTATION_TAG = 0x0112
 # The axes of (H, W, C) to flip for each EXIF orientation. From 5 on, rows and columns are swapped first.
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+
+# libpng warns of every interlaced file, which it then decodes correctly.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 class Raster(NamedTuple):
@@ -47,7 +52,7 @@ class Raster(NamedTuple):
         return image if deep else to_uint8(image)
 
     def _in_srgb(self, values: Array) -> Array:
-        from imagecodecs import cms_profile, cms_transform
+        from imagecodecs import CMS, cms_profile, cms_transform
 
         model, white = self.model, 255 if values.dtype == np.uint8 else 1
         described = (self.profile or b"")[16:20].strip().decode("latin-1").lower()
@@ -58,9 +63,14 @@ class Raster(NamedTuple):
         ):  # left from another model
             return values if model != "cmyk" else _without_ink(values, white)
         levels = np.ascontiguousarray(values) if white == 255 else (values * 65535).round().astype(np.uint16)
-        levels = levels[..., 0] if model == "gray" else levels
-        rgb = cms_transform(levels, self.profile, cms_profile("srgb"), colorspace=model, outcolorspace="rgb")
-        return _normalized(rgb[..., 1:2] if model == "gray" else rgb)
+        convert = partial(
+            cms_transform, profile=self.profile, outprofile=cms_profile("srgb"), outcolorspace="rgb"
+        )
+        if model != "gray":
+            return _normalized(convert(levels, colorspace=model))
+        # Little CMS would interpolate a grey curve between a few points, which is wrong near black.
+        every = np.arange(256**levels.itemsize, dtype=levels.dtype)[None]
+        return _normalized(convert(every, colorspace=model, flags=CMS.FLAGS.NOOPTIMIZE)[0, :, 1][levels])
 
 
 def from_pillow(picture: "Image") -> Raster:

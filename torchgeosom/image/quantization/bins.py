@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from ...ops.cells import cumsum
 from ...ops.sync import CPU, to_device
 
-_LEAST_BINS, _BINS_PER_ENTRY = 1024, 16  # more bins give a better palette, and a slower fit
-_COLORS_PER_BIN = 6
+_LEAST_BINS, _BINS_PER_ENTRY = 2048, 20  # more bins give a better palette, and a slower fit
+_COLORS_PER_BIN = 8
 
 
 class Bins(NamedTuple):
@@ -82,7 +82,7 @@ def capped(weight: Tensor, count: int) -> Tensor:
 def _subsampled(weight: Tensor, sizes: list[int], most: int, entries: int) -> tuple[Tensor, Tensor, Tensor]:
     """Systematic resampling of each set to `most` colours. Gives the set, index and weight of those kept."""
     table = weight[None] if len(sizes) == 1 else pad_sequence(list(weight.split(sizes)), batch_first=True)
-    table = capped(table, max(entries, 8))
+    table = capped(table, max(entries // 8, 8))
     lengths = to_device(torch.tensor(sizes, device=CPU), weight.device)
     if max(sizes) > most:
         cumulative = cumsum(table)

@@ -90,12 +90,9 @@ class Chooser:
         """For each wanted set: its index, the uint8 entries that are not trained, and its bins."""
         if not any(wanted):
             return []
-        masked = self.space.masked and self.method == "batch"
-        colors, weight, sizes = (
-            tally.colors,
-            tally.smoothness if masked else tally.counts,
-            tally.sizes,
-        )
+        colors, weight, sizes = tally.colors, tally.counts, tally.sizes
+        if self.space.masked and self.method == "batch":
+            weight = tally.smoothness
         fixed = [self._pins(colors)] * len(sizes)
         if colors.shape[1] == 4:  # transparent pixels get an entry of their own, and train no other
             weight = weight.clone()

@@ -19,7 +19,8 @@ from .mixer import Mixer, premultiplied
 _RUNS = 8192  # more runs mean fewer steps, and more of the image spent on the warm-up
 _SHORTEST_RUN = 64
 _WARM_UP_SHARE = 0.25
-_COARSE_COLORS = 8  # with so few, errors take long to add up to a dot, so runs are longer
+_SHORTEST_COARSE_RUN = 256  # with few colours, errors take long to add up to a dot
+_DAMPING = 0.85  # with more colours, passing on all of an error adds more noise than accuracy
 
 
 def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tensor:
@@ -35,8 +36,7 @@ def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tens
         The entries, `(B, H, W)` int16.
     """
     sets, _, height, width = pixels.shape
-    coarse = mixer.entries.shape[2] <= _COARSE_COLORS
-    target = max(_SHORTEST_RUN * (4 if coarse else 1), height * width // _RUNS)
+    target = max(_SHORTEST_COARSE_RUN if mixer.coarse else _SHORTEST_RUN, height * width // _RUNS)
     across = max(1, round(width / target))
     length = max(-(-width // across), _SHORTEST_RUN // 2)
     stride = across * length + 2  # of a padded row
@@ -54,7 +54,7 @@ def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tens
         return _transposed(flat.unflatten(2, (runs, length)), steps)
 
     found = by_step(kept[:, None])  # the padding keeps entry 0, and so passes no error
-    _sweep(by_step(pixels), found, across, mixer, strength)
+    _sweep(by_step(pixels), found, across, mixer, strength if mixer.coarse else _DAMPING * strength)
     flat = empty_large((sets, 1, runs * length), found.dtype, found.device)
     return rows_of(_transposed(found, flat).flatten(1))
 
@@ -75,6 +75,9 @@ def _sweep(pixels: Tensor, found: Tensor, across: int, mixer: Mixer, strength: f
     wanted = query[:, :channels]
     # The errors of the last three steps, latest first. `across` zeros precede them, for the top row.
     errors = list(query.new_zeros(3, sets, channels, across + runs))
+    # From equal errors, the runs of a flat area would all place their dots at the same step, in a line.
+    scatter = (torch.arange(runs, device=query.device).square() * 7919 % 1021) / 510 - 1
+    errors[0][..., across:] = scatter * mixer.reach.amin(2, keepdim=True)
     for step in range(-round(_WARM_UP_SHARE * length), length):
         if step == 0:  # the errors at a run's end go to the start of the next
             errors = [pad(error, (1, -1)) for error in errors]

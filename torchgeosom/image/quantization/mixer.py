@@ -12,7 +12,7 @@ LUMA = 0.299, 0.587, 0.114
 
 # The eye sees fine noise in luma far better than in chroma, so the search weighs a squared difference in
 # luma this much more than one in a single channel.
-_LUMA_WEIGHT = 8.0
+_LUMA_WEIGHT = 5.0
 _TRANSLUCENT_PENALTY = 1e8  # keeps opaque pixels from translucent entries
 
 
@@ -35,6 +35,11 @@ class Mixer(NamedTuple):
         return Mixer(
             entries, _reach(entries), matrix.mT.contiguous().to(product_dtype(luma.dtype, luma.device))
         )
+
+    @property
+    def coarse(self) -> bool:
+        """Whether there are so few entries that dithering must keep the mean at any cost in noise."""
+        return self.entries.shape[2] <= 8
 
     def new_query(self, sets: int, length: int) -> Tensor:
         """`(sets, F, length)`, to fill with colours and, in the last row for RGBA, 1 where opaque."""

@@ -13,6 +13,7 @@ from .canvas import Canvas
 from .mixer import Mixer, luma_of, premultiplied
 
 _INGREDIENTS = 3  # the entries that a colour is mixed from; more match it better, and look noisier
+_FINE_REACH = 0.7  # in a palette of many colours, nearer ingredients give less noise
 _TILE = 64
 
 
@@ -57,6 +58,7 @@ def _mixtures(colors: Tensor, mixer: Mixer, strength: float) -> tuple[Tensor, Te
 
     entries, mixed = nearest(target)
     reach, shares = mixer.reach.gather(2, entries), torch.ones_like(target[:, :1])
+    reach *= 1 if mixer.coarse else _FINE_REACH
     target = mixed.lerp(target, strength)
     for _ in range(_INGREDIENTS - 1):
         residual = target - mixed

@@ -16,9 +16,8 @@ from ...ops.runtime import chunks, empty_large
 from ...ops.search import SLAB
 from .mixer import Mixer, premultiplied
 
-_RUNS = 8192  # more runs mean fewer steps, and more of the image spent on the warm-up
+_RUNS = 16384  # more runs mean fewer steps, and more of the image spent on the warm-up
 _SHORTEST_RUN = 64
-_WARM_UP_SHARE = 0.25
 _SHORTEST_COARSE_RUN = 256  # with few colours, errors take long to add up to a dot
 _DAMPING = 0.85  # with more colours, passing on all of an error adds more noise than accuracy
 
@@ -71,6 +70,7 @@ def _sweep(pixels: Tensor, found: Tensor, across: int, mixer: Mixer, strength: f
     """Fill in the -1s of `found` `(B, 1, length, runs)`. A run lies `across` runs after the one above it."""
     sets, channels, length, runs = pixels.shape
     table = torch.cat([mixer.entries, mixer.reach], 1).expand(sets, -1, -1)
+    low, high = mixer.box
     query = mixer.new_query(sets, runs)
     wanted = query[:, :channels]
     # The errors of the last three steps, latest first. `across` zeros precede them, for the top row.
@@ -78,12 +78,15 @@ def _sweep(pixels: Tensor, found: Tensor, across: int, mixer: Mixer, strength: f
     # From equal errors, the runs of a flat area would all place their dots at the same step, in a line.
     scatter = (torch.arange(runs, device=query.device).square() * 7919 % 1021) / 510 - 1
     errors[0][..., across:] = scatter * mixer.reach.amin(2, keepdim=True)
-    for step in range(-round(_WARM_UP_SHARE * length), length):
+    for step in range(-min(length // 4, 128 if mixer.coarse else 16), length):
         if step == 0:  # the errors at a run's end go to the start of the next
             errors = [pad(error, (1, -1)) for error in errors]
         source, kept = pixels[:, :, step], found[:, :, step]
         torch.add(
-            mixer.clamped(premultiplied(source)), errors[0][..., across:], alpha=strength * 7 / 16, out=wanted
+            premultiplied(source).clamp_(low, high),
+            errors[0][..., across:],
+            alpha=strength * 7 / 16,
+            out=wanted,
         )
         for error, share in zip(errors, (3, 5, 1), strict=True):
             wanted.add_(error[..., :runs], alpha=strength * share / 16)

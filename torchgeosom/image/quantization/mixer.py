@@ -50,10 +50,10 @@ class Mixer(NamedTuple):
         slabs = query.to(self.score_matrix.dtype).unflatten(2, (-1, SLAB)).transpose(1, 2)
         return best_in_slabs(self.score_matrix.expand(len(query), -1, -1), slabs)
 
-    def clamped(self, values: Tensor) -> Tensor:
-        """`(B, C, N)`, held in place to the box around the palette, outside which no mixture lies."""
-        low, high = self.entries.aminmax(dim=2, keepdim=True)
-        return values.clamp_(low, high)
+    @property
+    def box(self) -> tuple[Tensor, Tensor]:
+        """The lowest and highest value of each channel, `(B, C, 1)`. No mixture lies outside them."""
+        return self.entries.aminmax(dim=2, keepdim=True)
 
 
 def premultiplied(planes: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def _mixtures(colors: Tensor, mixer: Mixer, strength: float) -> tuple[Tensor, Te
     """
     count, channels = colors.shape
     planes = pad(colors.T, (0, -count % SLAB))[None]
-    target, query = mixer.clamped(premultiplied(planes)), mixer.new_query(1, planes.shape[2])
+    target, query = premultiplied(planes).clamp_(*mixer.box), mixer.new_query(1, planes.shape[2])
     if channels == 4:
         query[:, -1] = planes[:, 3] == 255
 

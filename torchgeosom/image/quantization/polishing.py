@@ -31,9 +31,13 @@ def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Ten
     def cells_of(entries: Tensor) -> Tensor:
         return remap(colors, sizes, entries.split(count), space) + first_cell
 
-    entries = _snapped(entries, cells_of(entries), colors, weight, own_weight).where(free[:, None], entries)
-    for _ in range(_MOST_REFILLS):
-        cells = cells_of(entries)
+    cells = cells_of(entries)
+    changed = _snapped(entries, cells, colors, weight, own_weight).where(free[:, None], entries)
+    for refills in range(_MOST_REFILLS):
+        if not torch.equal(changed, entries):
+            entries, cells = changed, cells_of(changed)
+        elif refills:
+            break
         mass = cell_sums(weight, cells, len(entries))
         unused = (free & (mass == 0)).view(sets, count)
         if channels == 4:  # opaque pixels need an entry, even if they represent no bin
@@ -43,10 +47,7 @@ def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Ten
         if not unused.any():
             break
         error = weight * (space.points(colors) - space.points(entries)[cells]).square_().sum(1)
-        refilled = _refilled(entries, unused, cells, colors, error)
-        if torch.equal(refilled, entries):
-            break
-        entries = refilled
+        changed = _refilled(entries, unused, cells, colors, error)
     return entries.view_as(palettes)
 
 

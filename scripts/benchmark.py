@@ -9,7 +9,17 @@ DIR, or DIR/photos, holds photographs; without it the built-in sample is used. T
 import argparse
 from pathlib import Path
 
-from benchmarks import clustering, features, flat_maps, geodesics, layers, medians, palette_quality, palettes
+from benchmarks import (
+    clustering,
+    features,
+    flat_maps,
+    geodesics,
+    layers,
+    medians,
+    palette_quality,
+    palettes,
+    regions,
+)
 from benchmarks.timing import heading
 
 JOBS = {
@@ -34,6 +44,8 @@ JOBS = {
     "coil": clustering.coil,
     "paths": geodesics.shortest_paths,
     "segment": geodesics.segmentation,
+    "regions": regions.quality,
+    "regions-speed": regions.speed,
     "classify": geodesics.classification,
     "train": geodesics.training,
 }

@@ -54,8 +54,8 @@ def side_by_side(original: Tensor, result: Tensor) -> Tensor:
 
 
 def swatches(palette: Tensor, lattice: Lattice) -> Tensor:
-    """The palette, laid out as the units are."""
-    rows, columns = lattice.shape
+    """The palette, laid out as the units are if it is theirs, and otherwise in a row."""
+    rows, columns = lattice.shape if len(palette) == len(lattice) else (1, len(palette))
     grid = to_uint8(visible(palette.T)).expand(3, -1).unflatten(1, (rows, columns))
     width = max(1, _PALETTE_WIDTH // columns)
     return grid.repeat_interleave(64 if rows == 1 else width, 1).repeat_interleave(width, 2)

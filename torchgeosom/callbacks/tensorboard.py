@@ -37,7 +37,8 @@ class TensorBoardLogger(Callback):
         pictures_every: The steps between pictures. By default, the start and the end are drawn.
         hparams: Settings of your own for the HParams tab, beside the map's.
         x: The rows to measure on, such as held-out ones. By default, those that are learnt from.
-        labels: Those rows' true classes, for the ARI and NMI of the map's regions.
+        labels: Those rows' true classes, for the ARI and NMI of the map's regions. For `segment`: the true
+            segmentation `(H, W)` or several `(P, H, W)`, for covering, the Rand index and the variation of information.
 
     Attributes:
         folder: Where the latest run went.
@@ -136,7 +137,8 @@ class TensorBoardLogger(Callback):
     def _watch(self, som: Codebook, data: Samples, step: int) -> None:
         """Choose the rows to measure on, and at the start of a run write the settings."""
         if self._som is None or self._x is None:
-            self._probe = Probe.of(data if self._x is None else som._samples(self._x), self._labels)
+            classes = self._labels if self._subject is None else None
+            self._probe = Probe.of(data if self._x is None else som._samples(self._x), classes)
         if self._som is None:
             settings = {"map": type(som).__name__, **som.settings(), "rows": len(data), "device": som.device}
             if isinstance(som.geometry, Geodesic):
@@ -168,7 +170,11 @@ class TensorBoardLogger(Callback):
         if tracker is not None:
             scores |= tracker.scores(som)
         if self._subject is not None:
-            scores["psnr"] = metrics.psnr(visible(self._subject.image), visible(self._subject(som)[0]))
+            result = self._subject.paint(som)
+            scores["psnr"] = metrics.psnr(visible(self._subject.image), visible(result.image))
+            if self._labels is not None:
+                for score in metrics.covering, metrics.rand_index, metrics.variation_of_information:
+                    scores[score.__name__] = score(result.indices, self._labels)
         return scores
 
     @torch.no_grad()

@@ -13,7 +13,11 @@ from .io.writing import write_image, write_labels
 from .quantization.quantize import quantize
 from .quantization.quantizer import ColorQuantizer
 from .results import PaletteImage
-from .segmentation.by_color import segment
+from .segmentation.by_region import region_hierarchy
+from .segmentation.hierarchy import RegionHierarchy
+from .segmentation.painting import outline
+from .segmentation.segment import segment
+from .segmentation.superpixels import superpixels
 
 __all__ = [
     "ColorLayout",
@@ -21,20 +25,24 @@ __all__ = [
     "Frames",
     "ImageError",
     "PaletteImage",
+    "RegionHierarchy",
     "cluster_images",
     "contact_sheet",
     "describe",
     "encode",
     "find_images",
     "luv_to_rgb",
+    "outline",
     "plot_collection",
     "quantize",
     "read_frames",
     "read_image",
     "read_palette",
+    "region_hierarchy",
     "rgb_to_luv",
     "sample_photograph",
     "segment",
+    "superpixels",
     "write_image",
     "write_indexed",
     "write_labels",

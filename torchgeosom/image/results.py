@@ -33,7 +33,7 @@ def paint(labels: Tensor, palette: Tensor) -> PaletteImage:
 class ImageCallback(Callback):
     """Calls `on_image(image, repaint)` of the callbacks that have it, once the run is sure to start.
 
-    It is itself that `repaint`: called with the map, it gives the painted image and the palette.
+    It is itself that `repaint`: called with the map, it gives the painted image and the units' palette.
     """
 
     image: Tensor

@@ -1,9 +1,41 @@
 """Agreement between two clusterings."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from ..data.arrays import ArrayLike, as_labels
+
+
+class Contingency(NamedTuple):
+    """The float64 sizes of two labellings' groups, and of their intersections that are not empty."""
+
+    first: Tensor
+    second: Tensor
+    joint: Tensor
+    rows: Tensor  # each intersection's group in the first
+    columns: Tensor  # and in the second
+
+    @property
+    def sizes(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.first, self.second, self.joint
+
+    def entropies(self) -> list[Tensor]:
+        """Those of the `sizes`, in nats."""
+        return [torch.special.entr(sizes / sizes.sum()).sum() for sizes in self.sizes]
+
+
+def contingency(a: ArrayLike, b: ArrayLike) -> Contingency:
+    device = a.device if isinstance(a, Tensor) else torch.device("cpu")
+    (_, rows, first), (_, columns, second) = (
+        as_labels(name, labels, (len(a),), device).unique(return_inverse=True, return_counts=True)
+        for name, labels in [("a", a), ("b", b)]
+    )
+    pairs, joint = (rows * len(second) + columns).unique(return_counts=True)
+    return Contingency(
+        first.double(), second.double(), joint.double(), pairs // len(second), pairs % len(second)
+    )
 
 
 def nmi(a: ArrayLike, b: ArrayLike) -> Tensor:
@@ -13,7 +45,7 @@ def nmi(a: ArrayLike, b: ArrayLike) -> Tensor:
         >>> nmi([0, 0, 1, 1], [5, 5, 2, 2]).item()
         1.0
     """
-    first, second, joint = (torch.special.entr(sizes / len(a)).sum() for sizes in _group_sizes(a, b))
+    first, second, joint = contingency(a, b).entropies()
     return (2 - 2 * joint / (first + second)).nan_to_num(1).clamp(0, 1)
 
 
@@ -24,18 +56,6 @@ def ari(a: ArrayLike, b: ArrayLike) -> Tensor:
         >>> round(ari([0, 0, 1, 1], [0, 0, 1, 2]).item(), 3)
         0.571
     """
-    first, second, joint = ((sizes * (sizes - 1)).sum() for sizes in _group_sizes(a, b))
+    first, second, joint = ((sizes * (sizes - 1)).sum() for sizes in contingency(a, b).sizes)
     chance = first * second / max(1, len(a) * (len(a) - 1))
     return ((joint - chance) / ((first + second) / 2 - chance)).where(first + second > 2 * joint, 1)
-
-
-def _group_sizes(a: ArrayLike, b: ArrayLike) -> list[Tensor]:
-    """The float64 sizes of the groups of `a`, of `b`, and of their intersections."""
-    device = a.device if isinstance(a, Tensor) else torch.device("cpu")
-    first, second = (
-        as_labels(name, labels, (len(a),), device).unique(return_inverse=True)[1]
-        for name, labels in [("a", a), ("b", b)]
-    )
-    return [
-        labels.unique(return_counts=True)[1].double() for labels in (first, second, first * len(a) + second)
-    ]

@@ -84,7 +84,22 @@ def ward_linkage(distances: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
 
 def groups(merges: Tensor, count: int) -> Tensor:
     """Each of `count` vertices' group after these merges, numbered from 0 in the order of their lowest."""
-    root = torch.arange(count, device=merges.device).index_put((merges[:, 1],), merges[:, 0])
-    for _ in range(count.bit_length()):
-        root = root[root]
-    return root.unique(return_inverse=True)[1]
+    return components(merges, count)[0]
+
+
+def components(edges: Tensor, count: int) -> tuple[Tensor, int]:
+    """Each vertex's connected component, numbered from 0 in the order of their lowest; and how many there are.
+
+    Each root hooks onto the lowest root that it has an edge to, and pointers then jump to the new roots.
+    """
+    root = index = torch.arange(count, device=edges.device)
+    a, b = edges.T.contiguous()
+    while len(a):
+        root = root.scatter_reduce(0, a.maximum(b), a.minimum(b), "amin")
+        while not torch.equal(jumped := root.gather(0, root), root):
+            root = jumped.gather(0, jumped)
+        a, b = root.gather(0, a), root.gather(0, b)
+        (apart,) = torch.where(a != b)
+        a, b = a.gather(0, apart), b.gather(0, apart)
+    number = (root == index).cumsum(0)
+    return number.gather(0, root) - 1, int(number[-1]) if count else 0

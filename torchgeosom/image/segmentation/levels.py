@@ -15,13 +15,14 @@ def to_levels(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
 
     Rounding to 8 bits would merge the values of a 12-bit scan or of a thermal image, which span a few levels.
     """
-    if pixels.dtype == torch.uint8 or _has_8_bits(pixels):
+    if pixels.dtype == torch.uint8 or has_8_bits(pixels):
         return pixels, None
     levels, values = zip(*map(_channel_levels, pixels), strict=True)
     return torch.stack(levels), torch.stack(values)
 
 
-def _has_8_bits(pixels: Tensor) -> bool:
+def has_8_bits(pixels: Tensor) -> bool:
+    """Whether floats `(C, N)` are all multiples of 1 / 255."""
     tolerance = max(1e-6, torch.finfo(pixels.dtype).eps / 2)
     parts = (pixels[:, part] for part in chunks(pixels.shape[1], 8, pixels.device))
     return all((to_uint8(part) / 255 - part).abs_().amax() <= tolerance for part in parts)

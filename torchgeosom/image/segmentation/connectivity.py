@@ -1,0 +1,48 @@
+"""Making a label map's regions connected, on runs of equal labels instead of on pixels."""
+
+import torch
+from torch import Tensor
+
+from ...ops.cells import cell_sums, segment_argmin
+from ...ops.linkage import components, contract
+from ...ops.runtime import empty_large
+
+
+def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
+    """Split labels `(B, H, W)` into 4-connected regions, and let each small one join a neighbour.
+
+    Returns:
+        The regions, `(B, H, W)` int32, numbered across the batch in the order of their first pixels; and their
+        number.
+    """
+    _, height, width = labels.shape
+    starts = torch.ones_like(labels, dtype=torch.bool, memory_format=torch.contiguous_format)
+    torch.ne(labels[..., 1:], labels[..., :-1], out=starts[..., 1:])
+    first = starts.flatten().nonzero()[:, 0]  # each run's first pixel
+    run_of = torch.cumsum(
+        starts.flatten(), 0, dtype=torch.int32, out=empty_large(labels.numel(), torch.int32, labels.device)
+    )
+    run_of -= 1
+    lengths, run_label = first.diff(append=first.new_full((1,), labels.numel())), labels.flatten()[first]
+
+    # Two runs in adjacent rows overlap from the first pixel of one of them.
+    overlaps = torch.zeros_like(starts)
+    torch.bitwise_or(starts[:, :-1], starts[:, 1:], out=overlaps[:, :-1])
+    at = overlaps.flatten().nonzero()[:, 0]
+    stacked = torch.stack([run_of[at], run_of[at + width]], 1).long()
+    same = run_label[stacked[:, 0]] == run_label[stacked[:, 1]]
+    region, count = components(stacked[same], len(first))
+
+    follows = (first % width).nonzero()[:, 0]
+    touching = torch.cat([stacked[~same], torch.stack([follows - 1, follows], 1)])
+    edges, contact = contract(touching, torch.ones_like(touching[:, 0]), region, count)
+    area = cell_sums(lengths, region, count)
+    while (small := (area < least_area)[edges]).any():
+        # A small region joins the neighbour that it touches most. Two large ones are thus never joined.
+        ends, others, strength = edges[small], edges.flip(1)[small], contact[:, None].expand(-1, 2)[small]
+        best = segment_argmin(-strength, ends, count)[ends.unique()]
+        joined, count = components(torch.stack([ends[best], others[best]], 1), count)
+        region, area = joined[region], cell_sums(area, joined, count)
+        edges, contact = contract(edges, contact, joined, count)
+    found = empty_large(labels.numel(), torch.int32, labels.device)
+    return torch.index_select(region.int(), 0, run_of, out=found).view(-1, height, width), count

@@ -1,0 +1,87 @@
+"""The cost of merging two adjacent regions: about the log-odds that people would keep them apart."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...ops.cells import cell_sums
+from ...ops.sync import CPU, to_device
+from .graph import COLORS, TEXTONS, RegionGraph
+
+_HISTOGRAMS = [COLORS, COLORS, TEXTONS, TEXTONS]
+_MEANS = 7  # area, CIELAB, position and gradient
+
+CUES = (
+    "smaller area",
+    "larger area",
+    "border length",
+    "share of perimeter",
+    "distance from centre",
+    "gradient in rougher region",
+    "lightness",
+    "hue",
+    "colour histogram",
+    "shade-free histogram",
+    "fine texture",
+    "texture",
+    "fine gradient on border",
+    "saliency on border",
+    "coarse saliency on border",
+)
+FEATURE_CUES = "features on border", "features"
+
+# A weight for each cue, then the offset that puts the best cut at 0. scripts/fit_region_weights.py refits them.
+WEIGHTS = (0.78, 0.2, -0.52, 0.26, -1.0, -0.39, -0.52, 0.27, 1.21, 0.11, 0.55, 0.72, 0.82, 0.41, 0.8, 4.33)
+WEIGHTS_WITH_FEATURES = (*WEIGHTS[:-1], 1.0, 1.0, 4.0)
+
+
+class LinearCost(NamedTuple):
+    """A weighted sum of the cues, and an offset."""
+
+    weights: tuple[float, ...]
+
+    def __call__(self, graph: RegionGraph) -> Tensor:
+        weights = _on_device(self.weights, graph.edges.device)
+        return cues(graph).mul_(weights[:-1, None]).sum(0).add_(weights[-1])
+
+
+def cues(graph: RegionGraph) -> Tensor:
+    """The `CUES` of each edge, then any `FEATURE_CUES`: `(15 or 17, E)`. Most are logarithms, with a floor."""
+    (a, b), length = graph.edges.T.contiguous(), graph.borders[:, 0]
+    area = graph.regions[:, :1]
+    means, histograms, features = (graph.regions / area).tensor_split([_MEANS, _MEANS + sum(_HISTOGRAMS)], 1)
+    _, lightness, red, yellow, y, x, gradient = means.T.contiguous()
+    chroma = red.hypot(yellow).add_(5)  # the hue of a grey is noise
+    perimeter = cell_sums(length.repeat(2), torch.cat([a, b]), len(area))
+    table = torch.stack(
+        [area[:, 0], perimeter, y.hypot(x), gradient, lightness, red / chroma, yellow / chroma]
+    )
+    first, second = (table.gather(1, end.expand(len(table), -1)) for end in (a, b))
+    low, high, step = first.minimum(second), first.maximum(second), first - second
+
+    roots = histograms.sqrt()  # whose Euclidean distance is Hellinger's
+    differences = roots.index_select(0, a).sub_(roots.index_select(0, b)).split(_HISTOGRAMS, 1)
+    on_border = graph.borders[:, 1:].T / length
+    logged = [
+        low[0],
+        high[0],
+        length,
+        length / low[1],
+        first[2].where(first[0] < second[0], second[2]).exp_(),
+        high[3] + 1,
+        step[4].abs() + 3,
+        step[5].hypot(step[6]) + 0.05,
+        *(difference.norm(dim=1) + 0.1 for difference in differences),
+        on_border[0] + 0.5,
+        *(on_border[1:] + 0.1),
+    ]
+    if features.shape[1]:
+        logged.append(features.index_select(0, a).sub_(features.index_select(0, b)).norm(dim=1) + 0.1)
+    return torch.stack(logged).log_()
+
+
+@cache
+def _on_device(weights: tuple[float, ...], device: torch.device) -> Tensor:
+    return to_device(torch.tensor(weights, dtype=torch.float32, device=CPU), device)

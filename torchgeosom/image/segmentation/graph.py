@@ -1,0 +1,163 @@
+"""The graph of adjacent regions. All that it records are sums, so merging two regions adds their rows."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample, normalize, pad
+
+from ...ops.cells import cell_sums
+from ...ops.linkage import contract
+from ...ops.runtime import product_dtype
+from ...ops.search import SLAB, best_in_slabs
+from ..quantization.splitting import SplittingChains
+from .filters import blur, centres, gradients, halve, resize
+
+COLORS = 32
+_ORIENTATIONS, _CONTRASTS = 6, 4
+TEXTONS = 1 + _ORIENTATIONS * _CONTRASTS
+_PALETTE_PIXELS = 2048
+_COLOR_BLUR = 5.0  # in CIELAB: how far a pixel's count spreads to like entries
+_SHADE_WEIGHT = 0.3  # of lightness, in the histogram that keeps light and shade together
+
+# From images (B, 3, h, w): each pixel's entry, (B, h, w); and the distances between entries, (B, 2, K, K), as
+# they are and with little regard to shade.
+PaletteMaker = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class RegionGraph(NamedTuple):
+    """The regions of a batch of images, and their borders. Areas and lengths are shares of the image's."""
+
+    edges: Tensor  # (E, 2), the lower region first
+    # (E, 4 or more): length, and its products with the fine gradient, two saliencies, and the change in features
+    borders: Tensor
+    # (V, F): area, and its products with CIELAB, position, gradient, four histograms, and any features
+    regions: Tensor
+
+    def contracted(self, labels: Tensor, count: int) -> "RegionGraph":
+        return RegionGraph(
+            *contract(self.edges, self.borders, labels, count), cell_sums(self.regions, labels, count)
+        )
+
+    def with_features(self, features: Tensor, owner: Tensor) -> "RegionGraph":
+        """Add a network's maps `(B, C, h, w)`, read at each region's centre. `owner` `(V,)` is its image."""
+        area, sizes = self.regions[:, :1], owner.bincount(minlength=len(features)).tolist()
+        places = (2 * self.regions[:, 4:6] / area).flip(1).split(sizes)
+        parts = []
+        for maps, place in zip(features.split(1), places, strict=True):
+            maps = maps - maps.mean((2, 3), keepdim=True)  # what the whole image shares parts nothing
+            values = grid_sample(maps, place[None, None], padding_mode="border", align_corners=False)[
+                0, :, 0
+            ].T
+            parts.append(normalize(values.flatten(), dim=0).view_as(values) * math.sqrt(len(values)))
+        values = torch.cat(parts)
+        change = (values[self.edges[:, 0]] - values[self.edges[:, 1]]).norm(dim=1, keepdim=True)
+        borders = torch.cat([self.borders, self.borders[:, :1] * change], 1)
+        return RegionGraph(self.edges, borders, torch.cat([self.regions, area * values], 1))
+
+
+def flat_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
+    """A `PaletteMaker` by the batch rule, as `quantize` uses."""
+    planes = pad(colors.flatten(2), (0, 0, 0, 1), value=1)
+    sample = planes[:, :3, centres(_PALETTE_PIXELS, planes.shape[2], colors.device)].mT
+    units = SplittingChains(
+        sample, torch.ones_like(sample[..., 0]), COLORS, sample[0, :0], robust=False
+    ).units
+    dtype = product_dtype(units.dtype, units.device)
+    slabs = pad(planes, (0, -planes.shape[2] % SLAB)).to(dtype).unflatten(2, (-1, SLAB)).transpose(1, 2)
+    entries = best_in_slabs(torch.cat([units, units.square().sum(2, keepdim=True) / -2], 2).to(dtype), slabs)
+    lightness, *chroma = (units[:, :, None] - units[:, None]).square_().unbind(3)
+    squares = torch.stack([weight**2 * lightness + chroma[0] + chroma[1] for weight in (1, _SHADE_WEIGHT)], 1)
+    return entries[:, 0, : planes.shape[2]].view_as(colors[:, 0]), squares.sqrt_()
+
+
+def owners(labels: Tensor, count: int) -> Tensor:
+    """The image `(V,)` of each region, where `labels` `(B, H, W)` are numbered across the batch in reading order."""
+    index = torch.arange(count, dtype=labels.dtype, device=labels.device)
+    return torch.searchsorted(labels[:, 0, 0].contiguous(), index, right=True) - 1
+
+
+def region_graph(
+    labels: Tensor, count: int, colors: Tensor, smoothed: Tensor, palette: PaletteMaker = flat_palette
+) -> RegionGraph:
+    """Measure `count` regions `(B, H, W)` on the reduced images in CIELAB `(B, 3, h, w)`, sharp and smoothed."""
+    device, (height, width) = colors.device, colors.shape[2:]
+    small = labels[:, centres(height, labels.shape[1], device)][:, :, centres(width, labels.shape[2], device)]
+    cells = small.flatten().long()
+
+    def histogram(bins: Tensor, length: int) -> Tensor:
+        return (
+            (cells * length + bins.flatten()).bincount(minlength=count * length).view(count, length).float()
+        )
+
+    (fine_gradient, fine_textons), (gradient, textons) = _textons(colors), _textons(smoothed)
+    y, x = ((torch.arange(side, device=device) + 0.5) / side - 0.5 for side in (height, width))
+    planes = torch.broadcast_tensors(*colors.unbind(1), y[:, None], x, gradient[:, 0])
+    entries, distances = palette(colors)
+    counts, owner = histogram(entries, COLORS), owners(labels, count)
+    kernels = distances.div(_COLOR_BLUR).square_().div_(-2).clamp_(min=-30).softmax(3)
+    regions = [
+        counts.sum(1, keepdim=True).clamp_(
+            min=1e-3
+        ),  # a thin region may cover the centre of no reduced pixel
+        cell_sums(torch.stack(planes).flatten(1).T, cells, count),
+        _spread(counts, owner, kernels),
+        histogram(fine_textons, TEXTONS),
+        histogram(textons, TEXTONS),
+    ]
+    half = blur(halve(smoothed))
+    eighth = blur(halve(blur(halve(half))))
+    maps = torch.cat(
+        [fine_gradient, *(resize(_saliency(level), colors.shape[2:]) for level in (half, eighth))], 1
+    )
+    return RegionGraph(*_borders(labels, count, maps), torch.cat(regions, 1) / (height * width))
+
+
+def _spread(counts: Tensor, owner: Tensor, kernels: Tensor) -> Tensor:
+    """Each region's counts `(V, K)` times both of its image's kernels `(B, 2, K, K)`, as `(V, 2 K)`."""
+    rank = torch.arange(len(owner), device=owner.device) - torch.searchsorted(owner, owner)
+    dtype = product_dtype(counts.dtype, counts.device)
+    table = counts.new_zeros(len(kernels), int(rank.max()) + 1, COLORS).index_put_((owner, rank), counts)
+    return (table.to(dtype) @ kernels.transpose(1, 2).flatten(2).to(dtype))[owner, rank].float()
+
+
+def _textons(colors: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient of lightness `(B, 1, h, w)`, and its class by orientation and contrast. Class 0 is flat."""
+    across, down = gradients(colors[:, :1])
+    size = across.square().addcmul_(down, down).sqrt_()
+    contrast = (size + 0.5).log2_().add_(1).mul_(0.8).floor_().clamp_(max=_CONTRASTS)
+    orientation = torch.atan2(down, across).mul_(_ORIENTATIONS / math.pi).round_()
+    orientation -= _ORIENTATIONS * (orientation / _ORIENTATIONS).floor_()
+    return size, orientation.add_(contrast, alpha=_ORIENTATIONS).sub_(_ORIENTATIONS - 1).clamp_(min=0).long()
+
+
+def _saliency(colors: Tensor) -> Tensor:
+    """The colour gradient over its mean nearby, which is high on a lone edge and low in a texture."""
+    across, down = gradients(colors)
+    energy = across.square_().addcmul_(down, down)
+    size = (energy[:, :1] + 4 * (energy[:, 1:2] + energy[:, 2:])).sqrt_()
+    return size / resize(blur(halve(halve(size)), 1.5), size.shape[2:]).add_(1.5)
+
+
+def _borders(labels: Tensor, count: int, maps: Tensor) -> tuple[Tensor, Tensor]:
+    """The pairs of regions that touch at full resolution, with their length and its products with the `maps`."""
+    (_, height, width), (small_height, small_width) = labels.shape, maps.shape[2:]
+    flat, planes, pairs, terms = labels.flatten(), maps.transpose(0, 1).flatten(1), [], []
+    for axis, step in (1, width), (2, 1):
+        differs, length = torch.zeros_like(labels, dtype=torch.bool), labels.shape[axis] - 1
+        torch.ne(
+            labels.narrow(axis, 0, length),
+            labels.narrow(axis, 1, length),
+            out=differs.narrow(axis, 0, length),
+        )
+        first = differs.flatten().nonzero()[:, 0]
+        sides = torch.stack([first, first + step])
+        pairs.append(flat[sides].T.long())
+        if (height, width) != (small_height, small_width):
+            row, column = sides // width, sides % width  # rows run on through the batch
+            sides = row * small_height // height * small_width + column * small_width // width
+        terms.append(sum(planes.gather(1, side.expand(len(planes), -1)) for side in sides) / 2)
+    sums = pad(torch.cat(terms, 1), (0, 0, 1, 0), value=1).T / math.sqrt(height * width)
+    return contract(torch.cat(pairs), sums, torch.arange(count, device=labels.device), count)

@@ -1,0 +1,71 @@
+"""Showing segments: filled with their mean colours, or outlined."""
+
+import torch
+from torch import Tensor
+
+from ..color import to_uint8
+from ..histogram import weighted_bincount
+from ..inputs import AnyImage, as_image
+from ..results import PaletteImage, paint
+
+
+def split_alpha(image: Tensor) -> tuple[Tensor, Tensor]:
+    """The colour channels of `(*, C, H, W)`, and the alpha channel, which may be empty."""
+    colors, alpha = image.tensor_split([3 if image.shape[-3] > 2 else 1], -3)
+    return colors, alpha
+
+
+def color_sums(images: Tensor, labels: Tensor, count: int) -> Tensor:
+    """`(count, 1 + channels)` float64: each label's weight, which is its alpha, and weighted colour on [0, 1]."""
+    (colors, alpha), bins = split_alpha(images), labels.flatten()
+    weight = alpha.flatten().clamp(min=0) if alpha.numel() else None
+    mass = bins.bincount(minlength=count) if weight is None else weighted_bincount(bins, count, weight)
+    white = 255 if images.dtype == torch.uint8 else 1
+    sums = [weighted_bincount(bins, count, plane.flatten(), weight) / white for plane in colors.unbind(-3)]
+    return torch.stack([mass.double(), *sums], 1)
+
+
+def mean_painted(image: Tensor, labels: Tensor, sums: Tensor, unseen: Tensor | float = 0.0) -> PaletteImage:
+    """The result for `labels` `(*, H, W)` with these `color_sums`. Alpha passes through, and the palette is opaque.
+
+    A segment without a visible pixel has the colour `unseen`.
+    """
+    mass, channels = sums[..., :1], sums.shape[-1] - 1
+    palette = sums.new_ones(*sums.shape[:-1], image.shape[-3])
+    palette[..., :channels] = (sums[..., 1:] / mass).where(mass > 0, unseen)
+    result = paint(labels, to_uint8(palette) if image.dtype == torch.uint8 else palette.to(image.dtype))
+    split_alpha(result.image)[1].copy_(split_alpha(image)[1])
+    return result
+
+
+def outline(image: AnyImage, labels: Tensor) -> Tensor:
+    """Draw the borders of `labels` `(*, H, W)` over an image `(*, C, H, W)`, as white lines with dark edges.
+
+    The lines widen with the image, so that they show when it is scaled to fit a screen.
+    """
+    image = as_image(image, deep=True)
+    if labels.shape != image[..., 0, :, :].shape:
+        raise ValueError(
+            f"labels of shape {tuple(labels.shape)} do not match an image of {tuple(image.shape)}"
+        )
+    labels = labels.to(image.device)
+    border = torch.zeros_like(labels, dtype=torch.bool)
+    border[..., 1:] = labels[..., 1:] != labels[..., :-1]
+    border[..., 1:, :] |= labels[..., 1:, :] != labels[..., :-1, :]
+    radius, white = max(labels.shape[-2:]) // 1200, 255 if image.dtype == torch.uint8 else 1
+    line = _dilated(border, radius).unsqueeze(-3)
+    edge, drawn = _dilated(line, 1 + radius // 2), image.clone()
+    colors, alpha = split_alpha(drawn)
+    colors.masked_fill_(edge, 0).masked_fill_(line, white)
+    alpha.masked_fill_(edge, white)
+    return drawn
+
+
+def _dilated(mask: Tensor, radius: int) -> Tensor:
+    for _ in range(radius):
+        for _ in range(2):
+            wider = mask.clone()
+            wider[..., 1:] |= mask[..., :-1]
+            wider[..., :-1] |= mask[..., 1:]
+            mask = wider.mT
+    return mask

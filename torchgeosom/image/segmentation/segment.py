@@ -1,0 +1,63 @@
+"""Segmenting an image, by colour or into regions."""
+
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from torch import Tensor
+
+from ... import checks
+from ...choices import SegmentBy
+from ...lattice import Shape
+from ...maps import Callback
+from ..inputs import AnyImage, as_image
+from ..results import PaletteImage
+from .by_color import segment_by_color
+from .by_region import region_hierarchy
+
+_COLOR_SEGMENTS = 8
+
+
+def segment(
+    image: AnyImage,
+    segments: Shape | None = None,
+    seed: int | None = 0,
+    *,
+    by: SegmentBy = "color",
+    features: Tensor | None = None,
+    callbacks: Iterable[Callback] | None = None,
+    **settings: Any,
+) -> PaletteImage:
+    """Segment an image, and paint each segment its mean colour.
+
+    By colour, a `GeodesicSOM` trains on the image's distinct colours in CIELUV, and each pixel takes its
+    geodesic best-matching unit (BMU), so that the light and the shade of one object stay together. By region,
+    superpixels merge into the connected areas that a person would draw; see `image.region_hierarchy`.
+
+    Args:
+        image: `(C, H, W)`, a batch `(B, C, H, W)` whose images are segmented separately, or a PIL image. uint8,
+            or float in [0, 1]. C is 1 or 3, or one more for alpha, which weighs the pixels and passes through.
+        segments: How many. By default 8 colours, or as many regions as are found. By colour, it can be the
+            `(rows, columns)` of a 2-D lattice. With too few colours or pixels, spare palette rows label no pixel.
+        seed: None is a new seed each time. Regions need none.
+        by: `"color"` or `"region"`.
+        features: By region: a network's map `(F, h, w)` of the image, to merge by as well.
+        callbacks: Such as a `TensorBoardLogger`.
+        settings: By colour: further arguments of `GeodesicSOM`, such as `mode="online"`.
+
+    Example:
+        >>> import torch
+        >>> flag = torch.tensor([[[255, 250, 0, 0]], [[0, 0, 0, 0]], [[0, 0, 245, 255]]], dtype=torch.uint8)
+        >>> sorted(segment(flag, 2).palette.tolist())
+        [[0, 0, 250], [252, 0, 0]]
+    """
+    image, callbacks = as_image(image, deep=True), list(callbacks or ())
+    if checks.choice("by", by, *get_args(SegmentBy)) == "color":
+        if features is not None:
+            raise ValueError('features need by="region", got by="color"')
+        return segment_by_color(
+            image, _COLOR_SEGMENTS if segments is None else segments, seed, callbacks, settings
+        )
+    if settings:
+        raise ValueError(f'by="region" takes no settings of the colour map, got {", ".join(settings)}')
+    count = None if segments is None else checks.count("segments", segments)
+    return region_hierarchy(image, features, segments=count, callbacks=callbacks).cut(count)

@@ -1,0 +1,146 @@
+"""Superpixels: trained on a reduced image, and drawn at full resolution."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from ... import checks
+from ...data.samples import Samples
+from ...maps import SOM, Callback, Progress
+from ...maps.training import train
+from ...ops.runtime import chunks, no_autocast_no_compile
+from ...rules import Epoch
+from ..color import convert, to_float, to_uint8
+from ..inputs import AnyImage, as_image
+from .connectivity import connected
+from .filters import blur
+from .lattice import ImageLattice
+from .levels import has_8_bits
+from .painting import split_alpha
+from .upsampling import upsample
+
+COUNT, COMPACTNESS = 1000, 10.0
+MAX_COUNT = 100_000
+
+_EPOCHS = 4
+_WORKING_PIXELS = 160_000  # larger images are reduced to about this; the merging cost was fitted at this size
+_LEAST_SHARE = 1 / 6  # of a cell; a smaller fragment joins a neighbour
+_NARROW_RANGE = 0.25  # a deep image whose values span less is stretched to this
+_TRANSPARENT_LIGHTNESS = -60  # so that transparency is unlike every colour
+
+
+@no_autocast_no_compile
+def superpixels(image: AnyImage, count: int = COUNT, compactness: float = COMPACTNESS) -> Tensor:
+    """Cut an image into about `count` connected patches of like colour, whose borders follow its edges.
+
+    Args:
+        image: `(C, H, W)` or `(B, C, H, W)`, as for `segment`.
+        count: The units of the map, up to 100,000. A unit that wins separate areas gives a patch for each.
+        compactness: The difference in CIELAB that costs as much as a patch's width. Higher is more regular.
+
+    Returns:
+        `(H, W)` or `(B, H, W)` int64, numbered from 0 in each image, in reading order.
+
+    Example:
+        >>> superpixels(torch.tensor([[[0.0, 0, 1, 1, 1, 1]] * 3]), 2)[0].tolist()
+        [0, 0, 1, 1, 1, 1]
+    """
+    image = as_image(image, deep=True)
+    count, compactness = (
+        checks.count("count", count, maximum=MAX_COUNT),
+        checks.number("compactness", compactness, 0.01),
+    )
+    found = []
+    for batch in in_chunks(image.reshape(-1, *image.shape[-3:])):
+        (patches := Superpixels(batch, count, compactness)).fit()
+        labels = patches.labels()[0].long()
+        found.append(labels.sub_(labels[:, :1, :1].clone()))
+    return torch.cat(found).view(*image.shape[:-3], *image.shape[-2:])
+
+
+def in_chunks(batch: Tensor) -> list[Tensor]:
+    """As many images together as the device works on well."""
+    return [batch[part] for part in chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)]
+
+
+class Superpixels:
+    """The superpixels of images `(B, C, H, W)`.
+
+    Attributes:
+        colors: `(B, 3, h, w)`: the reduced images in CIELAB.
+        smoothed: Those, slightly blurred.
+    """
+
+    def __init__(self, images: Tensor, count: int, compactness: float = COMPACTNESS) -> None:
+        self._images = _shown(images)
+        area = images[0, 0].numel()
+        scale = math.sqrt(max(_WORKING_PIXELS, 36 * count) / area)
+        height, width = (max(1, round(side * min(1, scale))) for side in images.shape[2:])
+        self._small = self._images
+        if scale < 1:
+            planes = [
+                adaptive_avg_pool2d(plane.float(), (height, width)) for plane in self._images.split(1, 1)
+            ]
+            self._small = torch.cat(planes, 1) / (255 if self._images.dtype == torch.uint8 else 1)
+        self.colors = _lab(self._small)
+        self.smoothed = blur(self.colors)
+        cell = max(1, int(math.sqrt(height * width / count)), max(height, width) // count)
+        self._least_area = _LEAST_SHARE * min(cell, height) * min(cell, width) * area / (height * width)
+        self._lattice = ImageLattice(self.smoothed, cell, compactness)
+
+    def fit(self, callbacks: Sequence[Callback] = ()) -> None:
+        """Train the lattices. Callbacks see the first as a `SOM` over rows of colour and position."""
+        lattice = self._lattice
+        if not callbacks:
+            for _ in range(_EPOCHS):
+                lattice.step()
+            return
+        with torch.device(self.colors.device):
+            som = SOM(tuple(lattice.units.shape[1:3]), epochs=_EPOCHS, sigma=0)
+        som.weight, rows = lattice.codebook, lattice.rows()
+
+        def step(epoch: int) -> Epoch:
+            lattice.step()
+            som.weight = lattice.codebook
+            return Epoch(scalars={"sigma": 0.0})
+
+        train(step, Progress(som, Samples(rows, rows), last=_EPOCHS), callbacks)
+
+    def labels(self) -> tuple[Tensor, int]:
+        """The connected patches at full resolution, numbered across the batch; and their number."""
+        labels = self._lattice.labels()
+        if self._small is not self._images:
+            labels = upsample(labels, to_uint8(self._small), to_uint8(self._images))
+        return connected(labels, self._least_area)
+
+
+def _shown(images: Tensor) -> Tensor:
+    """The images with a narrow range stretched, and with their colours premultiplied by alpha."""
+    colors, alpha = split_alpha(images)
+    if images.is_floating_point() and not has_8_bits(colors.flatten(0, 1).flatten(1)):
+        low, high = _range(colors.flatten(1).float())[..., None, None, None]
+        stretched = ((colors - low) * (_NARROW_RANGE / (high - low).clamp(min=1e-6)) + 0.4).clamp_(0, 1)
+        colors = stretched.where(high - low < _NARROW_RANGE, colors)
+    if not alpha.numel():
+        return colors
+    premultiplied = torch.cat([to_float(colors) * to_float(alpha), to_float(alpha)], 1)
+    return to_uint8(premultiplied) if images.dtype == torch.uint8 else premultiplied
+
+
+def _range(values: Tensor) -> Tensor:
+    """`(2, B)`: the lowest and highest of each row of `(B, N)`, but for a few hot pixels."""
+    sample = values[:, :: 1 + values.shape[1] // 30_000].sort(1).values
+    spared = sample.shape[1] // 1000
+    return sample[:, [spared, -1 - spared]].T
+
+
+def _lab(images: Tensor) -> Tensor:
+    sets, channels, height, width = images.shape
+    rgb = split_alpha(images)[0].expand(-1, 3, -1, -1).transpose(0, 1).flatten(1)
+    lab = convert(rgb.T, "rgb_to_lab").T.view(3, sets, height, width).transpose(0, 1).contiguous()
+    if channels % 2 == 0:
+        lab[:, 0] += _TRANSPARENT_LIGHTNESS * (1 - to_float(images[:, -1]))
+    return lab

@@ -2,9 +2,9 @@
 
 python scripts/fit_region_weights.py --data DIR [--encoder NAME] [--ablations]
 
-DIR holds bsds.zip, with folders train and val of photographs ID.jpg and people's segmentations ID-N.png. A logistic
-regression learns, on the train images alone, whether people keep two regions apart. Its examples are the pairs that
-the merging itself meets, so it is fitted in rounds. The val images are then scored once.
+DIR holds bsds.zip, with folders train and val of photographs ID.jpg and people's segmentations ID-N.png. A
+logistic regression learns, on the train images alone, whether people keep two regions apart. Its examples are
+the pairs that the merging itself meets, so it is fitted in rounds. The val images are then scored once.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, one_hot
+from torch.nn.functional import cosine_similarity
 
 from benchmarks.regions import Example, bsds, network_features, scores
 from torchgeosom import GeodesicSOM
@@ -29,7 +29,7 @@ from torchgeosom.ops.linkage import groups
 
 ROUNDS = 2
 SIZE_BONUS = 0.15  # added to the weight of the smaller area, since a small region's cues are noisy
-OFFSETS = -0.6, -0.3, 0.0, 0.3, 0.6, 0.9  # tried for the cut
+OFFSETS = -0.4, -0.2, 0.0, 0.2, 0.4, 0.6, 0.8  # tried for the cut
 
 
 class Measured(NamedTuple):
@@ -45,7 +45,7 @@ def measure(
     (patches := Superpixels(example.image[None], COUNT)).fit()
     labels, count = patches.labels()
     palette = geodesic_palette if variant == "geodesic palette" else flat_palette
-    graph = region_graph(labels, count, patches.colors, patches.smoothed, palette)
+    graph = region_graph(labels, count, patches.colors, palette)
     if variant == "geodesic links":
         means, som = graph.regions[:, 1:4] / graph.regions[:, :1], _color_map(patches.colors)
         distance = som.graph.log_distance(*means[graph.edges].unbind(1))
@@ -54,7 +54,13 @@ def measure(
     if network:
         graph = graph.with_features(network(example.image)[None], owners(labels, count))
     cells = labels.flatten().long()
-    votes = [cell_sums(one_hot(one.flatten()).float(), cells, count) for one in example.truth]
+    votes = [
+        (cells * (width := int(one.max()) + 1) + one.flatten())
+        .bincount(minlength=count * width)
+        .view(count, -1)
+        .float()
+        for one in example.truth
+    ]
     return Measured(labels[0].long(), graph, example.truth, torch.cat(votes, 1))
 
 
@@ -63,15 +69,15 @@ def _color_map(colors: Tensor) -> GeodesicSOM:
 
 
 def geodesic_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
-    """Pixels take their geodesic BMU, and the shade-free histogram spreads along geodesics."""
+    """Pixels take their geodesic BMU, and the histogram spreads along geodesics."""
     som = _color_map(colors)
     straight, geodesic = torch.cdist(som.weight, som.weight), som.distances(som.weight).float()
-    geodesic *= 0.5 * straight.median() / geodesic.median()
-    return som.predict(colors[0].permute(1, 2, 0))[None], torch.stack([straight, geodesic])[None]
+    geodesic *= straight.median() / geodesic.median()
+    return som.predict(colors[0].permute(1, 2, 0))[None], geodesic[None]
 
 
 def pairs_met(images: list[Measured], weights: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The cues of a sample of the pairs that merging meets, large ones most often, and how far people part them."""
+    """For a sample of the pairs met in merging, mostly large: their cues, and how far people part them."""
     inputs, targets, generator = [], [], torch.Generator().manual_seed(0)
     for image in images:
         votes = image.votes
@@ -79,7 +85,8 @@ def pairs_met(images: list[Measured], weights: Sequence[float]) -> tuple[Tensor,
             chance = (40 * graph.regions[graph.edges, 0].amin(1)) ** 0.8
             kept = torch.rand(len(chance), generator=generator) < chance
             inputs.append(cues(graph).T[kept])
-            targets.append(1 - cosine_similarity(*votes[graph.edges[kept]].unbind(1)))
+            first, second = votes[graph.edges[kept]].unbind(1)
+            targets.append(1 - cosine_similarity(first, second))
             votes = cell_sums(votes, labels, int(labels.max()) + 1)
     return torch.cat(inputs), torch.cat(targets).clamp(0, 1)
 
@@ -96,13 +103,14 @@ def fit(images: list[Measured], without: Sequence[str] = ()) -> list[float]:
         weights = [*model.coef_[0].tolist(), float(model.intercept_[0])]
         weights[0] += SIZE_BONUS
         weights[-1] += 4 * SIZE_BONUS
-    covering, rand, variation = evaluate(images, weights, OFFSETS).T
-    weights[-1] += OFFSETS[int((covering + rand - variation / 6).argmax())]
+    covering, rand, _ = evaluate(images, weights, OFFSETS).T
+    merit = (covering + 2 * rand).unfold(0, 3, 1).mean(1)  # with its neighbours', against noise
+    weights[-1] += OFFSETS[1 + int(merit.argmax())]
     return [round(weight, 2) for weight in weights]
 
 
 def evaluate(images: list[Measured], weights: Sequence[float], offsets: Sequence[float] = (0,)) -> Tensor:
-    """The mean scores `(offsets, 3)`, on every third row and column."""
+    """The mean scores `(offsets, 3)`, on every fourth row and column."""
     table = []
     for image in images:
         rounds = list(merge_rounds(image.graph, LinearCost(tuple(weights))))
@@ -111,7 +119,7 @@ def evaluate(images: list[Measured], weights: Sequence[float], offsets: Sequence
             torch.cat([one.heights for one in rounds]),
         )
         cuts = (groups(merges[heights + offset < 0], len(image.votes)) for offset in offsets)
-        table.append([scores(cut[image.labels[::3, ::3]], image.truth[:, ::3, ::3]) for cut in cuts])
+        table.append([scores(cut[image.labels[::4, ::4]], image.truth[:, ::4, ::4]) for cut in cuts])
     return torch.tensor(table).mean(0)
 
 
@@ -140,7 +148,7 @@ def main() -> None:
     train, val = ([prepare(example) for example in split] for split in splits)
     report("covering / Rand index / variation of information, with all cues", train, val)
     if args.ablations:
-        for name, without in ("colour", CUES[6:10]), ("texture", CUES[10:12]), ("borders", CUES[12:]):
+        for name, without in ("colour", CUES[6:9]), ("texture", CUES[9:11]), ("borders", CUES[11:]):
             report(f"without {name}", train, val, without)
         for variant in "geodesic palette", "geodesic links":
             train, val = ([prepare(example, variant) for example in split] for split in splits)

@@ -65,11 +65,6 @@ def without_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.fixture(scope="session")
 def data():
     """The folder of public images, which is no part of the project."""

@@ -37,7 +37,7 @@ def bsds(data: Path, split: str) -> list[Example]:
                 if name.startswith(f"{photo[:-4]}-")
             ]
             examples.append(
-                Example(read_frames(archive.read(photo)).images[0], torch.tensor(np.int64(people)))
+                Example(read_frames(archive.read(photo)).images[0], torch.tensor(np.array(people, np.int64)))
             )
     return examples
 

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from torchgeosom import read_image, segment, write_image
 from torchgeosom.cli import app, common
+from torchgeosom.image import outline, sample_photograph
 
 pytestmark = pytest.mark.usefixtures("without_gpus")
 
@@ -91,3 +92,20 @@ def test_force_overwrites():
     Path("out.png").write_text("old")
     assert run("balls.png -o out.png --force").exit_code == 0
     assert read_image("out.png").shape == (3, 60, 60)
+
+
+def test_regions_with_their_outlines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_image(image := read_image(sample_photograph())[:, ::4, ::4], "in.png")
+    assert CliRunner().invoke(app, "segment in.png --by region -o a.png --outlines b.png").exit_code == 0
+    expected = segment(image, by="region")
+    assert torch.equal(read_image("a.png"), expected.image)
+    assert torch.equal(read_image("b.png"), outline(image, expected.indices))
+
+
+def test_a_sixteen_bit_file_is_segmented_and_written_at_its_depth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    levels = torch.tensor([900, 1000, 1100]).repeat_interleave(20).expand(1, 30, 60)
+    write_image((levels + torch.randint(-9, 10, levels.shape)) / 65535, "in.png", deep=True)
+    assert CliRunner().invoke(app, "segment in.png -k 3 -o a.png").exit_code == 0
+    assert (read_image("a.png", deep=True) * 65535 - levels).abs().max() < 1.5

@@ -38,7 +38,8 @@ class TensorBoardLogger(Callback):
         hparams: Settings of your own for the HParams tab, beside the map's.
         x: The rows to measure on, such as held-out ones. By default, those that are learnt from.
         labels: Those rows' true classes, for the ARI and NMI of the map's regions. For `segment`: the true
-            segmentation `(H, W)` or several `(P, H, W)`, for covering, the Rand index and the variation of information.
+            segmentation `(H, W)` or several `(P, H, W)`, for covering, the Rand index and the variation of
+            information.
 
     Attributes:
         folder: Where the latest run went.

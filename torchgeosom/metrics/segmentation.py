@@ -63,7 +63,7 @@ def _mean_over_people(score: Callable[[Contingency], Tensor], labels: ArrayLike,
     )
     if ours.shape not in (theirs.shape, theirs.shape[1:]) or not theirs.numel():
         raise ValueError(
-            f"truth must have the labels' shape {tuple(ours.shape)}, or one more axis, got {tuple(theirs.shape)}"
+            f"truth must have shape {tuple(ours.shape)}, or one more axis, got {tuple(theirs.shape)}"
         )
     return torch.stack(
         [score(contingency(ours.flatten(), one)) for one in theirs.reshape(-1, ours.numel())]

@@ -88,7 +88,7 @@ def groups(merges: Tensor, count: int) -> Tensor:
 
 
 def components(edges: Tensor, count: int) -> tuple[Tensor, int]:
-    """Each vertex's connected component, numbered from 0 in the order of their lowest; and how many there are.
+    """Each vertex's connected component, numbered from 0 in the order of their lowest; and their count.
 
     Each root hooks onto the lowest root that it has an edge to, and pointers then jump to the new roots.
     """

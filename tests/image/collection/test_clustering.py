@@ -48,3 +48,10 @@ def test_auto_blend_returns_a_labelled_map(descriptors):
 def test_bad_arguments_are_refused(images, settings, message):
     with pytest.raises(ValueError, match=message):
         cluster_images(torch.rand(images, 12), **settings)
+
+
+@pytest.mark.parametrize("seed", [5, 18, 24])
+def test_a_small_group_in_a_strip_of_the_map_is_found_whole(seed):
+    torch.manual_seed(seed)
+    descriptors = torch.cat([torch.rand(10, 12), 20 + torch.rand(30, 12)])
+    assert cluster_images(descriptors, 2).classify(descriptors).tolist() == [1] * 10 + [0] * 30

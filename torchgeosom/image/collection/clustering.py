@@ -11,6 +11,7 @@ from ...analysis.cdbw import StopOnCDbw
 from ...analysis.regions import regions_of
 from ...analysis.scoring import choose_blend
 from ...maps import Callback, MedianSOM
+from ...ops import cell_sums
 
 
 def cluster_images(
@@ -59,6 +60,18 @@ def cluster_images(
     else:
         som = MedianSOM(shape, blend, **settings).to(descriptors.device).fit(descriptors, callbacks=callbacks)
     bmus = som.predict(descriptors)
-    labels = regions_of(som, count, bmus.bincount(minlength=len(som.weight)), "watershed").labels[bmus]
+    hits = bmus.bincount(minlength=len(som.weight))
+    basins = regions_of(som, count, hits, "watershed")
+    labels, merged = basins.labels[bmus], regions_of(som, basins.count, hits, "ward").labels[bmus]
+    # A group that lies in a thin strip of the map has no basin. Ward's regions are then far tighter.
+    if 2 * _scatter(descriptors, merged) < _scatter(descriptors, labels):
+        labels = merged
     rank_by_size = labels.bincount().argsort(descending=True, stable=True).argsort()
     return som.label_units(descriptors, rank_by_size[labels])
+
+
+def _scatter(x: Tensor, labels: Tensor) -> Tensor:
+    """The sum of squared distances from the rows to their clusters' means."""
+    x, sizes = x.double(), labels.bincount()
+    means = cell_sums(x, labels, len(sizes)) / sizes[:, None]
+    return (x - means[labels]).square().sum()

@@ -1,4 +1,4 @@
-"""Segmentation into connected regions: superpixels, merged by colour, texture and the strength of their borders."""
+"""Segmentation into connected regions: superpixels, merged by colour, texture and border strength."""
 
 from collections.abc import Iterable, Sequence
 
@@ -63,10 +63,11 @@ def _build(
     def hierarchy() -> RegionHierarchy:
         with torch.inference_mode():
             labels, count = patches.labels()
-            graph, weights = region_graph(labels, count, patches.colors, patches.smoothed), WEIGHTS
+            graph = region_graph(labels, count, patches.colors)
             if features is not None:
-                graph, weights = graph.with_features(features, owners(labels, count)), WEIGHTS_WITH_FEATURES
-            return RegionHierarchy.of(images, labels, count, merge_rounds(graph, LinearCost(weights)))
+                graph = graph.with_features(features, owners(labels, count))
+            cost = LinearCost(WEIGHTS if features is None else WEIGHTS_WITH_FEATURES)
+            return RegionHierarchy.of(images, labels, count, merge_rounds(graph, cost))
 
     if callbacks:
         subject = ImageCallback(

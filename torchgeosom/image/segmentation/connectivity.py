@@ -12,8 +12,8 @@ def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
     """Split labels `(B, H, W)` into 4-connected regions, and let each small one join a neighbour.
 
     Returns:
-        The regions, `(B, H, W)` int32, numbered across the batch in the order of their first pixels; and their
-        number.
+        The regions, `(B, H, W)` int32, numbered across the batch in the order of their first pixels; and
+        their number.
     """
     _, height, width = labels.shape
     starts = torch.ones_like(labels, dtype=torch.bool, memory_format=torch.contiguous_format)

@@ -1,7 +1,7 @@
 """The cost of merging two adjacent regions: about the log-odds that people would keep them apart."""
 
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from ...ops.cells import cell_sums
 from ...ops.sync import CPU, to_device
 from .graph import COLORS, TEXTONS, RegionGraph
 
-_HISTOGRAMS = [COLORS, COLORS, TEXTONS, TEXTONS]
+_HISTOGRAMS = [COLORS, TEXTONS, TEXTONS]
 _MEANS = 7  # area, CIELAB, position and gradient
 
 CUES = (
@@ -23,21 +23,25 @@ CUES = (
     "lightness",
     "hue",
     "colour histogram",
-    "shade-free histogram",
     "fine texture",
     "texture",
     "fine gradient on border",
     "saliency on border",
     "coarse saliency on border",
+    "weakness of border",
 )
 FEATURE_CUES = "features on border", "features"
 
-# A weight for each cue, then the offset that puts the best cut at 0. scripts/fit_region_weights.py refits them.
-WEIGHTS = (0.78, 0.2, -0.52, 0.26, -1.0, -0.39, -0.52, 0.27, 1.21, 0.11, 0.55, 0.72, 0.82, 0.41, 0.8, 4.33)
-WEIGHTS_WITH_FEATURES = (*WEIGHTS[:-1], 1.0, 1.0, 4.0)
+# A weight for each cue, then an offset that puts the best cut at 0, from scripts/fit_region_weights.py.
+WEIGHTS = (0.7, 0.22, -0.47, 0.21, -0.95, -0.38, -0.46, 0.28, 1.09, 0.55, 0.66, 0.74, 0.01, 0.8, -0.43, 4.34)
+WEIGHTS_WITH_FEATURES = (
+    0.58, 0.03, -0.14, 0.11, -0.69, -0.39, -0.39, 0.27, 0.98, 0.48, 0.55, 0.68, 0.17, 0.63, -0.43, 0.52, 1.61,
+    3.97,
+)  # fmt: skip
 
 
-class LinearCost(NamedTuple):
+@dataclass
+class LinearCost:
     """A weighted sum of the cues, and an offset."""
 
     weights: tuple[float, ...]
@@ -48,7 +52,7 @@ class LinearCost(NamedTuple):
 
 
 def cues(graph: RegionGraph) -> Tensor:
-    """The `CUES` of each edge, then any `FEATURE_CUES`: `(15 or 17, E)`. Most are logarithms, with a floor."""
+    """The `CUES` of each edge, then any `FEATURE_CUES`: `(15 or 17, E)`. Most are logarithms."""
     (a, b), length = graph.edges.T.contiguous(), graph.borders[:, 0]
     area = graph.regions[:, :1]
     means, histograms, features = (graph.regions / area).tensor_split([_MEANS, _MEANS + sum(_HISTOGRAMS)], 1)

@@ -20,10 +20,8 @@ _ORIENTATIONS, _CONTRASTS = 6, 4
 TEXTONS = 1 + _ORIENTATIONS * _CONTRASTS
 _PALETTE_PIXELS = 2048
 _COLOR_BLUR = 5.0  # in CIELAB: how far a pixel's count spreads to like entries
-_SHADE_WEIGHT = 0.3  # of lightness, in the histogram that keeps light and shade together
 
-# From images (B, 3, h, w): each pixel's entry, (B, h, w); and the distances between entries, (B, 2, K, K), as
-# they are and with little regard to shade.
+# From images (B, 3, h, w): each pixel's entry, (B, h, w), and the distances between entries, (B, K, K).
 PaletteMaker = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
@@ -31,9 +29,9 @@ class RegionGraph(NamedTuple):
     """The regions of a batch of images, and their borders. Areas and lengths are shares of the image's."""
 
     edges: Tensor  # (E, 2), the lower region first
-    # (E, 4 or more): length, and its products with the fine gradient, two saliencies, and the change in features
+    # (E, 5 or 6): length, and its products with the fine gradient, two saliencies, weakness and any features
     borders: Tensor
-    # (V, F): area, and its products with CIELAB, position, gradient, four histograms, and any features
+    # (V, F): area, and its products with CIELAB, position, gradient, three histograms, and any features
     regions: Tensor
 
     def contracted(self, labels: Tensor, count: int) -> "RegionGraph":
@@ -68,24 +66,23 @@ def flat_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
     dtype = product_dtype(units.dtype, units.device)
     slabs = pad(planes, (0, -planes.shape[2] % SLAB)).to(dtype).unflatten(2, (-1, SLAB)).transpose(1, 2)
     entries = best_in_slabs(torch.cat([units, units.square().sum(2, keepdim=True) / -2], 2).to(dtype), slabs)
-    lightness, *chroma = (units[:, :, None] - units[:, None]).square_().unbind(3)
-    squares = torch.stack([weight**2 * lightness + chroma[0] + chroma[1] for weight in (1, _SHADE_WEIGHT)], 1)
-    return entries[:, 0, : planes.shape[2]].view_as(colors[:, 0]), squares.sqrt_()
+    distances = (units[:, :, None] - units[:, None]).norm(dim=3)
+    return entries[:, 0, : planes.shape[2]].view_as(colors[:, 0]), distances
 
 
 def owners(labels: Tensor, count: int) -> Tensor:
-    """The image `(V,)` of each region, where `labels` `(B, H, W)` are numbered across the batch in reading order."""
+    """Each region's image `(V,)`, for `labels` `(B, H, W)` numbered across the batch in reading order."""
     index = torch.arange(count, dtype=labels.dtype, device=labels.device)
     return torch.searchsorted(labels[:, 0, 0].contiguous(), index, right=True) - 1
 
 
 def region_graph(
-    labels: Tensor, count: int, colors: Tensor, smoothed: Tensor, palette: PaletteMaker = flat_palette
+    labels: Tensor, count: int, colors: Tensor, palette: PaletteMaker = flat_palette
 ) -> RegionGraph:
-    """Measure `count` regions `(B, H, W)` on the reduced images in CIELAB `(B, 3, h, w)`, sharp and smoothed."""
+    """Measure `count` regions `(B, H, W)` on the reduced images in CIELAB `(B, 3, h, w)`."""
     device, (height, width) = colors.device, colors.shape[2:]
     small = labels[:, centres(height, labels.shape[1], device)][:, :, centres(width, labels.shape[2], device)]
-    cells = small.flatten().long()
+    cells, smoothed = small.flatten().long(), blur(colors)
 
     def histogram(bins: Tensor, length: int) -> Tensor:
         return (
@@ -97,7 +94,7 @@ def region_graph(
     planes = torch.broadcast_tensors(*colors.unbind(1), y[:, None], x, gradient[:, 0])
     entries, distances = palette(colors)
     counts, owner = histogram(entries, COLORS), owners(labels, count)
-    kernels = distances.div(_COLOR_BLUR).square_().div_(-2).clamp_(min=-30).softmax(3)
+    kernels = distances.div(_COLOR_BLUR).square_().div_(-2).clamp_(min=-30).softmax(2)
     regions = [
         counts.sum(1, keepdim=True).clamp_(
             min=1e-3
@@ -112,19 +109,24 @@ def region_graph(
     maps = torch.cat(
         [fine_gradient, *(resize(_saliency(level), colors.shape[2:]) for level in (half, eighth))], 1
     )
-    return RegionGraph(*_borders(labels, count, maps), torch.cat(regions, 1) / (height * width))
+    edges, borders = _borders(labels, count, maps)
+    # A border is as weak as its weakest stretches, such as where light fades into shade.
+    roots, length = (regions[2] / regions[0]).sqrt_(), borders[:, :1]
+    change = (roots[edges[:, 0]] - roots[edges[:, 1]]).norm(dim=1, keepdim=True)
+    weakness = length / (change * borders[:, 2:3] / length + 0.1)
+    return RegionGraph(edges, torch.cat([borders, weakness], 1), torch.cat(regions, 1) / (height * width))
 
 
 def _spread(counts: Tensor, owner: Tensor, kernels: Tensor) -> Tensor:
-    """Each region's counts `(V, K)` times both of its image's kernels `(B, 2, K, K)`, as `(V, 2 K)`."""
+    """Each region's counts `(V, K)` times its image's kernel `(B, K, K)`."""
     rank = torch.arange(len(owner), device=owner.device) - torch.searchsorted(owner, owner)
     dtype = product_dtype(counts.dtype, counts.device)
     table = counts.new_zeros(len(kernels), int(rank.max()) + 1, COLORS).index_put_((owner, rank), counts)
-    return (table.to(dtype) @ kernels.transpose(1, 2).flatten(2).to(dtype))[owner, rank].float()
+    return (table.to(dtype) @ kernels.to(dtype))[owner, rank].float()
 
 
 def _textons(colors: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient of lightness `(B, 1, h, w)`, and its class by orientation and contrast. Class 0 is flat."""
+    """The gradient of lightness `(B, 1, h, w)`, and its class by orientation and contrast; 0 is flat."""
     across, down = gradients(colors[:, :1])
     size = across.square().addcmul_(down, down).sqrt_()
     contrast = (size + 0.5).log2_().add_(1).mul_(0.8).floor_().clamp_(max=_CONTRASTS)
@@ -142,7 +144,7 @@ def _saliency(colors: Tensor) -> Tensor:
 
 
 def _borders(labels: Tensor, count: int, maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The pairs of regions that touch at full resolution, with their length and its products with the `maps`."""
+    """The regions that touch at full resolution, and each border's length and its products with `maps`."""
     (_, height, width), (small_height, small_width) = labels.shape, maps.shape[2:]
     flat, planes, pairs, terms = labels.flatten(), maps.transpose(0, 1).flatten(1), [], []
     for axis, step in (1, width), (2, 1):
@@ -158,6 +160,7 @@ def _borders(labels: Tensor, count: int, maps: Tensor) -> tuple[Tensor, Tensor]:
         if (height, width) != (small_height, small_width):
             row, column = sides // width, sides % width  # rows run on through the batch
             sides = row * small_height // height * small_width + column * small_width // width
-        terms.append(sum(planes.gather(1, side.expand(len(planes), -1)) for side in sides) / 2)
+        before, after = (planes.gather(1, side.expand(len(planes), -1)) for side in sides)
+        terms.append(before.lerp_(after, 0.5))
     sums = pad(torch.cat(terms, 1), (0, 0, 1, 0), value=1).T / math.sqrt(height * width)
     return contract(torch.cat(pairs), sums, torch.arange(count, device=labels.device), count)

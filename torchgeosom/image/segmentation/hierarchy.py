@@ -92,10 +92,10 @@ class RegionHierarchy:
         return int(owners(self.superpixels, len(self.sums)).bincount().min())
 
     def cut(self, segments: int | None = None) -> PaletteImage:
-        """Exactly `segments` connected regions in each image, or as many as are found; painted their mean colours.
+        """`segments` connected regions in each image, or as many as are found, painted their mean colours.
 
-        The regions are numbered in reading order. In a batch, an image with fewer regions than another has spare
-        palette rows.
+        The regions are numbered in reading order. In a batch, an image with fewer regions than another has
+        spare palette rows.
         """
         owner = owners(self.superpixels, len(self.sums))
         made = self.heights < 0

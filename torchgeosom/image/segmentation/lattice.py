@@ -12,7 +12,7 @@ _OUT_OF_REACH = -1e30  # the score of a unit beyond the lattice's edge
 
 
 class ImageLattice:
-    """One unit for each square cell of B images. A pixel competes among its own cell's unit and the eight around.
+    """One unit for each square cell of B images. A pixel searches its cell's unit and the eight around.
 
     Args:
         colors: `(B, 3, H, W)`, on a scale of about 100 from black to white.

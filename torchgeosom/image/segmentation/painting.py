@@ -16,7 +16,7 @@ def split_alpha(image: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def color_sums(images: Tensor, labels: Tensor, count: int) -> Tensor:
-    """`(count, 1 + channels)` float64: each label's weight, which is its alpha, and weighted colour on [0, 1]."""
+    """`(count, 1 + channels)` float64: each label's sum of alpha, and of alpha times colour on [0, 1]."""
     (colors, alpha), bins = split_alpha(images), labels.flatten()
     weight = alpha.flatten().clamp(min=0) if alpha.numel() else None
     mass = bins.bincount(minlength=count) if weight is None else weighted_bincount(bins, count, weight)
@@ -26,9 +26,9 @@ def color_sums(images: Tensor, labels: Tensor, count: int) -> Tensor:
 
 
 def mean_painted(image: Tensor, labels: Tensor, sums: Tensor, unseen: Tensor | float = 0.0) -> PaletteImage:
-    """The result for `labels` `(*, H, W)` with these `color_sums`. Alpha passes through, and the palette is opaque.
+    """The result for `labels` `(*, H, W)` with these `color_sums`. Alpha passes through.
 
-    A segment without a visible pixel has the colour `unseen`.
+    The palette is opaque, and a segment without a visible pixel has the colour `unseen`.
     """
     mass, channels = sums[..., :1], sums.shape[-1] - 1
     palette = sums.new_ones(*sums.shape[:-1], image.shape[-3])

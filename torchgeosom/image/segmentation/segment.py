@@ -34,10 +34,12 @@ def segment(
     superpixels merge into the connected areas that a person would draw; see `image.region_hierarchy`.
 
     Args:
-        image: `(C, H, W)`, a batch `(B, C, H, W)` whose images are segmented separately, or a PIL image. uint8,
-            or float in [0, 1]. C is 1 or 3, or one more for alpha, which weighs the pixels and passes through.
+        image: `(C, H, W)`, a batch `(B, C, H, W)` whose images are segmented separately, or a PIL image.
+            uint8, or float in [0, 1]. C is 1 or 3, or one more for alpha, which weighs the pixels and passes
+            through.
         segments: How many. By default 8 colours, or as many regions as are found. By colour, it can be the
-            `(rows, columns)` of a 2-D lattice. With too few colours or pixels, spare palette rows label no pixel.
+            `(rows, columns)` of a 2-D lattice. With too few colours or pixels, spare palette rows label no
+            pixel.
         seed: None is a new seed each time. Regions need none.
         by: `"color"` or `"region"`.
         features: By region: a network's map `(F, h, w)` of the image, to merge by as well.

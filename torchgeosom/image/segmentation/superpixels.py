@@ -16,7 +16,6 @@ from ...rules import Epoch
 from ..color import convert, to_float, to_uint8
 from ..inputs import AnyImage, as_image
 from .connectivity import connected
-from .filters import blur
 from .lattice import ImageLattice
 from .levels import has_8_bits
 from .painting import split_alpha
@@ -71,7 +70,6 @@ class Superpixels:
 
     Attributes:
         colors: `(B, 3, h, w)`: the reduced images in CIELAB.
-        smoothed: Those, slightly blurred.
     """
 
     def __init__(self, images: Tensor, count: int, compactness: float = COMPACTNESS) -> None:
@@ -86,10 +84,9 @@ class Superpixels:
             ]
             self._small = torch.cat(planes, 1) / (255 if self._images.dtype == torch.uint8 else 1)
         self.colors = _lab(self._small)
-        self.smoothed = blur(self.colors)
         cell = max(1, int(math.sqrt(height * width / count)), max(height, width) // count)
         self._least_area = _LEAST_SHARE * min(cell, height) * min(cell, width) * area / (height * width)
-        self._lattice = ImageLattice(self.smoothed, cell, compactness)
+        self._lattice = ImageLattice(self.colors, cell, compactness)
 
     def fit(self, callbacks: Sequence[Callback] = ()) -> None:
         """Train the lattices. Callbacks see the first as a `SOM` over rows of colour and position."""

@@ -2,14 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ...ops.cells import plane_sums
 from ...ops.runtime import chunks, empty_large
 
 _PULL = 3  # the colour difference, in levels of a channel, that costs as much as a small pixel's width
 
 
 def upsample(labels: Tensor, small: Tensor, full: Tensor) -> Tensor:
-    """Give each pixel the label of the most alike of the four small pixels around it.
+    """Of the labels of the four small pixels around it, give each pixel that of the nearest mean colour.
 
     Args:
         labels: `(B, h, w)` int32.
@@ -20,6 +22,7 @@ def upsample(labels: Tensor, small: Tensor, full: Tensor) -> Tensor:
         `(B, H, W)` int32.
     """
     sets, _, height, width = full.shape
+    small = _mean_colors(labels, small)
     rows, columns = (
         _two_nearest(*sides, full.device) for sides in zip(labels.shape[1:], (height, width), strict=True)
     )
@@ -38,8 +41,16 @@ def upsample(labels: Tensor, small: Tensor, full: Tensor) -> Tensor:
     return found
 
 
+def _mean_colors(labels: Tensor, small: Tensor) -> Tensor:
+    """Each pixel as its label's mean, since one on an edge is a mixture of both sides."""
+    planes, cells = pad(small.flatten(2).float(), (0, 0, 0, 1), value=1), labels.flatten(1)[:, None].long()
+    sums = plane_sums(planes, cells, int(labels.max()) + 1)
+    means = (sums[:, :-1] / sums[:, -1:].clamp(min=1)).round_().byte()
+    return means.gather(2, cells.expand(-1, small.shape[1], -1)).view_as(small)
+
+
 def _two_nearest(count: int, length: int, device: torch.device) -> list[tuple[Tensor, Tensor]]:
-    """For each of `length` pixels, the two nearest of `count` small ones, and the cost of the distance to each."""
+    """For each of `length` pixels, the two nearest of `count` small ones, and their distance costs."""
     position = (torch.arange(length, device=device) + 0.5) * (count / length) - 0.5
     nearest = [position.floor().clamp(min=0), position.ceil().clamp(max=count - 1)]
     return [(index.long(), (_PULL * (position - index).abs()).round().byte()) for index in nearest]

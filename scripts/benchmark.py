@@ -19,6 +19,7 @@ from benchmarks import (
     palette_quality,
     palettes,
     regions,
+    survey,
 )
 from benchmarks.timing import heading
 
@@ -46,6 +47,10 @@ JOBS = {
     "segment": geodesics.segmentation,
     "regions": regions.quality,
     "regions-speed": regions.speed,
+    "choosing": survey.choosing,
+    "supervised": survey.supervised,
+    "streams": survey.streams,
+    "gtm": survey.gtm,
     "classify": geodesics.classification,
     "train": geodesics.training,
 }

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 
 from torchgeosom.image.quantization import bins
 from torchgeosom.lattice import grid
-from torchgeosom.ops import cuda_graphs
+from torchgeosom.ops import cuda_graphs, sync
 from torchgeosom.ops.dispatch import KernelDispatch
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -41,7 +41,7 @@ _WAITING = {
     *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
 }
-_KEPT_BY_DEVICE = bins._spaced_bits, grid._sites, cuda_graphs._capture_stream
+_KEPT_BY_DEVICE = sync.constant, bins._spaced_bits, grid._sites, cuda_graphs._capture_stream
 _PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm"}
 _ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
 _INDEXING = {"__getitem__", "__setitem__"}
@@ -130,7 +130,9 @@ class SimulatedCuda(TorchFunctionMode):
         gpu = any(map(_on_gpu, given))
         if name == "__get__":
             facts = {"device": GPU, "is_cuda": True, "is_cpu": False}
-            return facts[fact] if gpu and (fact := function.__self__.__name__) in facts else function(*args)
+            if gpu and (fact := function.__self__.__name__) in (*facts, "grad"):
+                return facts[fact] if fact in facts else _placed(function(*args))
+            return function(*args)
         if name in ("to", "cpu", "cuda"):
             return self._moved(args[0], *self._destination(name, args, kwargs))
         if name == "__deepcopy__":

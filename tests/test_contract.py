@@ -14,8 +14,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from helpers import LargestTensor
 from torchgeosom import (
+    GHSOM,
+    GTM,
     SOM,
     ColorQuantizer,
+    DynamicSOM,
     GeodesicClustering,
     GeodesicGraph,
     GeodesicSOM,
@@ -60,10 +63,17 @@ MAPS = {
     "diffusion": partial(GeodesicSOM, (2, 3), estimator="diffusion", vertices=60),
     "growing": partial(GrowingSOM, 6),
     "neural-gas": partial(NeuralGas, 6, epochs=8),
+    "dynamic": partial(DynamicSOM, 6, epochs=6),
+    "dynamic-hebbian": partial(DynamicSOM, 6, "hebbian", epochs=6),
+    "gtm": partial(GTM, (2, 3), init="sample", epochs=3),
     "sphere": partial(SOM, lattice.Sphere(12), init="sample", epochs=4),
     "parts": partial(from_parts),
 }
-SEEDED = MAPS | {"parzen": partial(SmoothParzen, 12), "parzen-hard": partial(SmoothParzen, 12, fuzziness=1)}
+SEEDED = MAPS | {
+    "ghsom": partial(GHSOM, tau2=0.05),
+    "parzen": partial(SmoothParzen, 12),
+    "parzen-hard": partial(SmoothParzen, 12, fuzziness=1),
+}
 MODELS = SEEDED | {"graph": partial(GeodesicGraph, bell), "clustering": GeodesicClustering}
 MODULES = MODELS | {"quantizer": partial(ColorQuantizer, 5)}  # which takes images, and not rows
 
@@ -343,7 +353,7 @@ def test_a_given_start_is_kept_and_ties_go_to_the_lowest_unit(make, x):
 
 @every_map
 def test_a_paused_run_resumes_from_its_file(make, x, tmp_path):
-    unending = {"tolerance": 0} if make.func is GrowingSOM else {"sigma": (1.5, 0.5)}
+    unending = {"tolerance": 0} if make.func in (GrowingSOM, GTM) else {"sigma": (1.5, 0.5)}
     whole = make(epochs=4, **unending, seed=None).fit(x, until=2)
     save(whole, tmp_path / "map.pt")
     loaded = load(tmp_path / "map.pt").to(x.device)
@@ -402,3 +412,15 @@ def test_import_loads_torch_and_little_else():
 def test_the_commands_help_needs_no_torch():
     code = "import sys, torchgeosom.cli; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("make", [*MAPS.values(), GHSOM], ids=[*MAPS, "ghsom"])
+def test_every_map_learns_a_stream_and_continues_it_from_its_file(make, x, tmp_path):
+    som = make()
+    for batch in x[:120].split(40):
+        som.partial_fit(batch)
+    save(som, tmp_path / "map.pt")
+    assert_same_state(load(tmp_path / "map.pt").to(x.device).partial_fit(x[120:]), som.partial_fit(x[120:]))
+    assert not any(buffer.is_inference() for buffer in som.buffers())
+    assert som.quantization_error(x) < 0.9 * (x - x.mean(0)).norm(dim=1).mean()
+    assert make().fit(x).partial_fit(x[:1]).quantization_error(x) < 1.5 * make().fit(x).quantization_error(x)

@@ -13,8 +13,11 @@ from typer.testing import CliRunner
 
 from simulated_cuda import SimulatedCuda
 from torchgeosom import (
+    GHSOM,
+    GTM,
     SOM,
     ColorLayout,
+    DynamicSOM,
     GeodesicSOM,
     GrowingSOM,
     MedianSOM,
@@ -30,6 +33,7 @@ from torchgeosom import (
     segment,
     write_image,
 )
+from torchgeosom.analysis import perspective
 from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
 from torchgeosom.lattice import Graph, Sphere
@@ -133,7 +137,7 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
         # A learnt lattice is read from the device after each epoch.
         for owner, function in [
             (growing._Network, "store"),
-            (neural_gas, "_hebbian_edges"),
+            (neural_gas, "hebbian_edges"),
             (codebook, "Graph"),
         ]:
             patches.enter_context(patch.object(owner, function, gpu.may_wait()(getattr(owner, function))))
@@ -231,7 +235,12 @@ def test_sums_do_not_depend_on_the_order(dtype, gpu):
 
 def test_images_and_clusters(shaded_balls, moons, gpu, tmp_path):
     image = shaded_balls(size=48)[0]
-    for reduce in partial(quantize, colors=32, dither=0.5), partial(segment, segments=4, vertices=40):
+    for reduce in (
+        partial(quantize, colors=32, dither=0.5),
+        partial(quantize, colors=32, dither=1, ordered=True),
+        partial(segment, segments=4, vertices=40),
+        partial(segment, by="region"),
+    ):
         result, expected = reduce(image.cuda()).image, metrics.psnr(image, reduce(image).image).item()
         assert metrics.psnr(image.cuda(), result).item() > expected - 1
     assert_close(ColorLayout()(image.cuda()).cpu(), ColorLayout()(image), atol=1, rtol=0)
@@ -240,6 +249,26 @@ def test_images_and_clusters(shaded_balls, moons, gpu, tmp_path):
     assert metrics.nmi(labels, truth).item() == pytest.approx(1)
     for variant in "wu-chow", "halkidi":
         assert_close(metrics.cdbw(x, labels, variant).cpu(), metrics.cdbw(x.cpu(), labels.cpu(), variant))
+    assert not gpu.unordered
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(GTM, (3, 3), epochs=3),
+        partial(GHSOM, epochs=1),
+        partial(DynamicSOM, 6, epochs=2),
+        partial(SOM, 4, metric="learning", epochs=2),
+    ],
+    ids=["gtm", "ghsom", "dynamic", "learning"],
+)
+def test_the_surveys_maps_are_the_cpus(make, gpu, monkeypatch):
+    monkeypatch.setattr("torchgeosom.geometry.learning._STEPS", 5)
+    x, y = torch.randn(200, 3) + 4 * torch.randn(5, 3).repeat(40, 1), torch.arange(200) % 5
+    som, expected = make().cuda().fit(x.cuda(), labels=y), make().fit(x, labels=y)
+    assert som.quantization_error(x) == pytest.approx(expected.quantization_error(x), rel=0.02)
+    assert perspective(som, steps=3).is_cuda
+    assert som.partial_fit(x[:50]).weight.is_cuda
     assert not gpu.unordered
 
 

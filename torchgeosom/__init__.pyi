@@ -4,15 +4,30 @@ from .clustering import GeodesicClustering, cluster
 from .geometry import GeodesicGraph, SmoothParzen
 from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
-from .maps import SOM, GeodesicSOM, GrowingSOM, Map, MedianSOM, NeuralGas, SOMLayer, TakeQuantized
+from .maps import (
+    GHSOM,
+    GTM,
+    SOM,
+    DynamicSOM,
+    GeodesicSOM,
+    GrowingSOM,
+    Map,
+    MedianSOM,
+    NeuralGas,
+    SOMLayer,
+    TakeQuantized,
+)
 from .saving import load, save
 
 __all__ = [
+    "GHSOM",
+    "GTM",
     "SOM",
     "Callback",
     "Checkpoint",
     "ColorLayout",
     "ColorQuantizer",
+    "DynamicSOM",
     "GeodesicClustering",
     "GeodesicGraph",
     "GeodesicSOM",

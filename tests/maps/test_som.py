@@ -188,8 +188,6 @@ def test_the_geodesic_map_takes_the_shared_options(moons):
     som = GeodesicSOM((3, 4), **settings).fit(moons[0])
     assert som.lattice == Lattice((3, 4), "rect", (False, True), "bubble")
     assert som.quantization_error(moons[0]) < 0.3
-    with pytest.raises(NotImplementedError, match="DataLoader"):
-        som.partial_fit(moons[0])
 
 
 def test_distances_compile_into_one_graph():

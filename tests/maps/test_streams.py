@@ -1,7 +1,8 @@
 import pytest
 import torch
+from sklearn.datasets import make_moons
 
-from torchgeosom import SOM, load, save
+from torchgeosom import SOM, GeodesicSOM, MedianSOM, load, save
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -43,3 +44,26 @@ def test_another_schedule_than_the_saved_one_is_not_resumed():
     som.load_state_dict(SOM((3, 3), epochs=30).fit(x, until=4).state_dict())
     with pytest.raises(ValueError, match="saved run has epochs=30"):
         som.resume(x)
+
+
+@pytest.mark.parametrize("ordered", [False, True], ids=["shuffled", "sorted"])
+@pytest.mark.parametrize("make", [GeodesicSOM, MedianSOM])
+def test_twenty_batches_classify_as_one_fit_does_in_bounded_memory(make, ordered):
+    x, y = map(torch.tensor, make_moons(20_000, noise=0.08, random_state=0))
+    som, sizes = make(12), []
+    for batch in (x[y.argsort()] if ordered else x).chunk(20):
+        sizes.append(sum(buffer.numel() for buffer in som.partial_fit(batch).buffers()))
+    streamed, whole = (
+        (one.label_units(x, y).classify(x) == y).float().mean() for one in (som, make(12).fit(x))
+    )
+    assert streamed > whole - 0.02
+    assert sizes[-1] < 1.02 * sizes[9]
+    assert len(som.reservoir.unique(dim=0)) == 8192
+
+
+def test_the_density_follows_a_stream_after_a_fit():
+    here, there = torch.randn(1000, 2), torch.randn(1000, 2) + 20
+    som = GeodesicSOM(4).fit(here).partial_fit(there)
+    peak = torch.tensor(1 / (4 * torch.pi)).log()  # of two equal Gaussians
+    assert (som.density.log_prob([[0.0, 0], [20, 20]]) - peak).abs().max() < 1
+    assert som.partial_fit(there, half_life=20).weight.min() > 15

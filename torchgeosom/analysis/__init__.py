@@ -1,22 +1,29 @@
 """What can be read from a trained map: its regions, and plots."""
 
 from .data_plots import plot_geodesic, plot_graph
+from .layouts import as_tree, in_perspective, perspective
 from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
 from .profiles import profile
 from .regions import Regions, plot_region_counts, regions
 from .scoring import BlendSweep, Clustering, choose_blend, score_regions
+from .tree_plots import plot_hierarchy, plot_stars
 
 __all__ = [
     "BlendSweep",
     "Clustering",
     "Regions",
+    "as_tree",
     "choose_blend",
+    "in_perspective",
+    "perspective",
     "plot_components",
     "plot_geodesic",
     "plot_graph",
+    "plot_hierarchy",
     "plot_hits",
     "plot_labels",
     "plot_region_counts",
+    "plot_stars",
     "plot_thumbnails",
     "plot_u_matrix",
     "plot_units",

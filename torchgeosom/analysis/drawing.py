@@ -48,6 +48,18 @@ def class_colors(count: int) -> "np.ndarray[Any, Any]":
     return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
 
 
+def add_legend(ax: "Axes", colors: "np.ndarray[Any, Any]", texts: list[str]) -> None:
+    """Beside the axes, if there are at most 20 keys."""
+    from matplotlib.patches import Patch
+
+    if len(texts) <= 20:
+        keys = [Patch(color=color) for color in colors]
+        for text in ax.legend(
+            keys, texts, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+        ).get_texts():
+            text.set_parse_math(False)
+
+
 def centres(lattice: Lattice) -> Tensor:
     """The units' `(x, y)` in a plot, `(K, 2)`."""
     return lattice.positions(torch.empty(0, dtype=torch.float64, device="cpu")).flip(1)
@@ -64,7 +76,7 @@ def draw_cells(ax: "Axes", lattice: Lattice, size: Tensor | None = None, **style
     cells = PolyCollection(polygons.numpy(), **style)  # type: ignore[arg-type]
     ax.add_collection(cells, autolim=False)
     if _shows_edges(lattice) and size is None:
-        edges = at[lattice.links(at.device)].numpy()
+        edges = at[lattice.drawn_links()].numpy()
         ax.add_collection(LineCollection(list(edges), colors="0.6", linewidths=0.6, zorder=0), autolim=False)
         if style["edgecolors"] == "face":  # a pale disc would vanish on the white page
             cells.set_edgecolor("0.6")

@@ -12,7 +12,7 @@ from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
 from ..lattice import Grid
 from ..maps.codebook import Codebook
-from .drawing import centres, class_colors, draw_cells, given_or_new
+from .drawing import add_legend, centres, class_colors, draw_cells, given_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,19 +71,13 @@ def plot_components(
     """
     som._require_fit(som.weight)
     count = som.weight.shape[1]
-    if names is None and som.encoder is not None and som.encoder.names:
-        names = som.encoder.features
-    places, units = (
-        {name: index for index, name in enumerate(() if names is None else names)},
-        som._restored(som.weight),
-    )
+    names, units = feature_names(som, names), som._restored(som.weight)
+    places = {name: index for index, name in enumerate(names)}
     features = (
         range(count) if features is None else [places.get(one, one) for one in np.asarray(features).tolist()]
     )
     chosen = [checks.count("a feature", feature, 0, count - 1) for feature in features]
     checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
-    if names is not None and len(names) != count:
-        raise ValueError(f"names must have one for each of the {count} columns, got {len(names)}")
     if axes is None:
         from matplotlib import pyplot
 
@@ -94,7 +88,7 @@ def plot_components(
     if len(panels := np.asarray(axes, dtype=object).flatten()) < len(chosen):
         raise ValueError(f"axes must have one for each of the {len(chosen)} planes, got {len(panels)}")
     return [
-        plot_units(som, units[:, index], title=f"feature {index}" if names is None else names[index], ax=ax)
+        plot_units(som, units[:, index], title=names[index], ax=ax)
         for index, ax in zip(chosen, panels, strict=False)
     ]
 
@@ -110,8 +104,6 @@ def plot_labels(
 
     Up to 20 classes get a legend, in which class c is called `names[c]`.
     """
-    from matplotlib.patches import Patch
-
     if labels is None and not som.labels.numel():
         raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
     names = som.class_names if labels is None and names is None else names
@@ -121,12 +113,7 @@ def plot_labels(
     colors = class_colors(len(classes))
     ax = given_or_new(ax)
     draw_cells(ax, som.lattice, facecolors=colors[index], edgecolors="white", linewidths=0.5)
-    if len(classes) <= 20:
-        texts = [str(label if names is None else names[label]) for label in classes.tolist()]
-        keys = [Patch(color=color) for color in colors]
-        legend = ax.legend(keys, texts, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+    add_legend(ax, colors, class_texts(classes.tolist(), names))
     return ax
 
 
@@ -172,6 +159,22 @@ def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = Non
     ax.imshow(sheet.numpy(), extent=extent, zorder=2)
     draw_cells(ax, lattice, facecolors="none", edgecolors="none")
     return ax
+
+
+def feature_names(som: Codebook, names: Sequence[str] | None) -> list[str]:
+    """The given names, checked; or those of the frame that the map was fitted on; or numbers."""
+    count = som.weight.shape[1]
+    if names is None:
+        if som.encoder is not None and som.encoder.names:
+            return som.encoder.features
+        return [f"feature {index}" for index in range(count)]
+    if len(names) != count:
+        raise ValueError(f"names must have one for each of the {count} columns, got {len(names)}")
+    return list(names)
+
+
+def class_texts(classes: list[int], names: Sequence[str] | Mapping[int, str] | None) -> list[str]:
+    return [str(label if names is None else names[label]) for label in classes]
 
 
 def _per_unit(som: Codebook, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..analysis import plot_graph, plot_hits, plot_u_matrix
+from ..analysis import plot_graph, plot_hierarchy, plot_hits, plot_u_matrix
 from ..analysis.drawing import new_figure, pixels
 from ..geometry import Geodesic
 from ..geometry.vertices import NearestVertex
 from ..image.color import luv_to_rgb, to_uint8, visible
 from ..image.results import ImageCallback
 from ..lattice import Lattice
-from ..maps import GrowingSOM, NeuralGas
+from ..maps import GHSOM
 from ..maps.codebook import Codebook
 from .probe import Probe
 
@@ -34,7 +34,9 @@ def of_map(som: Codebook, probe: Probe, subject: ImageCallback | None) -> dict[s
         result, palette = subject(som)
         drawn["image/original_and_result"] = side_by_side(subject.image, result)
         drawn["image/palette"] = swatches(palette, som.lattice)
-    has_graph = isinstance(som.geometry, Geodesic | NearestVertex) or isinstance(som, GrowingSOM | NeuralGas)
+    if isinstance(som, GHSOM):
+        drawn["map/hierarchy"] = _plotted(plot_hierarchy, som, probe.x, look={})
+    has_graph = isinstance(som.geometry, Geodesic | NearestVertex) or hasattr(som, "edges")
     if has_graph and subject is not None and subject.luv:
         colors = {"colors": luv_to_rgb(probe.x.rows), "unit_colors": luv_to_rgb(som.weight)}
         for tag, feature, name in ("map/graph", 2, "v*"), ("map/graph_lightness", 0, "L*"):

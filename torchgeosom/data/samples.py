@@ -36,6 +36,7 @@ class Samples:
     weight: Tensor | None = None
     cpu_weight: Tensor | None = None
     weight_scale = 1.0
+    classes: Tensor | None = None  # (N,) from 0, if the rows were given labels
 
     def __init__(
         self,

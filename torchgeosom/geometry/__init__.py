@@ -8,6 +8,7 @@ from .euclidean import Euclidean
 from .function import Function
 from .geodesic import Geodesic
 from .graph import GeodesicGraph
+from .learning import LearningMetric
 from .manhattan import Manhattan
 from .parzen import SmoothParzen
 from .segments import log_segment_length
@@ -22,6 +23,7 @@ __all__ = [
     "Geodesic",
     "GeodesicGraph",
     "Geometry",
+    "LearningMetric",
     "Manhattan",
     "SmoothParzen",
     "log_segment_length",

@@ -54,7 +54,7 @@ class Geometry(Configurable, Fitted, ABC):
         missing: Take NaN for a missing value, which moves no unit.
     """
 
-    streams: ClassVar[bool] = True  # whether `fit` on the first batch can serve a whole stream
+    streams: ClassVar[bool] = True  # whether `fit` on the first batch serves a stream; else it is repeated
 
     def __init__(self, missing: bool = False) -> None:
         super().__init__()
@@ -109,6 +109,10 @@ class Geometry(Configurable, Fitted, ABC):
         x, mass = weighted_sample(data, count, random)
         points = self.project(x)
         return Candidates(points, mass, self.distances(points, points), self.search(points, 1))
+
+    def recall(self, units: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+        """`count` rows, in random order, that stand for the data behind units of this `mass`."""
+        return units[random.choice(mass, count)[random.permutation(count)]]
 
     def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
         """Prepare to present the rows `x` one at a time. At most `moving` units move in a step."""

@@ -74,6 +74,9 @@ class Diffusion(NearestVertex):
         )
         self.table = self._diffusion_distances(self._reduced(self.means))
 
+    def recall(self, units: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+        return super().recall(self.means, self.mass, count, random)
+
     def locator(self) -> Query:
         search = Search(self._reduced(self.means))
         return lambda x: search(self._reduced(x))

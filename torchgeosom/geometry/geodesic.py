@@ -132,6 +132,9 @@ class Geodesic(Geometry):
         means, mass = cells.means(lambda x, _: lengths[search(x)[:, 0]], width=len(lengths))
         return Centres(graph.vertices[means.nan_to_num().argmin(1)].double(), mass)
 
+    def recall(self, units: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
+        return self.density.sample(count, seed=random.seed())[random.permutation(count)]
+
     def error(self, x: Tensor, units: Tensor) -> Tensor:
         """It is Euclidean, so that it compares between maps, whose graphs have different units."""
         return torch.linalg.vector_norm(x - units, dim=-1)

@@ -10,6 +10,7 @@ from .cosine import Correlation, Cosine
 from .dtw import DTW
 from .euclidean import Euclidean
 from .function import Function
+from .learning import LearningMetric
 from .manhattan import Manhattan
 
 Metric = str | Geometry | Callable[[Tensor, Tensor], Tensor]
@@ -20,6 +21,7 @@ METRICS: dict[str, type[Geometry]] = {
     "correlation": Correlation,
     "manhattan": Manhattan,
     "dtw": DTW,
+    "learning": LearningMetric,
 }
 _NAMES = {kind: name for name, kind in METRICS.items()}
 
@@ -43,4 +45,5 @@ def as_geometry(metric: Metric, missing: bool = False) -> Geometry:
 def metric_name(geometry: Geometry) -> str | None:
     """The name from which `as_geometry` builds an equal geometry, if there is one."""
     name = _NAMES.get(type(geometry))
-    return name if name != "dtw" or geometry.settings() == DTW().settings() else None
+    tuned = name in ("dtw", "learning") and geometry.settings() != type(geometry)().settings()
+    return None if tuned else name

@@ -1,13 +1,11 @@
 """Oklab, which kornia lacks, for rows of colours."""
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..ops.runtime import chunks, empty_large
-from ..ops.sync import CPU, to_device
+from ..ops.sync import CPU, constant
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -58,22 +56,15 @@ def oklab_to_rgb(colors: Tensor) -> Tensor:
 
 def _product(matrix: Matrix, planes: Tensor, offset: float = 0) -> Tensor:
     """`matrix @ planes + offset` by elementwise operations, which autocast and TF32 leave exact."""
-    first, second, third = _on_device(matrix, planes.device).T[:, :, None]
+    first, second, third = constant(matrix, planes.device).T[:, :, None]
     return (first * planes[0]).addcmul_(second, planes[1]).addcmul_(third, planes[2]).add_(offset)
 
 
 def _to_linear(values: Tensor) -> Tensor:
     if values.dtype == torch.uint8:
-        return _linear_levels(values.device).expand(3, -1).gather(1, values.long())
+        return constant(_LINEAR_LEVELS, values.device).expand(3, -1).gather(1, values.long())
     values = values.float()
     return torch.where(values > 0.04045, ((values + 0.055) / 1.055) ** 2.4, values / 12.92)
 
 
-@cache
-def _linear_levels(device: torch.device) -> Tensor:
-    return _to_linear(torch.arange(256, device=device) / 255)
-
-
-@cache
-def _on_device(matrix: Matrix, device: torch.device) -> Tensor:
-    return to_device(torch.tensor(matrix, dtype=torch.float32, device=CPU), device)
+_LINEAR_LEVELS = tuple(_to_linear(torch.arange(256, device=CPU) / 255).tolist())

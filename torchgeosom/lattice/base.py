@@ -106,6 +106,10 @@ class Lattice(Configurable, ABC):
             links.append(torch.stack([a + rows.start, b], 1))
         return torch.cat(links)
 
+    def drawn_links(self) -> Tensor:
+        """The links that a plot shows as lines, on the CPU."""
+        return self.links(CPU)
+
     def weights(self, sigma: float | Tensor, like: Tensor, scale: float | Tensor = 1) -> Weights:
         """A function `h(a, b)` of unit indices that broadcast, times `scale`, in the dtype of `like`.
 

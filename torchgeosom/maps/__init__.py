@@ -2,14 +2,20 @@
 
 from .codebook import Quantized, TakeQuantized
 from .geodesic import GeodesicSOM
+from .ghsom import GHSOM
+from .graph_presets import DynamicSOM, GrowingSOM, NeuralGas
+from .gtm import GTM
 from .layer import LayerOutput, SOMLayer
 from .map import Map
-from .presets import SOM, GrowingSOM, MedianSOM, NeuralGas
+from .presets import SOM, MedianSOM
 from .training import Callback, Progress
 
 __all__ = [
+    "GHSOM",
+    "GTM",
     "SOM",
     "Callback",
+    "DynamicSOM",
     "GeodesicSOM",
     "GrowingSOM",
     "LayerOutput",

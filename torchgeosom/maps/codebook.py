@@ -198,10 +198,7 @@ class Codebook(TableModel):
         takes the class of the nearest unit that has one. Further training drops the labels.
         """
         data = self._samples(x, sample_weight)
-        if not data.random_access:
-            raise ValueError("y cannot be matched to a DataLoader's rows: pass the labelled rows as an array")
-        names, y = _numbered(y)
-        classes, y = as_labels("y", y, data.leading_shape, self.device).flatten().unique(return_inverse=True)
+        names, classes, y = numbered_classes(y, data)
         pairs, pair = (self.predict(x).flatten() * len(classes) + y).unique(return_inverse=True)
         votes = cell_sums(torch.ones_like(y) if data.weight is None else data.weight, pair, len(pairs))
         unit, count = pairs // len(classes), len(self.weight)
@@ -251,9 +248,13 @@ class Codebook(TableModel):
         return float(total / (len(data) if data.weight is None else data.weight.sum()))
 
 
-def _numbered(y: ArrayLike) -> tuple[list[str] | None, ArrayLike]:
-    """Classes that are text, as their sorted names and each row's index among them."""
-    if isinstance(y, Tensor) or not any(isinstance(value, str) for value in np.asarray(y).flat[:100]):
-        return None, y
-    names, indices = np.unique(np.asarray(y).astype(str), return_inverse=True)
-    return names.tolist(), indices
+def numbered_classes(y: ArrayLike, data: Samples) -> tuple[list[str] | None, Tensor, Tensor]:
+    """The classes' names if they are text, the distinct classes, and each row's index among those."""
+    if not data.random_access or data.group.distributed:
+        raise ValueError("labels cannot be matched to a DataLoader's rows or to shards: pass an array")
+    names = None
+    if not isinstance(y, Tensor) and any(isinstance(value, str) for value in np.asarray(y).flat[:100]):
+        texts, y = np.unique(np.asarray(y).astype(str), return_inverse=True)
+        names = texts.tolist()
+    classes, index = as_labels("y", y, data.leading_shape, data.device).flatten().unique(return_inverse=True)
+    return names, classes, index

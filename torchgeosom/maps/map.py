@@ -1,6 +1,7 @@
 """A self-organizing map: a lattice, a geometry and an update rule."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
@@ -16,13 +17,13 @@ from ..data.samples import Samples
 from ..data.shards import ShardedSamples
 from ..geometry import Geometry
 from ..lattice import Lattice
-from ..rules import Epoch, Rule
+from ..rules import Rule
 from ..rules.init import checked_init
 from ..saving import fitting
 from ..saving.fitted import restored_on_error
 from ..saving.header import describe
-from .codebook import Codebook
-from .streaming import remember, reorder
+from .codebook import Codebook, numbered_classes
+from .streaming import learn_batch, replays
 from .training import Callback, Progress, train
 
 
@@ -63,8 +64,12 @@ class Map(Codebook):
     seen: Tensor
     reservoir: Tensor
     reservoir_weight: Tensor
-    edges: Tensor  # these two exist if the rule declares them
+    edges: Tensor  # these exist if the rule declares them
     scale: Tensor
+    variance: Tensor
+    score: Tensor
+    nodes: Tensor
+    tree: Tensor
     structural: ClassVar[tuple[str, ...]] = "lattice", "geometry"
 
     def __init__(
@@ -113,6 +118,7 @@ class Map(Codebook):
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
         until: int | None = None,
+        labels: ArrayLike | None = None,
     ) -> Self:
         """Train from the start.
 
@@ -122,9 +128,13 @@ class Map(Codebook):
             callbacks: Such as a `TensorBoardLogger`.
             group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
             until: Pause once this many epochs of the schedule are done; `resume` continues.
+            labels: `(N,)` classes, for `label_units` after training, and for `metric="learning"` to learn
+                from.
         """
         last, encoder = self._last_epoch(until), self._new_encoder(x, group)
         data = self._training_samples(x, sample_weight, group, encoder, fresh=True)
+        if labels is not None:
+            data.classes = numbered_classes(labels, data)[2]
         with restored_on_error(*self.modules()):
             random = self._reset(data)
             self.geometry.fit(data, random)
@@ -132,7 +142,7 @@ class Map(Codebook):
             self.seen = self.seen + data.total_weight
         self.encoder, self._saved_settings = encoder, None
         train(step, Progress(self, data, last=last), callbacks)
-        return self
+        return self if labels is None else self.label_units(x, labels, sample_weight)
 
     @fitting
     def resume(
@@ -178,56 +188,31 @@ class Map(Codebook):
     ) -> Self:
         """Learn from one more batch of a stream, `(N, D)`, and keep what earlier ones taught.
 
-        The schedule continues from where `fit` or the last call left it, and stays at its end. The geometry
-        is fitted to the first batch. Callbacks see the batches of a stream as the epochs of one run. If a
-        batch lies away from the map, a batch rule orders the map anew, on a sample of the stream.
+        The schedule continues from where `fit` or the last call left it, and stays at its end. Callbacks see
+        the batches of a stream as the epochs of one run. A batch rule keeps a sample of the stream, on which
+        it orders the map anew if a batch lies away from it. A part that needs all the rows at once, such as a
+        median or a density, is refitted on that sample at every call.
 
         Args:
             batch, sample_weight, callbacks, group: As for `fit`.
             half_life: For a batch rule: the weight of new rows that halves the weight of the past. By default
                 the past fades as the square of its share of the stream, since early batches met a cruder map.
         """
-        if not self.geometry.streams:
-            name = type(self.geometry).__name__
-            raise NotImplementedError(
-                f"the {name} geometry needs all the rows at once: pass a DataLoader to fit"
-            )
-        if half_life is not None and not self.rule.uses_mass:
-            raise ValueError(
-                "half_life has no meaning for an online rule, which forgets at its learning rate"
-            )
+        if half_life is not None:
+            half_life = checks.number("half_life", half_life, 1e-9)
+            if not (self.rule.uses_mass or replays(self)):
+                raise ValueError(
+                    "half_life has no meaning for an online rule, which forgets at its learning rate"
+                )
         encoder = self.encoder if self.fitted else self._new_encoder(batch, group)
         data = self._training_samples(batch, sample_weight, group, encoder, fresh=not self.fitted)
         with restored_on_error(*self.modules()):
             if not self.fitted:
-                self.geometry.fit(data, self._reset(data))
-            seen, random = self.seen + data.total_weight, Random(int(self.run_seed), self.device)
-            if half_life is None:
-                retained = (self.seen / seen) ** 2
-            else:
-                retained = torch.full_like(seen, 0.5) ** (
-                    data.total_weight / checks.number("half_life", half_life, 1e-9)
-                )
-            start = float(self.epoch)
-            stop = start + self.rule.batch_epochs(self, data)
+                random = self._reset(data)  # which can replace the geometry
+                self.geometry.fit(data, random)
             self.weight = self.weight.to(data.dtype)
-            self.rule.initialize(self, data, random)
-        self.encoder = encoder
-
-        def step(batches: int) -> Epoch:
-            moved = self.rule.uses_mass and remember(
-                self, data, retained if half_life else 1, random.fork(f"memory {batches}")
-            )
-            self.mass, self.seen = self.mass.double() * retained, seen
-            outcome = (
-                reorder(self, random)
-                if moved
-                else self.rule.update(self, data, start, stop, random.fork(repr(stop)))
-            )
-            self.epoch = torch.full_like(self.epoch, max(stop, self.epochs) if moved else stop)
-            self.batches = self.batches + 1
-            return Epoch(scalars=(outcome or Epoch()).scalars)
-
+            self.rule.initialize(self, data, Random(int(self.run_seed), self.device))
+        self.encoder, step = encoder, partial(learn_batch, self, data, half_life)
         done = int(self.batches)
         train(step, Progress(self, data, epoch=done, last=done + 1, streaming=True), callbacks)
         return self

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from .. import checks, rules
 from ..choices import Mode
-from ..data.arrays import ArrayLike, as_numbers
+from ..data.arrays import ArrayLike
 from ..geometry.metrics import Metric, as_geometry, metric_name
 from ..lattice import Grid, Lattice, Neighborhood, Periodic, Shape, Topology
 from ..parts import argument_names
@@ -33,6 +33,7 @@ class Preset(Map):
         geometry = self.geometry
         return (
             lattice_settings(self._lattice)
+            | {"units": len(self._lattice)}
             | {"metric": metric_name(geometry) or geometry, "missing": geometry.missing}
             | {"mode": "online" if isinstance(self.rule, rules.Online) else "batch"}
             | self._own_settings()
@@ -79,8 +80,8 @@ class SOM(Preset):
         topology: `"rect"` or `"hex"`.
         periodic: True for a ring or a torus; `(False, True)` or `(True, False)` for a cylinder.
         neighborhood: `"gaussian"`, `"cut_gaussian"`, `"bubble"` or `"triangular"`.
-        metric: `"euclidean"`, `"cosine"`, `"correlation"`, `"manhattan"` or `"dtw"`; a geometry; or a
-            function from rows `(N, D)` and units `(K, D)` to distances `(N, K)`.
+        metric: `"euclidean"`, `"cosine"`, `"correlation"`, `"manhattan"`, `"dtw"` or `"learning"`;
+            a geometry; or a function from rows `(N, D)` and units `(K, D)` to distances `(N, K)`.
         missing: Take NaN for a missing value, which neither picks a BMU nor moves a unit.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`.
         subsample: Let an epoch read only as many rows as its neighbourhood needs. False is the textbook rule.
@@ -178,99 +179,3 @@ class MedianSOM(Preset):
         super().__init__(
             lattice, as_geometry(metric, missing), rule, init=init, standardize=standardize, seed=seed
         )
-
-
-class GrowingSOM(Preset):
-    """LARFSOM (Araujo and Costa 2009): a map that starts with two units, and adds more where rows need them.
-
-    Args:
-        units, threshold, options: As for `rules.Growing`: `learning_rate`, `decay`, `epochs`, `tolerance`,
-            `scale` and `subsample`.
-        init: The first units, `(K, D)`, linked in a chain. By default, two rows at random.
-        metric, standardize, seed: As for `SOM`.
-
-    Attributes:
-        weight: The units, in the order in which they were added.
-        edges: `(E, 2)`: their links, which `lattice` holds as a `Graph`.
-
-    Example:
-        >>> import torch
-        >>> corners = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]).repeat(50, 1)
-        >>> GrowingSOM(4).fit(corners).hits(corners).tolist()
-        [50, 50, 50, 50]
-    """
-
-    structural = ("metric",)
-
-    def __init__(
-        self,
-        units: int | None = None,
-        threshold: float | None = None,
-        *,
-        metric: Metric = "euclidean",
-        init: ArrayLike | None = None,
-        standardize: bool = False,
-        seed: int | None = 0,
-        **options: Any,
-    ) -> None:
-        if init is not None and len((init := as_numbers("init", init)).shape) != 2:
-            raise ValueError(f"init must have shape (K, D), a row for each unit, got {tuple(init.shape)}")
-        rule = rules.Growing(units=units, threshold=threshold, **options)
-        super().__init__(
-            Grid(1 if init is None else len(init)),
-            as_geometry(metric),
-            rule,
-            init=init,
-            standardize=standardize,
-            seed=seed,
-        )
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | self.rule.settings()
-
-
-class NeuralGas(Preset):
-    """Neural gas (Martinetz and Schulten 1991): a map with no fixed lattice, ordered by distance ranks.
-
-    It follows data of any shape, and depends less on its start than k-means does.
-
-    Args:
-        units: How many, up to 20,000.
-        epochs, sigma, subsample: As for `rules.BatchNeuralGas`.
-        metric, missing, init, standardize, seed: As for `SOM`.
-
-    Attributes:
-        edges: `(E, 2)`: the pairs of units that are nearest to a row, which `lattice` holds as a `Graph`.
-
-    Example:
-        >>> sorted(NeuralGas(2).fit([[0.0], [1.0], [10.0], [11.0]]).weight.flatten().tolist())
-        [0.5, 10.5]
-    """
-
-    structural = "units", "metric"
-
-    def __init__(
-        self,
-        units: int,
-        *,
-        epochs: int = 30,
-        sigma: Schedule | None = None,
-        metric: Metric = "euclidean",
-        missing: bool = False,
-        init: ArrayLike = "sample",
-        subsample: bool = True,
-        standardize: bool = False,
-        seed: int | None = 0,
-    ) -> None:
-        rule = rules.BatchNeuralGas(epochs=epochs, sigma=sigma, subsample=subsample)
-        super().__init__(
-            Grid(checks.count("units", units)),
-            as_geometry(metric, missing),
-            rule,
-            init=init,
-            standardize=standardize,
-            seed=seed,
-        )
-
-    def _flat_settings(self) -> dict[str, Any]:
-        return super()._flat_settings() | {"units": len(self._lattice)}

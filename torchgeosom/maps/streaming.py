@@ -1,6 +1,7 @@
-"""A stream's memory, from which a map is ordered anew when the data moves away from it."""
+"""Learning from a stream: its memory of earlier rows, and the two ways in which a map follows it."""
 
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,51 +11,99 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..ops import cell_sums
+from ..ops.cells import cumsum
 from ..rules import Epoch
+from ..saving.fitted import restored_on_error
 
 if TYPE_CHECKING:
     from .map import Map
 
-_ROWS_PER_UNIT = 8  # that are remembered: more order the map better, and make its file larger
-_FEWEST_ROWS = 1024
+# The rows that are remembered, at least and for each unit. More give a better map, and a larger file.
+_ROWS_TO_REORDER = 1024, 8
+_ROWS_TO_REPLAY = 8192, 32
+_REFINING_EPOCHS = 2
 _ERROR_RATIO = 1.5  # of a batch's error to the past's, above which the data may have moved
 _SHARED_ERROR = 0.5  # and the part of it that a cell's rows share, above which it has
 
 
-class Reservoir(NamedTuple):
-    """Rows that stand for the stream so far, each for an equal part of `weight`."""
-
-    rows: Tensor
-    weight: Tensor
-
-    def joined(self, data: Samples, units: int, random: Random) -> "Reservoir":
-        """With a batch added."""
-        size = max(_FEWEST_ROWS, _ROWS_PER_UNIT * units)
-        x, shares = weighted_sample(data, size, random)
-        past = self.weight.expand(len(self.rows)) / max(1, len(self.rows))
-        rows, weight = torch.cat([self.rows.to(x), x]), torch.cat([past, shares * data.total_weight])
-        return Reservoir(rows[random.choice(weight, size)], weight.sum())
+def replays(som: "Map") -> bool:
+    """Whether the map learns a stream from its remembered rows, since a part needs all the rows at once."""
+    return not (som.geometry.streams and som.rule.streams)
 
 
-def remember(som: "Map", data: Samples, retained: float | Tensor, random: Random) -> bool:
-    """Add a batch to the reservoir, and tell whether it lies away from the map."""
-    rows, weight = som.reservoir, som.reservoir_weight
-    if not len(rows):  # after `fit`, the units stand for the past
+def learn_batch(som: "Map", data: Samples, half_life: float | None, batches: int) -> Epoch:
+    """One step of `partial_fit`."""
+    random, seen = Random(int(som.run_seed), som.device), som.seen + data.total_weight
+    memory = 1 if half_life is None else 0.5 ** (data.total_weight / half_life)
+    moved = (som.rule.uses_mass or replays(som)) and _remember(
+        som, data, memory, random.fork(f"memory {batches}")
+    )
+    start = float(som.epoch)
+    stop = start + som.rule.batch_epochs(som, data)
+    som.mass = som.mass.double() * ((som.seen / seen) ** 2 if half_life is None else memory)
+    if replays(som):
+        # Units that were placed on a few early rows are placed anew, each time that the stream doubles.
+        doubled = not som.seen or _doublings(som, seen) > _doublings(som, som.seen)
+        outcome, stop = _replay(som, random, afresh=moved or doubled or not som.rule.refines), som.epochs
+    elif moved:
+        outcome, stop = _replay(som, random, afresh=True), max(stop, som.epochs)
+    else:
+        outcome = som.rule.update(som, data, start, stop, random.fork(repr(stop)))
+    som.epoch, som.seen, som.batches = torch.full_like(som.epoch, stop), seen, som.batches + 1
+    return Epoch(scalars=(outcome or Epoch()).scalars)
+
+
+def _capacity(som: "Map") -> int:
+    least, per_unit = _ROWS_TO_REPLAY if replays(som) else _ROWS_TO_REORDER
+    return max(least, per_unit * len(som._lattice))
+
+
+def _doublings(som: "Map", seen: Tensor) -> int:
+    return math.floor(math.log2(min(float(seen), _capacity(som))))
+
+
+def _remember(som: "Map", data: Samples, retained: float, random: Random) -> bool:
+    """Add a batch to the reservoir, whose rows stand for equal shares.
+
+    Tell whether it lies away from the map.
+    """
+    past, past_weight, capacity = som.reservoir, som.reservoir_weight.double(), _capacity(som)
+    batch, shares = weighted_sample(data, capacity, random)
+    if not len(past) and som.seen:  # after `fit`
         mass = som.mass.mean(1).expand(len(som.weight)) + 1e-30
-        rows, weight = som.weight[random.choice(mass, 4 * len(mass))], som.seen
-    past = Reservoir(rows, weight.double() * retained)
-    som.reservoir, som.reservoir_weight = past.joined(data, len(som.weight), random)
-    batch = weighted_sample(data, len(som.reservoir), random)[0]
-    return bool(som.seen) and _has_moved(som.geometry, som.weight, rows.to(batch), batch)
+        past, past_weight = (
+            som.geometry.recall(som.weight, mass, min(capacity, math.ceil(som.seen)), random),
+            som.seen,
+        )
+    past = past.to(batch).reshape(-1, data.features)
+    past_shares = (retained * past_weight / max(1, len(past))).expand(len(past))
+    rows, weight = torch.cat([past, batch]), torch.cat([past_shares, shares.double() * data.total_weight])
+    # Systematic resampling, which repeats no row unless it weighs more than a share.
+    order = random.permutation(len(rows))
+    size, total = (
+        min(capacity, round(float((weight.sum() / weight.min()).clamp(max=capacity)))),
+        cumsum(weight[order]),
+    )
+    marks = (torch.arange(size, device=rows.device) + 0.25 + random.uniform(1) / 2) * (total[-1] / size)
+    som.reservoir, som.reservoir_weight = rows[order[torch.searchsorted(total, marks)]], total[-1]
+    return bool(len(past)) and _has_moved(
+        som.geometry, som.weight, past[:2048], batch[:: 1 + len(batch) // 2048]
+    )
 
 
-def reorder(som: "Map", random: Random) -> Epoch | None:
-    """Run the whole schedule anew on the reservoir."""
-    data = Samples(som.reservoir, som.weight, missing=som.geometry.missing)
-    som.weight, outcome = som.weight.new_empty(len(som.weight), 0), None
-    step = som.rule.start(som, data, random)
-    for epoch in range(som.epochs):
-        outcome = step(epoch)
+def _replay(som: "Map", random: Random, afresh: bool) -> Epoch | None:
+    """Train on the reservoir: the whole schedule from new units, or its last epoch from the present ones."""
+    data, outcome = Samples(som.reservoir, som.weight, missing=som.geometry.missing), None
+    with restored_on_error(*som.modules()), torch.inference_mode(False), torch.no_grad():
+        if not som.geometry.streams:
+            som.geometry.fit(data, random)
+        if afresh:
+            som.weight = som.weight.new_empty(len(som.weight), 0)
+        step = som.rule.start(som, data, random)
+        with torch.inference_mode():
+            for epoch in range(som.epochs) if afresh else list(range(som.epochs))[-1:] * _REFINING_EPOCHS:
+                if (outcome := step(epoch)) and outcome.converged:
+                    break
     som.mass = som.mass * (som.reservoir_weight / len(data))
     return outcome
 
@@ -66,10 +115,11 @@ def _has_moved(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -
     """
     search = geometry.search(units, 1)
     bmus, past_bmus = search(batch)[:, 0], search(past)[:, 0]
-    if (
-        geometry.error(batch, units[bmus]).mean()
-        <= _ERROR_RATIO * geometry.error(past, units[past_bmus]).mean()
-    ):
+    error, past_error = (
+        geometry.error(batch, units[bmus]).mean(),
+        geometry.error(past, units[past_bmus]).mean(),
+    )
+    if error <= _ERROR_RATIO * past_error:
         return False
     errors = (geometry.project(batch) - units[bmus]).nan_to_num().double()
     squares = cell_sums(errors.square().sum(1), bmus, len(units))

@@ -103,3 +103,19 @@ def components(edges: Tensor, count: int) -> tuple[Tensor, int]:
         a, b = a.gather(0, apart), b.gather(0, apart)
     number = (root == index).cumsum(0)
     return number.gather(0, root) - 1, int(number[-1]) if count else 0
+
+
+def spanning_tree(distances: Tensor) -> Tensor:
+    """The minimum spanning tree of a table `(V, V)`, as sorted edges `(V - 1, 2)`, by Borůvka's rounds."""
+    count = len(distances)
+    lengths = distances.minimum(distances.T).nan_to_num(posinf=torch.finfo(distances.dtype).max)
+    index, edges = torch.arange(count, device=distances.device), distances.new_empty(0, 2).long()
+    labels, parts = index, count
+    while parts > 1:
+        length, other = lengths.masked_fill(labels == labels[:, None], torch.inf).min(1)
+        # Equal lengths are ordered by their ends, the same from both sides, so that no cycle forms.
+        code, order = (index.minimum(other) * count + index.maximum(other)).sort()
+        chosen = code[segment_argmin(length[order], labels[order], parts)]
+        edges = torch.cat([edges, torch.stack([chosen // count, chosen % count], 1)]).unique(dim=0)
+        labels, parts = components(edges, count)
+    return edges

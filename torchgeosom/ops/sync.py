@@ -5,6 +5,7 @@ functions give a conservative answer instead, and the caller masks the extra res
 """
 
 from collections import deque
+from functools import cache
 from typing import Any
 
 import torch
@@ -33,6 +34,13 @@ def nonzero_without_sync(mask: Tensor, at_most: int | None = None) -> Tensor:
     if at_most is None:
         return torch.arange(len(mask), device=mask.device)
     return mask.byte().argsort(descending=True, stable=True)[:at_most]
+
+
+@cache
+def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    """A small float32 table, copied once to each device. It is shared, so it must not be changed."""
+    with torch.inference_mode(False):
+        return to_device(torch.tensor(values, dtype=torch.float32, device=CPU), device)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -2,10 +2,25 @@
 
 from .base import Epoch, Rule
 from .batch import Batch
+from .dynamic import DynamicGraph
+from .generative import Generative
 from .growing import Growing
+from .hierarchical import Hierarchical
 from .median import Median
 from .medoid import Medoid
 from .neural_gas import BatchNeuralGas
 from .online import Online
 
-__all__ = ["Batch", "BatchNeuralGas", "Epoch", "Growing", "Median", "Medoid", "Online", "Rule"]
+__all__ = [
+    "Batch",
+    "BatchNeuralGas",
+    "DynamicGraph",
+    "Epoch",
+    "Generative",
+    "Growing",
+    "Hierarchical",
+    "Median",
+    "Medoid",
+    "Online",
+    "Rule",
+]

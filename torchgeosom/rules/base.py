@@ -25,6 +25,11 @@ class MapState(Protocol):
     mass: Tensor
     edges: Tensor
     scale: Tensor
+    variance: Tensor
+    score: Tensor
+    nodes: Tensor
+    tree: Tensor
+    reservoir: Tensor
 
     @property
     def lattice(self) -> Lattice: ...
@@ -48,7 +53,8 @@ class Rule(Configurable):
     """The settings and the steps of a way to train a map. It holds no state, which is all in the map.
 
     A subclass defines `update`, which serves both `fit` and `partial_fit`. One that has something to prepare
-    once per run overrides `start` too.
+    once per run overrides `start` too. One that defines only `start` learns a stream from a sample of its
+    rows.
 
     Args:
         epochs: The length of the schedule.
@@ -58,9 +64,15 @@ class Rule(Configurable):
 
     default_init: ClassVar[str] = "pca"
     uses_mass: ClassVar[bool] = False  # whether a stream's past is weighed by the map's `mass`
+    refines: ClassVar[bool] = True  # whether its last epoch can adapt trained units to other rows
 
     def __post_init__(self) -> None:
         self.epochs = checks.count("epochs", self.epochs, minimum=0)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it can learn from one batch at a time."""
+        return type(self).update is not Rule.update
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
         """This rule with the defaults that suit the other two parts. Raise if it has no meaning with them."""
@@ -86,9 +98,7 @@ class Rule(Configurable):
 
     def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch | None:
         """Learn from one pass over `data`, while the schedule advances from epoch `start` to `stop`."""
-        raise NotImplementedError(
-            f"the {type(self).__name__} rule needs all the rows at once: pass a DataLoader to fit"
-        )
+        raise NotImplementedError(f"{type(self).__name__} must define update or start")
 
     def batch_epochs(self, som: MapState, data: Samples) -> float:
         """How far a batch of a stream advances the schedule: one epoch if it has two rows per unit."""

@@ -21,6 +21,7 @@ from ..lattice.graph import MAX_UNITS
 from ..ops.runtime import chunks
 from .base import Epoch, MapState, Step
 from .batch import Batch
+from .links import hebbian_edges
 from .online import steps_needed
 from .schedules import Schedule
 
@@ -55,11 +56,11 @@ class BatchNeuralGas(Batch):
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         move = super().start(som, data, random)
         x, _ = weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))
-        som.edges = _hebbian_edges(som, x)
+        som.edges = hebbian_edges(som.geometry, som.weight, x)
 
         def step(epoch: int) -> Epoch | None:
             outcome = move(epoch)
-            som.edges = _hebbian_edges(som, x)
+            som.edges = hebbian_edges(som.geometry, som.weight, x)
             return outcome
 
         return step
@@ -69,7 +70,7 @@ class BatchNeuralGas(Batch):
         a, b = som.weight[som.edges].unbind(1)  # each earlier edge is kept up by a row at its midpoint
         midpoints = som.geometry.move(a, b, a.new_full((len(a), 1), 0.5))
         x, _ = weighted_sample(data, steps_needed(len(som.weight)), random)
-        som.edges = _hebbian_edges(som, torch.cat([x, midpoints]))
+        som.edges = hebbian_edges(som.geometry, som.weight, torch.cat([x, midpoints]))
         return outcome
 
     def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
@@ -79,13 +80,6 @@ class BatchNeuralGas(Batch):
         """The ranks carry the neighbourhood, so cells are not smoothed."""
         area = min(1 + sigma, len(som.weight))
         return Smoothing(sigma, area, lambda values: values, lambda a, b: (a == b).double())
-
-
-def _hebbian_edges(som: MapState, x: Tensor) -> Tensor:
-    count = len(som.weight)
-    low, high = som.geometry.search(som.weight, min(2, count))(x).aminmax(dim=1)
-    codes = (low * count + high)[low < high].unique()
-    return torch.stack([codes // count, codes % count], 1)
 
 
 class _RankStep(BatchStep):

@@ -1,13 +1,12 @@
 """The cost of merging two adjacent regions: about the log-odds that people would keep them apart."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from ...ops.cells import cell_sums
-from ...ops.sync import CPU, to_device
+from ...ops.sync import constant
 from .graph import COLORS, TEXTONS, RegionGraph
 
 _HISTOGRAMS = [COLORS, TEXTONS, TEXTONS]
@@ -47,7 +46,7 @@ class LinearCost:
     weights: tuple[float, ...]
 
     def __call__(self, graph: RegionGraph) -> Tensor:
-        weights = _on_device(self.weights, graph.edges.device)
+        weights = constant(self.weights, graph.edges.device)
         return cues(graph).mul_(weights[:-1, None]).sum(0).add_(weights[-1])
 
 
@@ -84,8 +83,3 @@ def cues(graph: RegionGraph) -> Tensor:
     if features.shape[1]:
         logged.append(features.index_select(0, a).sub_(features.index_select(0, b)).norm(dim=1) + 0.1)
     return torch.stack(logged).log_()
-
-
-@cache
-def _on_device(weights: tuple[float, ...], device: torch.device) -> Tensor:
-    return to_device(torch.tensor(weights, dtype=torch.float32, device=CPU), device)

@@ -1,0 +1,84 @@
+"""Other ways to draw a map's units: by their distances, or as their spanning tree."""
+
+import copy
+from collections import deque
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..lattice import Graph
+from ..maps.codebook import Codebook
+from ..ops.perspective import perspective_steps
+from ..ops.sync import CPU
+from ..rules.links import tree_edges
+
+MAX_UNITS = 2048  # each step visits all pairs
+
+
+class TorusGraph(Graph):
+    """A graph whose units have given places on a torus, `(K, 2)` in [0, 1), which is cut open to be drawn."""
+
+    def __init__(self, edges: Tensor, places: Tensor) -> None:
+        super().__init__(edges, len(places))
+        self.places = places.to(CPU, torch.float64)
+
+    def layout(self) -> Tensor:
+        return self.places * (1.2 * self.units**0.5)
+
+    def drawn_links(self) -> Tensor:
+        first, second = self.places[self.edges].unbind(1)
+        return self.edges[((first - second).abs() < 0.5).all(1)]
+
+
+@torch.no_grad()
+def perspective(som: Codebook, rigidity: float = 0.0, steps: int = 300) -> Tensor:
+    """The relational perspective map (Li 2004) of a map's units: `(K, 2)` places on the unit torus.
+
+    Units repel by their distances in the map's geometry, flat or geodesic, and so fill the torus evenly. It
+    is cut where that parts the fewest near units.
+
+    Args:
+        som: A fitted map of up to 2,048 units.
+        rigidity: From -0.9 to 2. A higher one keeps more of the local order, and less of the global.
+        steps: Of the descent.
+    """
+    som._require_fit(som.weight)
+    checks.count("the number of units", len(som.weight), maximum=MAX_UNITS)
+    rigidity = checks.number("rigidity", rigidity, low=-0.9, high=2)
+    distances = som.geometry.distances(som.weight, som.weight).double().nan_to_num(posinf=1e30)
+    # A geodesic across a void can be many orders of magnitude longer than the rest.
+    distances = distances.minimum(distances.T).clamp_(max=10 * distances.median() + 1e-300)
+    [(places, _)] = deque(
+        perspective_steps(
+            distances / distances.amax().clamp(min=1e-300), rigidity, checks.count("steps", steps)
+        ),
+        1,
+    )
+    stretch = distances.where(distances > 0, torch.inf) ** -2
+    cuts = torch.arange(32, device=som.device) / 32
+    parted = [
+        (stretch * ((moved[:, :, None] - moved[:, None]).abs() > 0.5)).sum((1, 2))
+        for moved in (places.T - cuts[:, None, None]) % 1
+    ]
+    return ((places - cuts[torch.stack(parted).argmin(0)]) % 1).to(som.weight.dtype)
+
+
+def in_perspective(som: Codebook, rigidity: float = 0.0) -> Codebook:
+    """A copy of a map, for the plots to draw with its units at their places in `perspective`."""
+    places = perspective(som, rigidity)
+    return _with_lattice(som, TorusGraph(som.lattice.links(CPU), places))
+
+
+@torch.no_grad()
+def as_tree(som: Codebook) -> Codebook:
+    """A copy of a map, for the plots to draw as its units' minimum spanning tree, as FlowSOM does."""
+    som._require_fit(som.weight)
+    return _with_lattice(som, Graph(tree_edges(som.geometry, som.weight), len(som.weight)))
+
+
+def _with_lattice(som: Codebook, lattice: Graph) -> Codebook:
+    view = Codebook(lattice, copy.deepcopy(som.geometry)).to(som.device)
+    view.weight, view.labels = som.weight.detach().clone(), som.labels.clone()
+    view.encoder, view.class_names = som.encoder, som.class_names
+    return view

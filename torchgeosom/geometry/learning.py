@@ -1,0 +1,126 @@
+"""The learning metric of Kaski, Sinkkonen and Peltonen (2001): distance from class labels."""
+
+import math
+from itertools import cycle
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from .. import checks
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..data.sampling import sample_indices
+from ..ops.statistics import principal_axes
+from ..parts import fast_path
+from ..saving import empty
+from .base import Geometry
+
+_ROWS = 8192  # that the classifier is fitted on
+_HIDDEN, _STEPS, _BATCH, _RATE = 64, 300, 512, 0.02
+_PENALTY = 0.1  # on each column's weights, over the root of the rows: more drops noise, and weak signal too
+_AXES = 32  # of the mean Fisher information, that are kept
+
+
+class LearningMetric(Geometry):
+    """Length is the Fisher information of `p(class | x)`, so only a change of class costs much.
+
+    `fit(x, labels=y)` estimates `p` by a network with one hidden layer. The distance between two rows is the
+    shortest Fisher length between their class distributions, `2 arccos sum_c sqrt(p(c | x) p(c | w))`. That
+    is 0 within a class, so a second term measures along the directions in which classes change anywhere.
+    Columns that tell nothing of the class count in neither, and their units do not matter. A centre is a
+    mean.
+
+    Args:
+        locality: The weight of the second term: its size for a typical pair of rows. The first is at most pi.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    hidden: Tensor  # (D + 1, H)
+    output: Tensor  # (H + D + 1, C): from the hidden layer, and straight from the input
+    axes: Tensor
+
+    def __init__(self, locality: float = 1.0) -> None:
+        super().__init__(missing=False)
+        self.locality = checks.number("locality", locality)
+        self._buffers.update({name: empty() for name in ("centre", "scale", "hidden", "output", "axes")})
+
+    def fit(self, data: Samples, random: Random) -> None:
+        """Without labels, as when a run resumes, what was learnt before is kept."""
+        if data.classes is None:
+            if len(self.centre) != data.features:
+                raise ValueError("a learning metric needs the rows' classes: call fit(x, labels=y)")
+            return
+        random = random.fork("classes")
+        index = sample_indices(data, _ROWS, random)[random.on_cpu().permutation(_ROWS)]
+        x, classes = data.take(index), data.classes[index.to(data.device)]
+        scale, centre = torch.std_mean(x.double(), 0)
+        self.centre, self.scale = centre.to(x.dtype), scale.where(scale > 0, 1).to(x.dtype)
+        z = self._standardized(x).to(x.dtype)
+        self.hidden = random.normal(z.shape[1], _HIDDEN, dtype=z.dtype) / math.sqrt(z.shape[1])
+        self.output = z.new_zeros(_HIDDEN + z.shape[1], int(data.classes.max()) + 1)
+        with torch.enable_grad():
+            self._train(z, classes, _PENALTY / math.sqrt(min(_ROWS, data.weighted_rows)))
+            self.axes = self._fisher_axes(z[:2048], random)
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        """`p(class | x)` for rows `(N, D)`, as `(N, C)` in float64, with the classes in ascending order."""
+        return _logits(self._standardized(x), self.hidden.double(), self.output.double()).softmax(1)
+
+    def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        chords, straight = (
+            torch.cdist(a, b) for a, b in zip(self._embed(x), self._embed(units), strict=True)
+        )
+        return _length(chords, straight).to(units.dtype)
+
+    @fast_path("distances")
+    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+        chords, straight = (
+            (a - b).norm(dim=1) for a, b in zip(self._embed(x), self._embed(units), strict=True)
+        )
+        return _length(chords, straight).to(units.dtype)
+
+    def _standardized(self, x: Tensor) -> Tensor:
+        """In float64, with a last column of ones."""
+        z = (x.double() - self.centre) / self.scale
+        return torch.cat([z, torch.ones_like(z[:, :1])], 1)
+
+    def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The roots of the class probabilities, which lie on a sphere; and the second term's coordinates."""
+        roots = self.probabilities(x).clamp(min=1e-30).sqrt()
+        return roots, self._standardized(x) @ (self.locality * self.axes.double())
+
+    def _train(self, z: Tensor, classes: Tensor, penalty: float) -> None:
+        hidden, output = (weights.clone().requires_grad_() for weights in (self.hidden, self.output))
+        optimizer = torch.optim.Adam([hidden, output])
+        for step, (rows, targets) in zip(
+            range(_STEPS), cycle(zip(z.split(_BATCH), classes.split(_BATCH), strict=True))
+        ):
+            optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
+            groups = torch.cat([hidden[:-1], output[_HIDDEN:-1]], 1).norm(dim=1).sum()  # the group lasso
+            loss = cross_entropy(_logits(rows, hidden, output), targets)
+            optimizer.zero_grad()
+            (loss + penalty * (groups + 0.1 * output[:_HIDDEN].square().sum())).backward()
+            optimizer.step()
+        self.hidden, self.output = hidden.detach(), output.detach()
+
+    def _fisher_axes(self, z: Tensor, random: Random) -> Tensor:
+        """`A` such that `A A^T` is the mean Fisher information, scaled so that typical rows lie 1 apart."""
+        z = z.clone().requires_grad_()
+        log_p = _logits(z, self.hidden, self.output).log_softmax(1)
+        drawn = random.choice(log_p.detach().exp(), 1)
+        (gradients,) = torch.autograd.grad(log_p.gather(1, drawn).sum(), z)
+        gradients[:, -1] = 0
+        sketch = random.normal(z.shape[1], _AXES, dtype=z.dtype) if z.shape[1] > _AXES else None
+        variances, axes = principal_axes(gradients, sketch)
+        axes = axes * variances.clamp(min=0).sqrt()
+        return axes / (2 * (z.detach() @ axes).square().sum(1).mean()).sqrt().clamp(min=1e-30)
+
+
+def _logits(z: Tensor, hidden: Tensor, output: Tensor) -> Tensor:
+    return torch.addmm(z @ output[hidden.shape[1] :], (z @ hidden).relu(), output[: hidden.shape[1]])
+
+
+def _length(chords: Tensor, straight: Tensor) -> Tensor:
+    return (4 * (chords / 2).asin()).hypot(straight)

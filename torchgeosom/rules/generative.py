@@ -1,0 +1,139 @@
+"""The generative topographic mapping (GTM) of Bishop, Svensén and Williams (1998)."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from .. import checks
+from ..data.randomness import Random
+from ..data.samples import Samples, WeightedRows, column_means
+from ..data.sampling import weighted_sample
+from ..geometry import Euclidean, Geometry
+from ..lattice import Lattice
+from ..ops.isotropic import posteriors, row_term, with_ones
+from ..ops.runtime import product_dtype
+from ..ops.sync import CPU, to_device
+from .base import Epoch, MapState, Rule, Step
+
+_RESIDENT_VALUES = 1 << 24  # data of up to this size is centred once, and not at every epoch
+_FLOAT32_VARIANCE = 1e-3  # of the data's; under it, float32 no longer resolves the responsibilities
+_LEAST_VARIANCE = 1e-10  # of the data's; units that reach repeated rows would shrink it to 0
+_START_AXES = 4  # the first variance spreads the error over this many axes, so that early epochs anneal
+
+
+@dataclass(kw_only=True)
+class Generative(Rule):
+    """Fit a Gaussian at each unit by expectation maximization (EM), keeping the units a smooth surface.
+
+    The units are a weighted sum of radial basis functions on the lattice, and share one variance. An epoch is
+    one step of EM on all rows, which never lowers the likelihood.
+
+    Args:
+        basis: The number of basis functions: by default a quarter of the units, from 4 to 100. Fewer are
+            stiffer.
+        width: Their standard deviation, in units of their spacing.
+        regularization: The precision of the prior on their weights, for data of variance 1.
+        tolerance: Stop when an epoch raises the mean log-likelihood by less.
+    """
+
+    epochs: int = 100
+    basis: int | None = None
+    width: float = 1.0
+    regularization: float = 1e-3
+    tolerance: float = 1e-4
+
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        if type(geometry) is not Euclidean or geometry.missing:
+            raise ValueError(f"a Gaussian needs complete rows and Euclidean distance, got {geometry!r}")
+        checks.number("width", self.width, low=0.01)
+        checks.number("regularization", self.regularization)
+        checks.number("tolerance", self.tolerance)
+        basis = min(len(lattice), max(4, min(len(lattice) // 4, 100))) if self.basis is None else self.basis
+        return replace(self, basis=checks.count("basis", basis, maximum=len(lattice)))
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"variance": torch.ones((), dtype=torch.float64), "score": torch.full((), -torch.inf).double()}
+
+    def initialize(self, som: MapState, data: Samples, random: Random) -> None:
+        if not som.fitted:
+            super().initialize(som, data, random)
+            x, weight = weighted_sample(data, 1024, random.fork("variance"))
+            errors = som.geometry.error(x, som.weight[som.geometry.search(som.weight, 1)(x)[:, 0]]).double()
+            spacing = som.geometry.paired(*som.weight[som.lattice.links(data.device)].unbind(1)).double()
+            variance = weight.double() @ errors.square() / min(data.features, _START_AXES)
+            som.variance = variance.maximum(spacing.square().mean().nan_to_num() / 4).clamp(min=1e-100)
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        self.initialize(som, data, random)
+        basis, mean = to_device(self._basis(som.lattice), data.device), column_means(data)
+        spread = _spread(data, mean)
+        scale, read = spread.sqrt(), _reader(data, mean, spread.sqrt())
+
+        def step(epoch: int) -> Epoch:
+            units, variance = (som.weight - mean) / scale, (som.variance / spread).clamp(min=_LEAST_VARIANCE)
+            exact = variance < _FLOAT32_VARIANCE
+            rows = read(torch.float64 if exact else product_dtype(data.dtype, data.device))
+            sums, mass, score = _expectation(rows, units, variance, data)
+            score += row_term(score.new_tensor(data.features), units, variance) - data.features * scale.log()
+
+            ridge = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
+            ridge *= self.regularization * variance / data.total_weight + 1e-12
+            units = basis @ torch.linalg.solve_ex(basis.T @ (mass * basis) + ridge, basis.T @ sums).result
+            residual = 1 + (units * (mass * units - 2 * sums)).sum() / data.features
+            converged = (score - som.score).abs() < self.tolerance
+            som.weight = (mean + scale * units).to(data.dtype)
+            som.variance, som.score, som.mass = residual.clamp(min=_LEAST_VARIANCE) * spread, score, mass
+            return Epoch(converged, {"log_likelihood": score, "variance": som.variance})
+
+        return step
+
+    def _basis(self, lattice: Lattice) -> Tensor:
+        """`(K, basis + 1)`: Gaussians about units that are spread over the lattice, and a constant."""
+        distances = lattice.distances(torch.tensor([0], device=CPU))
+        for _ in range((self.basis or 1) - 1):
+            distances = torch.cat([distances, lattice.distances(distances.amin(0).argmax()[None])])
+        spacing = 1.5 * distances.amin(0).max().clamp(min=0.5, max=1e6)
+        return with_ones((distances.T.double() / (self.width * spacing)).square().div(-2).exp())
+
+
+def _spread(data: Samples, mean: Tensor) -> Tensor:
+    """The features' mean variance."""
+    sums = mean.new_zeros(2)
+    for x, weight in data.weighted():
+        weight = mean.new_ones(len(x)) if weight is None else weight
+        sums += torch.stack([weight @ (x - mean).square().mean(1), weight.sum()])
+    total, mass = data.group.all_reduce(sums)
+    return (total / mass).clamp(min=1e-100)
+
+
+def _reader(data: Samples, mean: Tensor, scale: Tensor) -> Callable[[torch.dtype], Iterable[WeightedRows]]:
+    """A function that gives the chunks of the data with mean 0 and variance 1, in a dtype."""
+
+    def read(dtype: torch.dtype) -> Iterable[WeightedRows]:
+        return ((with_ones(((x - mean) / scale).to(dtype)), weight) for x, weight in data.weighted())
+
+    small = data.random_access and len(data) * data.features <= _RESIDENT_VALUES
+    return cache(lambda dtype: list(read(dtype))) if small else read
+
+
+def _expectation(
+    chunks: Iterable[WeightedRows], units: Tensor, variance: Tensor, data: Samples
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Means over the rows of responsibility times row, of responsibility, and of `posteriors`' density."""
+    sums, score = units.new_zeros(len(units), units.shape[1] + 1), units.new_zeros(())
+    for rows, weight in chunks:
+        for part, shares, log_density in posteriors(rows, units, variance):
+            sums += shares.T @ (
+                rows[part] if weight is None else rows[part] * weight[part, None].to(rows.dtype)
+            )
+            score += (
+                log_density.sum(dtype=torch.float64)
+                if weight is None
+                else weight[part] @ log_density.double()
+            )
+    total = data.group.all_reduce(sums)[:, -1].sum()
+    return sums[:, :-1] / total, sums[:, -1:] / total, data.group.all_reduce(score) / total

@@ -72,11 +72,12 @@ class SimulatedCuda(TorchFunctionMode):
     Attributes:
         waits: Where the host waited for the GPU, each as "operation at file:line".
         unordered: Likewise, where floats were summed in no fixed order.
+        launches: How many operations, kernels and replayed graphs were sent to the GPU. Views send nothing.
     """
 
     def __init__(self):
         super().__init__()
-        self.waits, self.unordered = [], []
+        self.waits, self.unordered, self.launches = [], [], 0
         self.recording = None
 
     def __enter__(self):
@@ -194,7 +195,9 @@ class SimulatedCuda(TorchFunctionMode):
     def _kernel(self, name):
         def launch(*args):
             with torch._C.DisableTorchFunction(), _Operations(self):
-                return _placed(_KERNELS[name](*args))
+                before, result = self.launches, _placed(_KERNELS[name](*args))
+            self.launches = before + 1
+            return result
 
         return launch
 
@@ -211,6 +214,7 @@ class _Operations(TorchDispatchMode):
         with self, torch._C.DisableTorchFunction():
             if (parts := function.decompose(*args, **kwargs)) is not NotImplemented:
                 return parts
+        gpu.launches += not (function.is_view or "empty" in name or name == "_unsafe_view" or gpu.recording)
         if name in _WAITING or (name == "repeat_interleave" and kwargs.get("output_size") is None):
             gpu.note(gpu.waits, name)
         if name in _PRODUCTS and not args[-1].is_floating_point():
@@ -256,6 +260,7 @@ class _Graph:
         return 0, 1
 
     def replay(self):
+        self.gpu.launches += 1
         with _bare():
             for function, args, kwargs, outputs in self.operations:
                 for output, fresh in zip(outputs, _tensors(function(*args, **kwargs)), strict=False):

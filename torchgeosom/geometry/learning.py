@@ -109,8 +109,8 @@ class LearningMetric(Geometry):
         """`A` such that `A A^T` is the mean Fisher information, scaled so that typical rows lie 1 apart."""
         z = z.clone().requires_grad_()
         log_p = _logits(z, self.hidden, self.output).log_softmax(1)
-        drawn = random.choice(log_p.detach().exp(), 1)
-        (gradients,) = torch.autograd.grad(log_p.gather(1, drawn).sum(), z)
+        drawn = random.choice(log_p.detach().exp(), 1) == torch.arange(log_p.shape[1], device=z.device)
+        (gradients,) = torch.autograd.grad((log_p * drawn).sum(), z)
         gradients[:, -1] = 0
         sketch = random.normal(z.shape[1], _AXES, dtype=z.dtype) if z.shape[1] > _AXES else None
         variances, axes = principal_axes(gradients, sketch)

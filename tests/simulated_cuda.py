@@ -9,7 +9,9 @@ It shows nothing about speed, and little about which operations CUDA implements 
 """
 
 import traceback
+import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -19,9 +21,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from torchgeosom.image.quantization import bins
+from torchgeosom.image.quantization import bins, splitting
 from torchgeosom.lattice import grid
-from torchgeosom.ops import cuda_graphs, sync
+from torchgeosom.ops import cells, cuda_graphs, sync
 from torchgeosom.ops.dispatch import KernelDispatch
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -41,7 +43,13 @@ _WAITING = {
     *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
 }
-_KEPT_BY_DEVICE = sync.constant, bins._spaced_bits, grid._sites, cuda_graphs._capture_stream
+_KEPT_BY_DEVICE = (
+    splitting._graphed_growth,
+    sync.constant,
+    bins._spaced_bits,
+    grid._sites,
+    cuda_graphs._capture_stream,
+)
 _PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm"}
 _ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
 _INDEXING = {"__getitem__", "__setitem__"}
@@ -63,11 +71,15 @@ def _placed(result, gpu=True):
 
 
 def _is_gpu(device):
-    return isinstance(device, str | torch.device) and torch.device(device).type == "cuda"
+    return isinstance(device, str | torch.device) and torch.device(device).type in ("cuda", "mps")
 
 
 class SimulatedCuda(TorchFunctionMode):
     """See the module.
+
+    Args:
+        triton: False runs the kernels' torch forms, as on Windows.
+        kind: "mps" stands for Apple's GPUs instead, which have no float64, Triton or CUDA graphs.
 
     Attributes:
         waits: Where the host waited for the GPU, each as "operation at file:line".
@@ -75,8 +87,9 @@ class SimulatedCuda(TorchFunctionMode):
         launches: How many operations, kernels and replayed graphs were sent to the GPU. Views send nothing.
     """
 
-    def __init__(self):
+    def __init__(self, triton=True, kind="cuda"):
         super().__init__()
+        self.triton, self.device, self.sync_debug_mode = triton, torch.device(kind, 0), 0
         self.waits, self.unordered, self.launches = [], [], 0
         self.recording = None
 
@@ -89,6 +102,8 @@ class SimulatedCuda(TorchFunctionMode):
             patch.multiple(
                 torch.cuda,
                 device_count=lambda: 1,
+                get_sync_debug_mode=lambda: self.sync_debug_mode,
+                set_sync_debug_mode=partial(setattr, self, "sync_debug_mode"),
                 CUDAGraph=lambda: _Graph(self),
                 Stream=Mock(),
                 current_stream=Mock(),
@@ -123,6 +138,8 @@ class SimulatedCuda(TorchFunctionMode):
         event = f"{what} at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else what
         if events is self.waits and self.recording is not None:
             raise RuntimeError(f"a graph cannot hold a wait: {event}")
+        if events is self.waits and self.sync_debug_mode:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         events.append(event)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -130,7 +147,7 @@ class SimulatedCuda(TorchFunctionMode):
         given = _tensors([args, kwargs])
         gpu = any(map(_on_gpu, given))
         if name == "__get__":
-            facts = {"device": GPU, "is_cuda": True, "is_cpu": False}
+            facts = {"device": self.device, "is_cuda": self.device.type == "cuda", "is_cpu": False}
             if gpu and (fact := function.__self__.__name__) in (*facts, "grad"):
                 return facts[fact] if fact in facts else _placed(function(*args))
             return function(*args)
@@ -156,7 +173,12 @@ class SimulatedCuda(TorchFunctionMode):
         self._check(name, args, given)
         with _Operations(self):
             result = function(*args, **kwargs)
-        return result if name == "copy_" else _placed(result)
+        return result if name == "copy_" else _placed(self._supported(name, result))
+
+    def _supported(self, name, result):
+        if self.device.type == "mps" and any(one.dtype == torch.float64 for one in _tensors(result)):
+            raise TypeError(f"{name}: the MPS framework doesn't support float64")
+        return result
 
     def _check(self, name, args, given):
         strays = [one for one in given if one.ndim and not _on_gpu(one)]
@@ -190,16 +212,19 @@ class SimulatedCuda(TorchFunctionMode):
             self.note(self.waits, "a copy to the GPU" if there else "a copy to the host")
         with _Operations(self) if there else nullcontext():
             moved = tensor.to(None if there else device, dtype, copy=copy or here != there)
-        return moved if moved.is_meta else _placed(moved, there)
+        return moved if moved.is_meta else _placed(self._supported("to", moved) if there else moved, there)
 
     def _kernel(self, name):
+        formula, launches = _KERNELS[name]
+
         def launch(*args):
             with torch._C.DisableTorchFunction(), _Operations(self):
-                before, result = self.launches, _placed(_KERNELS[name](*args))
-            self.launches = before + 1
+                before, result = self.launches, _placed(formula(*args))
+            wide = name == "search" and args[0].shape[1] > 16  # which clears a list, and takes two kernels
+            self.launches = before + (3 if wide else launches) * (self.recording is None)
             return result
 
-        return launch
+        return launch if self.triton else None
 
 
 class _Operations(TorchDispatchMode):
@@ -273,14 +298,13 @@ def _bare():
         yield
 
 
-def _search(search, x):
-    rows, units, k = (
-        x.double() - search.frame.centre,
-        search.codebook.double() - search.frame.centre,
-        search.k,
-    )
-    squares = (~rows.isnan()).double() @ units.square().T - 2 * rows.nan_to_num() @ units.T
-    return squares.min(1, keepdim=True).indices if k == 1 else squares.argsort(dim=1, stable=True)[:, :k]
+def _search(x, codebook, k, missing, order=2):
+    rows, units = x.double() - codebook[0], codebook.double() - codebook[0]
+    if order == 1:
+        scores = (rows[:, None] - units).abs().nansum(2)
+    else:
+        scores = (~rows.isnan()).double() @ units.square().T - 2 * rows.nan_to_num() @ units.T
+    return scores.min(1, keepdim=True).indices if k == 1 else scores.argsort(dim=1, stable=True)[:, :k]
 
 
 def _lower(out, a, b, columns):
@@ -295,4 +319,9 @@ def _log_mixture(gaussians, x):
     return (bias - white.square().sum(2)).mul(0.6931471805599453).logsumexp(1)
 
 
-_KERNELS = {"search": _search, "min_plus_": _lower, "log_mixture": _log_mixture}
+_KERNELS = {  # each with the launches that the real one takes
+    "search": (_search, 1),
+    "min_plus_": (_lower, 1),
+    "log_mixture": (_log_mixture, 1),
+    "add_to_cells": (cells._add_in_fixed_point, 4),
+}

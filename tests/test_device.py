@@ -146,7 +146,7 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
             patch.object(cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=capture)
         )
         make().cuda().fit(x, sample_weight=torch.rand(len(x)) if weighted else None)
-    assert recorded.called == name.startswith("online")
+    assert recorded.called == (name.startswith("online") or name == "geodesic")  # which replays its seeding
 
 
 @pytest.mark.parametrize("settings", [{}, {"learnable": True}, {"metric": "cosine", "topology": "hex"}])
@@ -182,10 +182,11 @@ def test_the_stand_in_notices_what_a_gpu_would():
 
 
 def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
-    with SimulatedCuda(), pytest.warns(UserWarning, match="CUDA graphs are off") as warned:  # noqa: PT031
+    failing = patch.object(cuda_graphs.GraphedStep, "_capture", side_effect=RuntimeError("unsupported"))
+    with SimulatedCuda(), failing, pytest.warns(UserWarning, match="CUDA graphs are off") as warned:  # noqa: PT031
         total = torch.zeros(1).cuda()
         for _ in range(2):
-            step = cuda_graphs.GraphedStep(lambda more: total.add_(float(more)), total.device)
+            step = cuda_graphs.GraphedStep(lambda more: total.add_(more), total.device)
             for more in 1.0, 2.0, 3.0:
                 step(more)
         assert (total.item(), len(warned)) == (12, 1)
@@ -298,3 +299,36 @@ def test_a_batch_of_images_is_quantized_as_each_would_be(gpu):
     batch[1, 3, :4], batch[2] = 0, batch[2] // 128
     for images in batch.cuda(), batch[:, :3].cuda():
         assert torch.equal(quantize(images, 9).image, torch.stack([quantize(one, 9).image for one in images]))
+
+
+def test_a_gpu_that_torch_cannot_use_is_passed_over(monkeypatch, capsys):
+    def too_old(*args, **kwargs):
+        raise RuntimeError("no kernel image is available\nfor this device")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", too_old)
+    assert choose_device(None).type == "cpu"
+    assert "no kernel image" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="'cuda' cannot be used: no kernel image"):
+        choose_device("cuda")
+
+
+def test_an_infinity_stays_in_its_own_cell_and_column(gpu):
+    values = torch.tensor([[1, 1], [torch.inf, 2], [2, -torch.inf], [3, 4], [torch.nan, 1]]).cuda()
+    sums = ops.cell_sums(values, torch.tensor([0, 0, 1, 1, 2]).cuda(), 3).cpu()
+    assert_close(sums, torch.tensor([[torch.inf, 3], [5, -torch.inf], [torch.nan, 1]]), equal_nan=True)
+
+
+def test_a_float_image_that_fits_its_palette_is_unchanged_though_cuda_divides_by_multiplying(
+    gpu, monkeypatch
+):
+    image, divide = torch.arange(256).view(1, 16, 16) / 255, torch.Tensor.__truediv__
+
+    def as_cuda(tensor, divisor):
+        return (
+            tensor * (1 / divisor) if tensor.is_cuda and isinstance(divisor, int) else divide(tensor, divisor)
+        )
+
+    monkeypatch.setattr(torch.Tensor, "__truediv__", as_cuda)
+    assert not torch.equal((torch.arange(256).cuda() / 255).cpu(), image.flatten())
+    assert torch.equal(quantize(image.cuda()).image.cpu(), image)

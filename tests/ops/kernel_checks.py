@@ -5,13 +5,22 @@ import os
 import pytest
 import torch
 
-from torchgeosom.ops import gaussians, gaussians_triton, minplus, minplus_triton, search, search_triton
+from torchgeosom.ops import (
+    cells,
+    cells_triton,
+    gaussians,
+    gaussians_triton,
+    minplus,
+    minplus_triton,
+    search,
+    search_triton,
+)
 
 DEVICE = torch.device("cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda")
 
 
-def by_kernel(x, codebook, k, missing=False):
-    return search_triton.search(search.Search(codebook.to(DEVICE), k, missing), x.to(DEVICE)).cpu()
+def by_kernel(x, codebook, k, missing=False, order=2):
+    return search_triton.search(x.to(DEVICE), codebook.to(DEVICE), k, missing, order).cpu()
 
 
 @pytest.mark.parametrize(
@@ -24,6 +33,21 @@ def test_the_search_equals_the_torch_form_among_ties(rows, features, units, k, m
     x[0] = codebook[-1] = codebook[0]
     x[:, 1:][missing & (torch.rand(rows, features - 1) < 0.3)] = torch.nan
     assert torch.equal(by_kernel(x, codebook, k, missing), search.Search(codebook, k, missing)(x))
+    manhattan = (x[:, None] - codebook).abs().nansum(2).argsort(dim=1, stable=True)[:, :k]
+    assert torch.equal(by_kernel(x, codebook, k, missing, order=1), manhattan)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 700, 3), (1, 50, 40)])
+def test_sums_by_cell_equal_plain_ones_with_infinities_too(shape, dtype):
+    index = torch.randint(9, shape)
+    values = (torch.randn(shape[::-1], dtype=dtype).permute(2, 1, 0) * 1e4 ** (index - 4.0)).to(dtype)
+    values[:, 1:9, 0] = torch.tensor([1, -1, 1, 1, -1, 0, 1, 1])[: shape[1] - 1] * torch.inf
+    sums = torch.ones(shape[0], shape[2], 10, dtype=dtype).mT
+    expected = sums.double().scatter_add(1, index, values.double()).to(dtype)
+    for add in cells_triton.add_to_cells, cells._add_in_fixed_point:
+        found = add(sums.clone().to(DEVICE), values.to(DEVICE), index.to(DEVICE)).cpu()
+        torch.testing.assert_close(found, expected, equal_nan=True)
 
 
 @pytest.mark.parametrize("features", [3, 20])
@@ -82,7 +106,9 @@ def test_offsets_past_2_to_the_31(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "dispatch", [search.KERNEL, minplus.KERNEL, gaussians.KERNEL], ids=lambda dispatch: dispatch.name
+    "dispatch",
+    [search.KERNEL, minplus.KERNEL, gaussians.KERNEL, cells.KERNEL],
+    ids=lambda dispatch: dispatch.name,
 )
 def test_the_check_on_first_use_passes(dispatch):
     assert dispatch.checked(DEVICE)

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchgeosom import ops
+from torchgeosom.ops import pruning, scores
+from torchgeosom.ops.search import Search
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -54,3 +56,30 @@ def test_many_neighbours_among_many_units_keep_their_order_in_ties(units):
     x, codebook = torch.randint(9, (40, 3)).float(), torch.randint(9, (units, 3)).float()
     expected = (x[:, None] - codebook).square().sum(2).argsort(dim=1, stable=True)[:, :32]
     assert torch.equal(ops.nearest(x, codebook, 32), expected)
+
+
+@pytest.mark.parametrize(("features", "k"), [(3, 1), (12, 2), (40, 1), (40, 3)])
+def test_the_pruned_search_equals_brute_force_among_ties_and_outliers(features, k, monkeypatch):
+    def along_a_line(count):
+        return (torch.randint(60, (count, 1)) + torch.randint(3, (count, features))).float().cpu()
+
+    x, codebook = along_a_line(5001), along_a_line(701)
+    x[::50] += 40 * torch.randint(-1, 2, (101, features)).cpu()
+    monkeypatch.setattr(pruning, "_BLOCK_WORK", 1e6)
+    search = Search(codebook, k)
+    squares = (x[:, None] - codebook).square().sum(2)
+    assert torch.equal(search(x), squares.argsort(dim=1, stable=True)[:, :k])
+    assert search._windows[0] is not None
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("missing", [False, True])
+def test_the_convolution_finds_what_the_matrix_product_does(threads, missing, monkeypatch):
+    x, codebook = (torch.randint(-2, 3, (count, 20)).float() for count in (3000, 301))
+    x[:, 1:][missing & (torch.rand(3000, 19) < 0.2)] = torch.nan
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    found = []
+    for used in False, torch.backends.mkldnn.is_available():
+        monkeypatch.setattr(scores, "_HAS_AVX512", used)
+        found.append(Search(codebook, 3, missing)(x))
+    assert torch.equal(*found)

@@ -138,3 +138,11 @@ def test_the_papers_loop_can_pause_and_its_checkpoint_holds_the_best(tmp_path):
     assert torch.equal(load(tmp_path / "map.pt").weight, best.cpu())
     paused = MedianSOM((5, 5)).fit(x, callbacks=[stop], until=stop.best_epoch + 1)
     assert torch.equal(paused.resume(x, callbacks=[stop]).weight, best)
+
+
+def test_on_large_data_the_last_epoch_alone_reads_every_row():
+    x = torch.randn(20_000, 2) + 9 * torch.randint(2, (20_000, 2))
+    before, som = MedianSOM((2, 2), blend=1).fit(x, until=19), MedianSOM((2, 2), blend=1).fit(x)
+    exact = torch.stack([x[before.predict(x) == unit].quantile(0.5, 0) for unit in range(4)])
+    torch.testing.assert_close(som.weight, exact)
+    assert 1e-3 < (before.weight - exact).abs().max() < 0.2

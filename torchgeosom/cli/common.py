@@ -17,12 +17,26 @@ SOME_FAILED = 3  # exit status when only some files failed; 1 is an error, and 2
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device. By default CUDA if it is available, otherwise the CPU."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    """The named device. By default CUDA if it works, otherwise the CPU."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if name != "cpu" else []
+    if gpus and (problem := _problem_with(name if name in gpus else "cuda")):
+        if name is not None:
+            raise ValueError(f"device {name!r} cannot be used: {problem}")
+        warn(f"note: the GPU cannot be used, so the CPU is: {problem}")
+        gpus = []
     available = ["cuda", *gpus, "cpu"] if gpus else ["cpu"]
     if name is not None and name not in available:
         raise ValueError(f"device {name!r} is not available; this machine has {', '.join(available)}")
     return torch.device(name or available[0])
+
+
+def _problem_with(device: str) -> str | None:
+    """A GPU is counted even if its driver or its architecture is too old for this build of torch."""
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).splitlines()[0]
+    return None
 
 
 def training_callbacks(logdir: Path | None) -> list[Callback]:

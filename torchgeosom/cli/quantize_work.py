@@ -1,7 +1,7 @@
 """Running the jobs of `torchgeosom quantize`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +19,16 @@ from ..files import atomic
 from ..image.color import on_white_and_black
 from ..image.histogram import Histogram
 from ..image.io.indexed import encode_indexed
-from ..image.io.workers import in_workers
+from ..image.io.workers import in_threads, in_workers
 from .common import counted, echo, report, warn
 from .quantize_plan import PIPE, Job
+
+
+class _Quantized(NamedTuple):
+    indices: Tensor
+    palette: Tensor
+    psnr: float
+    source: images.Frames
 
 
 class _Encoded(NamedTuple):
@@ -53,8 +60,14 @@ class Work:
 
     def run(self, jobs: list[Job], skip_if_larger: bool, force: bool) -> Iterator[list[list[int]]]:
         """Run the jobs and report on each. Yields the palettes of those that succeed."""
-        parallel, target_psnr = self.device.type == "cpu" and len(jobs) > 3, self.settings.get("psnr")
-        results = in_workers(partial(_encode_or_error, self), jobs, parallel)
+        target_psnr = self.settings.get("psnr")
+        if self.device.type == "cpu":
+            results = in_workers(partial(_all_stages, self), jobs, parallel=len(jobs) > 3)
+        else:  # threads decode and encode, while this one feeds the GPU
+            quantized = map(
+                partial(_attempt, self.quantize), jobs, in_threads(partial(_attempt, _read), jobs, jobs)
+            )
+            results = in_threads(partial(_attempt, _encode), jobs, quantized)
         for job, encoded in zip(jobs, results, strict=True):
             if isinstance(encoded, str):
                 warn(f"error: {encoded}")
@@ -68,8 +81,7 @@ class Work:
             except (OSError, ValueError) as error:
                 report(error)
 
-    def encode(self, job: Job) -> _Encoded:
-        frames = _read(job)
+    def quantize(self, job: Job, frames: images.Frames) -> _Quantized:
         original = frames.images.to(self.device)
         callbacks = [TensorBoardLogger(self.logdir / job.source.stem)] if self.logdir else None
         settings: dict[str, Any] = dict(
@@ -87,8 +99,7 @@ class Work:
         psnr = metrics.psnr(
             *(on_white_and_black(image.transpose(0, 1)) for image in (original, result.image))
         )
-        content = encode_indexed(result.indices, palette, job.kind, frames)
-        return _Encoded(content, palette.tolist(), float(psnr))
+        return _Quantized(result.indices.byte().cpu(), palette.cpu(), float(psnr), frames)
 
 
 def _can_spare_an_entry(frames: Tensor, pinned: Tensor) -> bool:
@@ -96,20 +107,30 @@ def _can_spare_an_entry(frames: Tensor, pinned: Tensor) -> bool:
     return len(pinned) < 255 and Histogram(frames.transpose(0, 1).flatten(1)).sizes != [256]
 
 
-def _read(job: Job) -> images.Frames:
+def _read(job: Job, _: object = None) -> images.Frames:
     frames = images.read_frames(job.source if job.content is None else job.content)
     if job.kind == "GIF" and frames.images.shape[1] == 4:  # GIF has no partial transparency
         frames.images[:, 3] = (frames.images[:, 3] > 127) * 255
     return frames
 
 
-def _encode_or_error(work: Work, job: Job) -> _Encoded | str:
+def _encode(job: Job, result: _Quantized) -> _Encoded:
+    content = encode_indexed(result.indices, result.palette, job.kind, result.source)
+    return _Encoded(content, result.palette.tolist(), result.psnr)
+
+
+def _attempt(stage: Callable[[Job, Any], Any], job: Job, given: Any) -> Any:
+    """The stage's result, or a message if it or an earlier one failed."""
     try:
-        return work.encode(job)
+        return given if isinstance(given, str) else stage(job, given)
     except images.ImageError as error:
         return str(error)
     except (OSError, ValueError) as error:
         return f"{job.source}: {error}"
+
+
+def _all_stages(work: Work, job: Job) -> _Encoded | str:
+    return _attempt(_encode, job, _attempt(work.quantize, job, _attempt(_read, job, None)))
 
 
 def _write(job: Job, encoded: _Encoded, skip_if_larger: bool, force: bool) -> str:

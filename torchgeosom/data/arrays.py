@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..ops.runtime import wide_dtype
 from ..ops.sync import to_device
 from .lazy import LazyRows, is_sparse, sparse_rows
 
@@ -51,4 +52,5 @@ def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
         array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)
+    dtype = wide_dtype(device) if dtype == torch.float64 else dtype
     return to_device(array, device).to(dtype).contiguous()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..ops.cells import add_to_cells
-from ..ops.runtime import NARROW, chunks
+from ..ops.runtime import NARROW, chunks, wide_dtype, widen
 from ..ops.shared_medians import shared_medians
 from .distributed import SINGLE_PROCESS, Collectives
 
@@ -60,7 +60,7 @@ class Cells:
         """
         sums = None
         for x, weight, bmus in self._at_least_one_chunk():
-            for rows in chunks(len(x), width, x.device):
+            for rows in chunks(len(x), max(width, 2 * x.shape[1]), x.device):
                 values = x[rows] if function is None else function(x[rows], bmus[rows])
                 terms = sum_terms(values, weight if weight is None else weight[rows], self.missing)
                 sums = terms.new_zeros(len(self.units), terms.shape[1]) if sums is None else sums
@@ -73,12 +73,12 @@ class Cells:
         x, weight, bmus = self._gathered()
         _, _, smooth, weights = self.smoothing
         medians, mass = shared_medians(x, weight, bmus, len(self.units), weights, smooth)
-        return Centres(medians.double(), mass)
+        return Centres(widen(medians), mass)
 
     def _gathered(self) -> list[Tensor]:
         """The rows, float64 weights and BMUs of all chunks and ranks."""
         parts = [
-            (x, x.new_ones(len(x), dtype=torch.float64) if weight is None else weight, bmus)
+            (x, x.new_ones(len(x), dtype=wide_dtype(x.device)) if weight is None else weight, bmus)
             for x, weight, bmus in self._at_least_one_chunk()
         ]
         return [self.group.all_gather(torch.cat(field)) for field in zip(*parts, strict=True)]
@@ -88,7 +88,7 @@ class Cells:
         assigned = iter(self.assigned)
         first = next(assigned, None)
         if first is None:
-            zero = self.units.new_zeros(1, dtype=torch.float64)
+            zero = self.units.new_zeros(1, dtype=wide_dtype(self.units.device))
             first = Assigned(self.units[:1], zero, zero.long())
         yield first
         yield from assigned
@@ -97,8 +97,12 @@ class Cells:
 def sum_terms(x: Tensor, weight: Tensor | None, missing: bool) -> Tensor:
     """What each row adds to its cell's sums, in float64: its weighted values, and then their weights."""
     count, features = x.shape
-    width, new = 2 * features if missing else features + 1, partial(x.new_empty, dtype=torch.float64)
+    width, new = 2 * features if missing else features + 1, partial(x.new_empty, dtype=wide_dtype(x.device))
     terms = new(width, count).T if width < NARROW else new(count, width)
+    if weight is not None and not (missing or x.is_cpu):  # a GPU converts as it multiplies, in one launch
+        torch.mul(x, weight[:, None], out=terms[:, :features])
+        terms[:, features] = weight
+        return terms
     terms[:, :features] = x.nan_to_num() if missing else x
     terms[:, features:] = ~x.isnan() if missing else 1
     return terms if weight is None else terms.mul_(weight[:, None])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks
-from ..ops.sync import to_device
+from ..ops.runtime import chunks, widen
+from ..ops.sync import CPU, to_device
 from .randomness import Random
 from .samples import Samples
 from .sampling import weighted_sample
@@ -18,7 +18,7 @@ _PILOT_ROWS = 1024  # for estimating the mean and the spread
 class Subsample(NamedTuple):
     """Some rows of a coreset."""
 
-    index: Tensor  # type: ignore[assignment]  # into the coreset, on the CPU
+    index: Tensor  # type: ignore[assignment]  # into the coreset, ascending
     weight: Tensor  # float64, such that weighted sums are unbiased
 
 
@@ -27,7 +27,7 @@ class Coreset:
 
     Half of a row's sampling probability follows its weight, and half its weight times its squared distance
     from the mean. A rare class far from the rest is therefore sampled much more often than its size implies.
-    The indices stay on the CPU, so that drawing a subsample causes no GPU synchronization.
+    Subsamples are drawn where the rows are, and have a known size, so that a GPU is never waited for.
 
     Args:
         data: The rows.
@@ -37,41 +37,61 @@ class Coreset:
     """
 
     def __init__(self, data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random) -> None:
-        pilot, weight = weighted_sample(data, _PILOT_ROWS, random)
-        pilot = project(pilot)
-        mean = (weight[:, None] * pilot).nansum(0) / (weight @ (~pilot.isnan()).to(weight.dtype))
-
-        def squared_distances(x: Tensor) -> Tensor:
-            offsets = (x - mean).nan_to_num_() if data.missing else x - mean
-            return torch.linalg.vector_norm(offsets, dim=1).double() ** 2
-
-        variance = (weight.double() @ squared_distances(pilot)).clamp(min=1e-280)
-        total = 2 * (len(data) if data.weight is None else data.weight.sum())
-        kept = [(torch.empty(0, dtype=torch.int64, device=data.device), variance.new_empty(0))]
-        for rows in chunks(data.offset, 1, data.device):  # skip the random numbers of earlier ranks
-            random.uniform(rows.stop - rows.start)
-        for rows, chunk in data:
-            importance = (1 + squared_distances(project(chunk)) / variance) / total
-            if data.weight is not None:
-                importance = (importance * data.weight[rows]).nan_to_num_()
-            index = (random.uniform(len(importance)) < importance * size).nonzero()[:, 0]
-            kept.append((index + rows.start, importance[index]))
-        fields = (data.group.all_gather(torch.cat(field)).cpu() for field in zip(*kept, strict=True))
-        self._rows, self._importance = fields
-        self._data, self._probability = data, (self._importance * size).clamp_(max=1)
+        rows, importance = _poisson_sample(data, project, size, random)
+        shares = (importance / (importance * size).clamp(max=1)).cumsum(0)
+        weight = shares[-1] / importance * (1 if data.cpu_weight is None else data.cpu_weight[rows])
+        self._data, self._total = data, float(shares[-1])
+        self._weight = to_device(weight, data.device)
+        # Draw i of a subsample falls at a random place in the i-th equal part of the cumulative shares.
+        marks = torch.arange(len(rows), device=CPU) + random.fork("marks").on_cpu().uniform(len(rows))
+        resident = not data.group.distributed and isinstance(data.source, Tensor) and data.source.is_cuda
+        self._rows, self._ends, self._marks = (
+            to_device(one, data.device if resident else CPU) for one in (rows, shares[:-1], marks)
+        )
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def draw(self, size: int, random: Random) -> Subsample:
-        """About `size` of the rows."""
-        probability = (self._importance * size).minimum(self._probability)
-        index = (random.on_cpu().uniform(len(self)) * self._probability < probability).nonzero()[:, 0]
-        weight = 1 if self._data.cpu_weight is None else self._data.cpu_weight[self._rows[index]]
-        return Subsample(index, to_device(weight / probability[index], self._data.device))
+        """`size` of the rows, or as many as there are, by stratified sampling."""
+        size = min(size, len(self))
+        first, step = random.seed() % (len(self) - size + 1), self._total / size
+        start = torch.tensor(-first * step, dtype=torch.float64, device=CPU)
+        index = torch.searchsorted(
+            self._ends, torch.add(start, self._marks[first : first + size], alpha=step)
+        )
+        return Subsample(index, self._weight.gather(0, to_device(index, self._data.device)).div_(size))
 
-    def read(self, index: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """The rows at `index` in chunks, each with its slice of `index`."""
-        rows = self._rows[index]
+    def read(self, index: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
+        """The rows at `index`, or all, in chunks, each with its slice of `index`."""
+        rows = self._rows if index is None else self._rows.gather(0, index)
         for part in chunks(len(rows), self._data.features, self._data.device):
             yield part, self._data.take(rows[part])
+
+
+def _poisson_sample(
+    data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random
+) -> tuple[Tensor, Tensor]:
+    """About `size` rows' indices and their importances, on the CPU. Over all rows, those sum to about 1."""
+    pilot, weight = weighted_sample(data, _PILOT_ROWS, random)
+    pilot = project(pilot)
+    mean = (weight[:, None] * pilot).nansum(0) / (weight @ (~pilot.isnan()).to(weight.dtype))
+
+    def squared_distances(x: Tensor) -> Tensor:
+        offsets = (x - mean).nan_to_num_() if data.missing else x - mean
+        return widen(torch.linalg.vector_norm(offsets, dim=1)) ** 2
+
+    variance = widen(weight) @ squared_distances(pilot)
+    variance = variance.clamp(min=torch.finfo(variance.dtype).tiny ** 0.9)
+    total = 2 * (len(data) if data.weight is None else data.weight.sum())
+    kept = [(torch.empty(0, dtype=torch.int64, device=data.device), variance.new_empty(0))]
+    for rows in chunks(data.offset, 1, data.device):  # skip the random numbers of earlier ranks
+        random.on_cpu().uniform(rows.stop - rows.start)
+    for rows, chunk in data:
+        importance = (1 + squared_distances(project(chunk)) / variance) / total
+        if data.weight is not None:
+            importance = (importance * data.weight[rows]).nan_to_num_()
+        index = (random.uniform(len(importance)) < importance * size).nonzero()[:, 0]
+        kept.append((index + rows.start, importance[index]))
+    index, importance = (data.group.all_gather(torch.cat(field)).cpu() for field in zip(*kept, strict=True))
+    return index, importance.double()

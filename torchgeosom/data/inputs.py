@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..ops.runtime import has_float64
 from ..ops.statistics import median
+from ..ops.sync import CPU
 from .arrays import ArrayLike
 from .loaders import LoaderSamples
 from .samples import Samples
@@ -29,10 +31,13 @@ def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **opt
     data = as_samples(x, like, weight, **options)
     double = data.source.itemsize > 4
     data.dtype = torch.float64 if double else like.dtype
+    if double and not has_float64(like.device):  # the rows are checked on the host
+        data.device = CPU
     magnitude, spread, centre = 0.0, 0.0, None
     if double and options.get("features"):
-        centre = like[0].double()
-        spread = float((like - centre).abs().amax())
+        units = like.to(data.device)
+        centre = units[0].double()
+        spread = float((units - centre).abs().amax())
     for _, chunk in data:
         low, high = (chunk.nan_to_num() if data.missing else chunk).aminmax()
         magnitude = max(magnitude, -float(low), float(high))
@@ -46,6 +51,10 @@ def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **opt
         raise ValueError(f"{data.name} must have at least one row, got none")
     unresolved = 0 < spread < _FLOAT32_SPREAD * magnitude
     out_of_range = magnitude > _FLOAT32_RANGE or 0 < magnitude < 1 / _FLOAT32_RANGE
-    data.dtype = torch.float64 if unresolved or out_of_range else like.dtype
+    if (unresolved or out_of_range) and not has_float64(like.device):
+        raise ValueError(
+            f"{data.name} needs float64, which {like.device} lacks: centre and scale it, or use the CPU"
+        )
+    data.dtype, data.device = torch.float64 if unresolved or out_of_range else like.dtype, like.device
     data.validated = data.random_access
     return data

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import checks
 from ..ops.cells import cumsum
+from ..ops.runtime import widen
 from ..ops.sync import CPU, to_device
 
 
@@ -62,6 +63,10 @@ class Random:
 
     def choice(self, weight: Tensor, count: int) -> Tensor:
         """Draw `(*, count)` indices in proportion to `weight` `(*, N)`, with replacement, ascending."""
-        total = cumsum(weight.double())
-        at = self.stratified(*weight.shape[:-1], count)
-        return torch.searchsorted(total, at * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)
+        return quantile_indices(weight, self.stratified(*weight.shape[:-1], count))
+
+
+def quantile_indices(weight: Tensor, marks: Tensor) -> Tensor:
+    """The indices at which the cumulative share of `weight` `(*, N)` passes `marks` `(*, M)` in [0, 1)."""
+    total = cumsum(widen(weight))
+    return torch.searchsorted(total, marks * total[..., -1:], right=True).clamp_(max=weight.shape[-1] - 1)

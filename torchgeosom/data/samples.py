@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks
+from ..ops.runtime import row_chunks, wide_dtype, widen
 from ..ops.sync import to_device
 from .arrays import Array, ArrayLike, as_numbers, to_tensor
 from .distributed import SINGLE_PROCESS
@@ -101,7 +101,7 @@ class Samples:
         return to_tensor(rows[index.cpu().numpy()], self.dtype, self.device)
 
     def _source_chunks(self) -> Iterator[Array]:
-        return (self.source[rows] for rows in chunks(len(self), max(4, self.features), self.device))
+        return (self.source[rows] for rows in row_chunks(len(self), self.features, self.device))
 
     def _set_weight(self, weight: ArrayLike) -> None:
         weight = sample_weights(weight, self.leading_shape)
@@ -112,11 +112,11 @@ class Samples:
 
 def column_means(data: Samples) -> Tensor:
     """Each column's weighted mean over the values that are not missing, in float64."""
-    total, mass = sums = torch.zeros(2, data.features, dtype=torch.float64, device=data.device)
+    total, mass = sums = torch.zeros(2, data.features, dtype=wide_dtype(data.device), device=data.device)
     for chunk, weight in data.weighted():
         weight = total.new_ones(len(chunk)) if weight is None else weight
-        total += weight @ chunk.double().nan_to_num()
-        mass += weight @ (~chunk.isnan()).double()
+        total += weight @ widen(chunk).nan_to_num()
+        mass += weight @ widen(~chunk.isnan())
     data.group.all_reduce(sums)
     if not mass.all():
         raise ValueError(f"x must have a value in every column, got none in column {int(mass.argmin())}")

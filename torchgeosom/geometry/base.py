@@ -16,7 +16,7 @@ from ..data.randomness import Random
 from ..data.samples import Samples, WeightedRows
 from ..data.sampling import weighted_sample
 from ..ops.runtime import chunks
-from ..ops.search import bottom_k
+from ..ops.scores import bottom_k
 from ..parts import Configurable
 from ..saving import Fitted
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from ..ops.runtime import widen
 from ..ops.search import Search
 from ..ops.sync import any_without_sync
 from ..parts import fast_path
@@ -25,11 +26,11 @@ class Cosine(Euclidean):
         return x / length.where(length > 0, 1)
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
-        return (1 - self.project(x.double()) @ self.project(units.double()).T).clamp(min=0).to(units.dtype)
+        return (1 - self.project(widen(x)) @ self.project(widen(units)).T).clamp(min=0).to(units.dtype)
 
     @fast_path("distances")
     def paired(self, x: Tensor, units: Tensor) -> Tensor:
-        cosines = (self.project(x.double()) * self.project(units.double())).sum(-1)
+        cosines = (self.project(widen(x)) * self.project(widen(units))).sum(-1)
         return (1 - cosines).clamp(min=0).to(units.dtype)
 
     @fast_path("distances")

@@ -9,7 +9,8 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..ops import cell_sums
-from ..ops.search import Search, bottom_k
+from ..ops.scores import bottom_k
+from ..ops.search import Search
 from ..ops.statistics import principal_axes
 from ..parts import fast_path
 from ..saving import empty

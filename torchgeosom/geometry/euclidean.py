@@ -8,6 +8,7 @@ from torch import Tensor
 from ..data.coreset import Coreset
 from ..data.randomness import Random
 from ..data.samples import Samples
+from ..ops.runtime import widen
 from ..ops.search import Search
 from ..ops.statistics import median
 from ..ops.sync import any_without_sync
@@ -24,16 +25,18 @@ class Euclidean(Geometry):
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         # The terms of a matrix product cancel, so it is taken about the units' centre, and in float64.
-        x, units, dtype = self.project(x).double(), self.project(units).double(), units.dtype
+        x, units, dtype = widen(self.project(x)), widen(self.project(units)), units.dtype
         centre = median(units.detach())
         x, units = x - centre, units - centre
         if not (self.missing or torch.compiler.is_exporting()):  # ONNX has no cdist
             return torch.cdist(x, units).to(dtype)
         present = ~x.isnan()
-        x, present = x.where(present, 0), present.double()
+        x, present = x.where(present, 0), widen(present)
         squares = torch.cat([present, x], 1) @ torch.cat([units.square(), -2 * units], 1).T
         squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
-        return squares.clamp(min=1e-300).sqrt().where(squares > 0, 0).to(dtype)  # with a finite gradient at 0
+        return (
+            squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().where(squares > 0, 0).to(dtype)
+        )  # with a finite gradient at 0
 
     @fast_path("distances")
     def paired(self, x: Tensor, units: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from .base import BatchStep, Geometry
 
 _PCA_COMPONENTS = 64  # more find truer BMUs, and fewer find them faster
 _PCA_ROWS = 2048
+_RESIDENT_CHUNKS = 8  # data of up to this size is laid out once, in three times its memory
 
 
 def fastest_batch_step(
@@ -25,18 +26,18 @@ def fastest_batch_step(
         if min(count, data.features) >= 2 * _PCA_COMPONENTS and not geometry.missing:
             return PCAStep(geometry, data, coreset, random)
     elif data.random_access and not data.group.distributed and data.device == CPU:
-        small = len(data) * max(8, data.features) <= chunk_budget(CPU)
+        small = len(data) * max(8, data.features) <= _RESIDENT_CHUNKS * chunk_budget(CPU)
         if small and not (geometry.missing and data.whole().isnan().any()):
             return ResidentStep(geometry, data)
     return BatchStep(geometry, data, coreset)
 
 
 class ResidentStep(BatchStep):
-    """Lays out data of one chunk once, since for so few rows that is half of a CPU epoch's work."""
+    """Lays out the rows once, which would otherwise be up to half of a CPU epoch's work."""
 
     def __init__(self, geometry: Geometry, data: Samples) -> None:
         super().__init__(geometry, data, None)
-        x = geometry.project(next(iter(data))[1])
+        x = geometry.project(data.whole())
         self._rows, self._terms = Rows(x, Frame.around(x)), sum_terms(x, data.weight, geometry.missing)
 
     def __call__(
@@ -63,7 +64,7 @@ class PCAStep(BatchStep):
         # The mean is an axis too, since projecting a unit onto a sphere rescales it.
         self._axes = torch.linalg.qr(torch.cat([axes, self._mean[:, None]], 1)).Q
         self._reduced = x.new_empty(len(coreset), _PCA_COMPONENTS)
-        for rows, x in coreset.read(torch.arange(len(coreset), device=CPU)):
+        for rows, x in coreset.read():
             self._reduced[rows] = self._transform(x)
 
     def __call__(

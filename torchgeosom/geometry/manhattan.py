@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..data.cells import Cells, Centres
+from ..ops.search import KERNEL, exact_distances
 from ..ops.statistics import median
 from ..ops.sync import any_without_sync
 from ..parts import fast_path
@@ -21,7 +22,7 @@ class Manhattan(Geometry):
         if torch.compiler.is_exporting():  # ONNX has no cdist
             return paired_norm(x[:, None], units, 1, self.missing)
         if not (self.missing and any_without_sync(x.sum().isnan())):
-            return torch.cdist(units, x, p=1).T
+            return exact_distances(units, x, 1).T
         present, total = (~x.isnan()).to(x.dtype), x.new_zeros(len(units), len(x))
         columns = zip(x.nan_to_num().T.contiguous(), present.T.contiguous(), units.T, strict=True)
         for values, counts, unit_values in columns:
@@ -30,6 +31,11 @@ class Manhattan(Geometry):
 
     def centres(self, cells: Cells) -> Centres:
         return cells.medians()
+
+    @fast_path("distances")
+    def search(self, units: Tensor, k: int) -> Query:
+        kernel = KERNEL.kernel_for(units)
+        return (lambda x: kernel(x, units, k, self.missing, 1)) if kernel else super().search(units, k)
 
     @fast_path("distances")
     def paired(self, x: Tensor, units: Tensor) -> Tensor:

@@ -73,14 +73,24 @@ def _block_axes(members: Members, rank: int) -> tuple[Tensor, ...]:
     share = (members.share / mass)[..., None]
     mean = (share * members.points).sum(1, keepdim=True)
     deviations = (members.points - mean).mul_(share.sqrt())
-    if deviations.shape[1] < deviations.shape[2]:  # fewer samples than features: avoid the D x D matrix
-        _, singular, vectors = torch.linalg.svd(deviations, full_matrices=False)
-        values = singular.square()
-    else:
-        # In float32, LAPACK can fail to converge on a covariance of low rank.
-        spectra = map(torch.linalg.eigh, (deviations.mT @ deviations).double().split(_MAX_EIGH_BATCH))
-        values, vectors = (torch.cat(part).to(deviations) for part in zip(*spectra, strict=True))
-        values, vectors = values.flip(1).clamp_(min=0), vectors.mT.flip(1)
+    # With fewer samples than features, their Gram matrix is the smaller, and has the same spectrum. In
+    # float32, LAPACK can fail to converge on a matrix of low rank. cuSOLVER batches no SVD beyond 32 x 32.
+    wide = deviations.shape[1] < deviations.shape[2]
+    products = deviations.double() @ deviations.double().mT if wide else (deviations.mT @ deviations).double()
+    values, vectors = map(
+        torch.cat, zip(*map(torch.linalg.eigh, products.split(_MAX_EIGH_BATCH)), strict=True)
+    )
+    values, vectors = values.flip(1).clamp_(min=0), vectors.mT.flip(1)[:, :rank]
+    if wide:
+        kept = values[:, :rank, None] > 1e-12 * values[:, :1, None]
+        vectors = (vectors @ deviations.double() * values[:, :rank, None].rsqrt()).where(kept, 0)
+    values, vectors = values.to(deviations), vectors.to(deviations)
     padding = rank - values.shape[1]  # padding by a negative amount crops
     pad = torch.nn.functional.pad
-    return mass[:, 0], mean[:, 0], values.sum(1), pad(values, (0, padding)), pad(vectors, (0, 0, 0, padding))
+    return (
+        mass[:, 0],
+        mean[:, 0],
+        values.sum(1),
+        pad(values, (0, padding)),
+        pad(vectors, (0, 0, 0, rank - vectors.shape[1])),
+    )

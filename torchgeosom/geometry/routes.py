@@ -12,7 +12,8 @@ from ..ops.adjacency import neighbor_lists
 from ..ops.minplus import sparse_min_plus
 from ..ops.paths import NextHopTable, trace
 from ..ops.runtime import chunks
-from ..ops.search import Search, bottom_k
+from ..ops.scores import bottom_k
+from ..ops.search import Search, exact_distances
 from ..ops.sync import nonzero_without_sync
 from .base import Query
 from .segments import SegmentIntegrator, point_along
@@ -196,7 +197,7 @@ class Router:
         least, extra = _least_and_excess(a.lengths)
         table, units = sparse_min_plus(a.vertices, extra, targets.onward), targets.units
         if targets.straight_can_win:
-            separation = torch.cdist(a.points, units.points, compute_mode="donot_use_mm_for_euclid_dist")
+            separation = exact_distances(a.points, units.points)
             row, unit = (
                 _straight_competes(separation, a.radius[:, None], units.radius, table).nonzero().unbind(1)
             )

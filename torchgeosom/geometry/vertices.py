@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from ..ops.search import bottom_k
+from ..ops.scores import bottom_k
 from ..parts import fast_path
 from .base import Geometry, Query
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..ops.cells import add_to_cells
-from ..ops.runtime import chunks, empty_large
+from ..ops.runtime import chunks, empty_large, wide_dtype, widen
 from .color import to_uint8
 
 _CODES = 1 << 24
@@ -56,7 +56,7 @@ class Histogram:
             table = values.new_zeros(length).index_add_(0, self._keys, values)
         else:
             table = weighted_bincount(self._keys, length, values)
-        return (table if self._slots is None else table.gather(0, self._slots)).double()
+        return widen(table if self._slots is None else table.gather(0, self._slots))
 
     def holds(self, colors: list[Tensor]) -> Tensor:
         """`(U,)`: whether each colour is among its own set's `colors` `(K, C)`."""
@@ -93,8 +93,8 @@ def _encode(pixels: Tensor) -> Tensor:
 
 def weighted_bincount(bins: Tensor, count: int, values: Tensor, weight: Tensor | None = None) -> Tensor:
     """Sum `values * weight` `(N,)` into `count` bins in float64, without widening them all at once."""
-    sums = values.new_zeros(count, dtype=torch.float64)
+    sums = values.new_zeros(count, dtype=wide_dtype(values.device))
     for part in chunks(len(bins), 2, bins.device):
-        terms = values[part].double()
+        terms = widen(values[part])
         add_to_cells(sums, terms if weight is None else terms * weight[part], bins[part].long())
     return sums

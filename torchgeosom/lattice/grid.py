@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..ops.runtime import chunks
-from ..ops.sync import CPU
+from ..ops.runtime import chunks, widen
+from ..ops.sync import CPU, to_device
 from ..parts import fast_path
 from .base import Lattice, Neighborhood, Weights
 
@@ -20,6 +20,7 @@ Topology = Literal["rect", "hex"]
 Periodic = bool | Sequence[bool]
 
 MAX_UNITS = 2048**2
+_TABLE_SIDE = 128  # up to this, the smoothing matrices are small enough to keep
 
 
 @dataclass(frozen=True, init=False)
@@ -146,17 +147,24 @@ class Grid(Lattice):
         """Convolve along each axis, which needs no K x K table."""
         if not isinstance(sigma, Tensor) and sigma == 0:
             return values
-        sites, filled = _sites(self, values.device), None
+        filled = None
         if self.topology == "hex":
+            sites = _sites(self, values.device)
             filled = sites.row * 2 * self.columns + sites.site
             values = values.new_zeros(2 * len(self), values.shape[1]).index_copy_(0, filled, values)
         sheet = values.contiguous().view(self.rows, -1, values.shape[1])
-        if self.neighborhood == "gaussian":  # which is separable
-            kernels = _cached_kernels if values.is_cpu and not isinstance(sigma, Tensor) else _axis_kernels
-            down, across = kernels(self, sigma, values.dtype, values.device)
+        if self.neighborhood != "gaussian":
+            smoothed = self._smooth_by_row_offset(sheet, _sites(self, values.device), sigma)
+        elif isinstance(sigma, Tensor) or self.side > _TABLE_SIDE:  # a Gaussian is separable
+            down, across = _axis_kernels(self, sigma, values.dtype, values.device)
             smoothed = _convolve(across, _convolve(down, sheet.view(1, self.rows, -1)).view_as(sheet))
         else:
-            smoothed = self._smooth_by_row_offset(sheet, sites, sigma)
+            tables = to_device(_axis_tables(self, sigma, values.dtype), values.device)
+            down, across = (
+                tables[: self.rows**2].view(self.rows, -1),
+                tables[self.rows**2 :].view(sheet.shape[1], -1),
+            )
+            smoothed = torch.bmm(across.expand(self.rows, -1, -1), (down @ sheet.flatten(1)).view_as(sheet))
         return smoothed.flatten(0, 1) if filled is None else smoothed.flatten(0, 1)[filled]
 
     def _smooth_by_row_offset(self, sheet: Tensor, sites: "_Sites", sigma: float | Tensor) -> Tensor:
@@ -187,7 +195,11 @@ def _axis_kernels(
     ]
 
 
-_cached_kernels = lru_cache(32)(_axis_kernels)  # a layer or a stream repeats its last sigma for ever
+@lru_cache(32)  # a layer or a stream repeats its last sigma for ever
+def _axis_tables(grid: Grid, sigma: float, dtype: torch.dtype) -> Tensor:
+    """Those as matrices, flattened and joined, so that they reach a GPU in one copy."""
+    kernels = _axis_kernels(grid, sigma, dtype, CPU)
+    return torch.cat([kernel.unfold(0, len(kernel) // 2 + 1, 1).flip(0).flatten() for kernel in kernels])
 
 
 def _convolve(kernel: Tensor, values: Tensor) -> Tensor:
@@ -222,7 +234,7 @@ def _sites(grid: Grid, device: torch.device) -> _Sites:
 
     def offsets(count: int, wraps: bool) -> Tensor:
         steps = torch.arange(1 - count, count, device=device).abs()
-        return (steps.minimum(count - steps) if wraps else steps).double()
+        return widen(steps.minimum(count - steps) if wraps else steps)
 
     unit = torch.arange(len(grid), device=device)
     row = unit // grid.columns

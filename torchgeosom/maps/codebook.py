@@ -16,7 +16,7 @@ from ..lattice import Graph, Lattice
 from ..ops import cell_sums
 from ..ops.adjacency import mean_lengths
 from ..ops.cells import add_to_cells, segment_argmin
-from ..ops.runtime import chunks, no_autocast_no_compile
+from ..ops.runtime import chunks, no_autocast_no_compile, wide_dtype, widen
 from ..saving import empty
 from ..tabular import TableModel
 from .tracing import exportable, is_traceable, traced_bmus
@@ -149,7 +149,7 @@ class Codebook(TableModel):
     def hits(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
         """The rows whose BMU each unit is, `(K,)`: their number, or the float64 sum of their weights."""
         data, search = self._samples(x, sample_weight), self.geometry.search(self.weight, 1)
-        total = torch.zeros(len(self.weight), dtype=torch.float64, device=self.device)
+        total = torch.zeros(len(self.weight), dtype=wide_dtype(self.device), device=self.device)
         for rows, weight in data.weighted():
             add_to_cells(total, total.new_ones(len(rows)) if weight is None else weight, search(rows)[:, 0])
         return total.long() if data.weight is None else total * data.weight_scale
@@ -239,9 +239,9 @@ class Codebook(TableModel):
     ) -> float:
         """The weighted mean of `measure(rows, best)`, where `best` is their nearest units, `(k, N)`."""
         data, search = self._samples(x, weight), self.geometry.search(self.weight, k)
-        total = torch.zeros((), dtype=torch.float64, device=self.device)
+        total = torch.zeros((), dtype=wide_dtype(self.device), device=self.device)
         for rows, weights in data.weighted():
-            values = measure(rows, search(rows).T).double()
+            values = widen(measure(rows, search(rows).T))
             total += values.sum() if weights is None else values @ weights
         if not len(data):
             raise ValueError("x must have at least one row, got none")

@@ -17,6 +17,7 @@ from ..data.samples import Samples
 from ..data.shards import ShardedSamples
 from ..geometry import Geometry
 from ..lattice import Lattice
+from ..ops.runtime import wide_dtype
 from ..rules import Rule
 from ..rules.init import checked_init
 from ..saving import fitting
@@ -241,16 +242,17 @@ class Map(Codebook):
         return next(filter(None, ranks.all_gather_object(encoder if has_rows else None)), None)
 
     def _untrained_buffers(self) -> dict[str, Tensor]:
+        wide = wide_dtype(torch.get_default_device())
         return {
-            "epoch": torch.zeros((), dtype=torch.float64),
+            "epoch": torch.zeros((), dtype=wide),
             "converged": torch.zeros((), dtype=torch.bool),
             "batches": torch.zeros((), dtype=torch.int64),
             "run_seed": torch.zeros((), dtype=torch.int64),
             "wins": torch.zeros(0, dtype=torch.int64),
-            "mass": torch.zeros(1, 1, dtype=torch.float64),
+            "mass": torch.zeros(1, 1, dtype=wide),
             "reservoir": torch.zeros(0),
-            "reservoir_weight": torch.zeros((), dtype=torch.float64),
-            "seen": torch.zeros((), dtype=torch.float64),
+            "reservoir_weight": torch.zeros((), dtype=wide),
+            "seen": torch.zeros((), dtype=wide),
         } | self.rule.buffers()
 
     def _reset(self, data: Samples) -> Random:

@@ -12,6 +12,7 @@ from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..ops import cell_sums
 from ..ops.cells import cumsum
+from ..ops.runtime import widen
 from ..rules import Epoch
 from ..saving.fitted import restored_on_error
 
@@ -40,7 +41,7 @@ def learn_batch(som: "Map", data: Samples, half_life: float | None, batches: int
     )
     start = float(som.epoch)
     stop = start + som.rule.batch_epochs(som, data)
-    som.mass = som.mass.double() * ((som.seen / seen) ** 2 if half_life is None else memory)
+    som.mass = widen(som.mass) * ((som.seen / seen) ** 2 if half_life is None else memory)
     if replays(som):
         # Units that were placed on a few early rows are placed anew, each time that the stream doubles.
         doubled = not som.seen or _doublings(som, seen) > _doublings(som, som.seen)
@@ -67,7 +68,7 @@ def _remember(som: "Map", data: Samples, retained: float, random: Random) -> boo
 
     Tell whether it lies away from the map.
     """
-    past, past_weight, capacity = som.reservoir, som.reservoir_weight.double(), _capacity(som)
+    past, past_weight, capacity = som.reservoir, widen(som.reservoir_weight), _capacity(som)
     batch, shares = weighted_sample(data, capacity, random)
     if not len(past) and som.seen:  # after `fit`
         mass = som.mass.mean(1).expand(len(som.weight)) + 1e-30
@@ -77,7 +78,7 @@ def _remember(som: "Map", data: Samples, retained: float, random: Random) -> boo
         )
     past = past.to(batch).reshape(-1, data.features)
     past_shares = (retained * past_weight / max(1, len(past))).expand(len(past))
-    rows, weight = torch.cat([past, batch]), torch.cat([past_shares, shares.double() * data.total_weight])
+    rows, weight = torch.cat([past, batch]), torch.cat([past_shares, widen(shares) * data.total_weight])
     # Systematic resampling, which repeats no row unless it weighs more than a share.
     order = random.permutation(len(rows))
     size, total = (
@@ -121,7 +122,7 @@ def _has_moved(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -
     )
     if error <= _ERROR_RATIO * past_error:
         return False
-    errors = (geometry.project(batch) - units[bmus]).nan_to_num().double()
+    errors = widen((geometry.project(batch) - units[bmus]).nan_to_num())
     squares = cell_sums(errors.square().sum(1), bmus, len(units))
     others = cell_sums(torch.ones_like(bmus), bmus, len(units)) - 1
     shared = (cell_sums(errors, bmus, len(units)).square().sum(1) - squares) / others.clamp(min=1)

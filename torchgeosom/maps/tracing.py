@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from ..data.samples import Samples
 from ..geometry import Correlation, Cosine, Euclidean, Geometry, Manhattan
 from ..geometry.metrics import as_geometry
-from ..ops.runtime import no_autocast
+from ..ops.runtime import no_autocast, widen
 
 Output = TypeVar("Output", bound=tuple[Tensor, ...])
 
@@ -28,7 +28,7 @@ def traced_bmus(geometry: Geometry, x: Tensor, units: Tensor) -> Tensor:
     if not torch.compiler.is_exporting():
         return _bmus(x, units, _FLAT[type(geometry)], geometry.missing)
     # Standard operators alone, which run without this package. In float64, runtimes agree on near ties.
-    distances = geometry.distances(x.reshape(-1, x.shape[-1]).double(), units.double())
+    distances = geometry.distances(widen(x.reshape(-1, x.shape[-1])), widen(units))
     return distances.argmin(1).reshape(x.shape[:-1])
 
 

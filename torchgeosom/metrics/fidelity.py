@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks
+from ..ops.runtime import chunks, wide_dtype, widen
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def psnr(a: Tensor, b: Tensor) -> Tensor:
     if a.shape != b.shape or not a.numel():
         raise ValueError(f"expected non-empty images of one shape, got {tuple(a.shape)}, {tuple(b.shape)}")
     a, b = a.flatten(), b.flatten()
-    total = torch.zeros((), dtype=torch.float64, device=a.device)
+    total = torch.zeros((), dtype=wide_dtype(a.device), device=a.device)
     for rows in chunks(len(a), 2, a.device):
         total += (_unit_range(a[rows]) - _unit_range(b[rows].to(a.device))).square().sum()
     return (-10 * (total / len(a)).log10()).float()
@@ -32,4 +32,4 @@ def psnr(a: Tensor, b: Tensor) -> Tensor:
 def _unit_range(values: Tensor) -> Tensor:
     if values.dtype != torch.uint8 and not values.is_floating_point():
         raise TypeError(f"images must be uint8 or float, got {values.dtype}")
-    return values.double() / 255 if values.dtype == torch.uint8 else values.double()
+    return widen(values) / 255 if values.dtype == torch.uint8 else widen(values)

@@ -12,6 +12,7 @@ from ..data.samples import Samples
 from ..ops.adjacency import neighbor_lists
 from ..ops.cells import add_to_cells, cell_sums, farthest_first, segment_argmin, segment_min
 from ..ops.runtime import chunks, no_autocast_no_compile
+from ..ops.search import exact_distances
 from ..ops.statistics import median
 
 Variant = Literal["wu-chow", "halkidi"]
@@ -129,7 +130,7 @@ class _Representatives:
         self.closest = cells.new_empty(len(points), count)
         self.distance = points.new_empty(len(points), count)
         for rows in chunks(len(points), len(points), points.device):
-            table = torch.cdist(points, points[rows], compute_mode="donot_use_mm_for_euclid_dist")
+            table = exact_distances(points, points[rows])
             nearest = segment_argmin(table, cells, count)
             self.closest[rows], self.distance[rows] = nearest.T, table.gather(0, nearest).T
         self._squares = points.square().sum(1)

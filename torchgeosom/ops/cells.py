@@ -1,7 +1,7 @@
 """Reductions over the cells of a partition.
 
 Floating-point atomic adds on a GPU are nondeterministic in their last bits. Every scatter sum in the library
-goes through this module, which computes it deterministically: in fixed point, or as a matrix product.
+goes through this module, which computes it deterministically, in fixed point.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from .runtime import NARROW, product_dtype
+from .dispatch import KernelDispatch, integer_matrix
+from .runtime import NARROW, has_float64
 
 
 def cell_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
@@ -20,11 +21,10 @@ def cell_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
 def add_to_cells(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
     """As `cell_sums`, added to `sums` in place."""
     if _nondeterministic(values):
-        if values.ndim != 2 or len(sums) > values.shape[1]:
-            return sums.add_(_fixed_point_sums(values, cells, len(sums)))
-        dtype = product_dtype(values.dtype, values.device)  # wide rows: a matmul is much faster
-        members = cells == torch.arange(len(sums), device=cells.device)[:, None]
-        return sums.add_(members.to(dtype) @ values.to(dtype))
+        if values.numel():
+            planes = values.reshape(1, len(values), -1)
+            _add_in_fixed_point(sums.view(1, len(sums), -1), planes, cells[None, :, None].expand_as(planes))
+        return sums
     if values.ndim == 2 and values.shape[1] < NARROW:
         planes = sums.T.contiguous().scatter_add_(1, cells.expand(values.shape[1], -1), values.T)
         return sums.copy_(planes.T)
@@ -36,8 +36,10 @@ def plane_sums(planes: Tensor, cells: Tensor, count: int) -> Tensor:
     sums, cells = planes.new_zeros(*planes.shape[:-1], count), cells.expand_as(planes)
     if not _nondeterministic(planes):
         return sums.scatter_add_(-1, cells, planes)
-    offsets = torch.arange(0, sums.numel(), count, device=cells.device).view(*planes.shape[:-1], 1)
-    return add_to_cells(sums.view(-1), planes.flatten(), (offsets + cells).flatten()).view_as(sums)
+    if planes.numel():
+        batched = (torch.atleast_2d(one)[None].flatten(0, -3) for one in (sums, planes, cells))
+        _add_in_fixed_point(*(one.mT for one in batched))
+    return sums
 
 
 def cumsum(values: Tensor) -> Tensor:
@@ -79,20 +81,39 @@ def farthest_first(
 
 
 def _nondeterministic(values: Tensor) -> bool:
-    return not values.is_cpu and values.is_floating_point()
+    """Without float64 there is no fixed point either, and sums are left in the device's order."""
+    return not values.is_cpu and values.is_floating_point() and has_float64(values.device)
 
 
-def _fixed_point_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
-    """`cell_sums` in float64, accumulated in int64 fixed point with a scale for each cell."""
-    values = values.double()
+def _add_in_fixed_point(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
+    """Add `values` `(B, N, F)` to `sums` `(B, K, F)` by their `cells`, as int64 with a scale for each sum."""
+    if values.is_cuda and (kernel := KERNEL.checked(values.device)):
+        return kernel(sums, values, cells)
+    values, zeros = values.double(), torch.zeros(2, *sums.shape, dtype=torch.int64, device=sums.device)
     # Non-negative floats order as their bit patterns do, and a GPU has an atomic maximum for integers.
-    magnitudes = values.abs().view(torch.int64)
-    scale = _fixed_point_scale(segment_min(-magnitudes, cells, count).neg_().view(torch.float64), len(values))
-    steps = (values / scale[cells]).round_().long()
-    return steps.new_zeros(scale.shape).index_add_(0, cells, steps) * scale
+    largest = zeros[0].scatter_reduce_(1, cells, values.abs().view(torch.int64), "amax").view(torch.float64)
+    finite, scale = largest.isfinite(), _fixed_point_scale(largest, values.shape[1])
+    # A sum with a term that is not finite counts its infinities instead, by sign. NaN counts as both.
+    infinities = (~(values < torch.inf)).long() + ((~(values > -torch.inf)).long() << 32)
+    steps = (values / scale.gather(1, cells)).round_().long().where(finite.gather(1, cells), infinities)
+    totals = zeros[1].scatter_add_(1, cells, steps)
+    above, below = (torch.where(half != 0, torch.inf, 0) for half in (totals << 32, totals >> 32))
+    return sums.add_((totals * scale).where(finite, above - below))
 
 
 def _fixed_point_scale(largest: Tensor, terms: int) -> Tensor:
     """The smallest power-of-two scale at which a sum of `terms` values fits int64. Integers stay exact."""
     power = (largest.view(torch.int64) >> 52) + (terms.bit_length() - 61)
     return (power.clamp_(min=1) << 52).view(torch.float64)
+
+
+def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
+    values, cells = (
+        integer_matrix(2100, 3, device).view(2, -1, 3),
+        integer_matrix(2, 3150, device).long().view(2, -1, 3),
+    )
+    sums = [torch.ones(2, 13, 3, device=device) for _ in range(2)]
+    return torch.equal(kernel(sums[0], values - 6, cells), _add_in_fixed_point(sums[1], values - 6, cells))
+
+
+KERNEL = KernelDispatch("cells_triton", "add_to_cells", _agrees)

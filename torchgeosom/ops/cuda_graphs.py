@@ -1,6 +1,7 @@
 """Steps of many small operations, replayed as CUDA graphs."""
 
 import gc
+import math
 import threading
 import warnings
 from collections.abc import Callable
@@ -39,14 +40,19 @@ class GraphedStep:
 
     `step` must not synchronize, and must work in place: it returns nothing and rebinds no tensor. Anything
     that changes between calls must be an argument. On a GPU, a float arrives as a 0-d float64 tensor.
+    A step that does synchronize, as a user's metric may, is noticed before capture, and is then run plainly.
+
+    Args:
+        calls: About how many calls there will be. A few do not repay a capture.
     """
 
     step: Callable[..., None]
     device: torch.device
+    calls: float = math.inf
     _graphs: dict[tuple[torch.Size, ...], _CapturedGraph] = field(default_factory=dict)
 
     def __call__(self, *inputs: Tensor | float) -> None:
-        if self.device.type != "cuda":
+        if self.device.type != "cuda" or self.calls < 2 * _WARM_UP_CALLS:
             self.step(*inputs)
             return
         shapes = tuple(value.shape for value in inputs if isinstance(value, Tensor))
@@ -74,15 +80,31 @@ class GraphedStep:
         capture, main = _capture_stream(self.device, threading.get_ident()), torch.cuda.current_stream()
         capture.stream.wait_stream(main)
         with torch.cuda.stream(capture.stream):
-            self.step(*captured.inputs)
             captured.calls += 1
-            if captured.calls == _WARM_UP_CALLS and capture.enabled:
+            if captured.calls != _WARM_UP_CALLS or not capture.enabled:
+                self.step(*captured.inputs)
+            elif self._synchronizes(captured):  # a failed capture can break the allocator and the generator
+                warnings.warn(
+                    "CUDA graphs are off for a step that synchronizes, so it runs slower", stacklevel=1
+                )
+            else:
                 try:
                     captured.graph = capture.last_graph = self._capture(captured, capture)
                 except RuntimeError as error:
                     capture.enabled = False
-                    warnings.warn(f"CUDA graphs are off, and online steps run slower: {error}", stacklevel=1)
+                    warnings.warn(f"CUDA graphs are off, and small steps run slower: {error}", stacklevel=1)
         main.wait_stream(capture.stream)
+
+    def _synchronizes(self, captured: _CapturedGraph) -> bool:
+        """Run the step, and tell whether it made the host wait."""
+        mode = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode(max(mode, 1))
+            try:
+                self.step(*captured.inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+        return any("called a synchronizing" in str(warning.message) for warning in caught)
 
     def _capture(self, captured: _CapturedGraph, capture: _CaptureStream) -> Any:
         # `torch.cuda.graph` would synchronize the device and empty the allocator's cache.

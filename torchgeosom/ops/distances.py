@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from .adjacency import neighbor_lists
-from .minplus import min_plus, min_plus_, sparse_min_plus
+from .minplus import KERNEL, min_plus, min_plus_, sparse_min_plus
 from .runtime import chunks, to_working_dtype
 
 _SMALL = 320  # up to this many vertices, unblocked Floyd-Warshall over the whole batch is fastest
 _CPU_BLOCK = 32  # pivots per block: larger blocks make fewer passes over memory, but overflow the cache
 _GPU_BLOCK = 128
+_GPU_SQUARING = 1024  # up to this many vertices, launches cost a GPU more than the work
 # The cost of starting an elimination round, and of writing one edge, in dense (min, +) operations.
 _ROUND_COST = 2_000_000
 _SCATTER_COST = 30
@@ -59,7 +60,9 @@ def floyd_warshall(weights: Tensor) -> Tensor:
     if not graphs.amin() > -torch.inf:
         raise ValueError("weights must be finite, or inf for no edge, got NaN or -inf")
 
-    if size <= _SMALL:
+    if len(graphs) == 1 and size <= _GPU_SQUARING and KERNEL.kernel_for(graphs):
+        graphs[0] = _squared(graphs[0])
+    elif size <= _SMALL:
         for batch in chunks(len(graphs), size * size, graphs.device):
             _close_dense(graphs[batch])
     else:
@@ -68,6 +71,13 @@ def floyd_warshall(weights: Tensor) -> Tensor:
     if not graphs.diagonal(dim1=1, dim2=2).amin() >= 0:
         raise ValueError("weights hold a cycle of negative length, so shortest paths do not exist")
     return distances
+
+
+def _squared(graph: Tensor) -> Tensor:
+    """A graph's distances by repeated squaring, which is more work in far fewer launches."""
+    for _ in range(len(graph).bit_length()):
+        graph = min_plus(graph, graph)
+    return graph
 
 
 def _close_dense(graphs: Tensor) -> None:
@@ -80,9 +90,7 @@ def _close_dense(graphs: Tensor) -> None:
         return
     for start in range(0, size, block):
         pivots = slice(start, start + block)
-        corner = graphs[pivots, pivots]
-        for _ in range((block - 1).bit_length()):  # squaring takes far fewer launches than a pivot at a time
-            corner = min_plus(corner, corner)
+        corner = _squared(graphs[pivots, pivots])
         min_plus_(graphs, graphs[:, pivots].clone(), min_plus(corner, graphs[pivots]))
 
 
@@ -90,7 +98,7 @@ def _close_sparse(graph: Tensor) -> None:
     """Turn one graph's `(V, V)` lengths into distances, in place."""
     linked = graph < torch.inf
     linked.fill_diagonal_(False)
-    if linked.count_nonzero() > linked.numel() // 4:
+    if _row_counts(linked).sum() > linked.numel() // 4:
         _close_dense(graph)
         return
     source, target = linked.nonzero().unbind(1)

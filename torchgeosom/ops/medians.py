@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from .cells import cell_sums, cumsum, segment_argmin, segment_min
 from .centrality import MedoidCosts
-from .runtime import chunk_budget, chunks, no_autocast_no_compile, to_working_dtype
+from .runtime import chunk_budget, chunks, has_float64, no_autocast_no_compile, to_working_dtype
 
 BALANCED = 1e-9  # relative tolerance within which the weights on the two sides of a median are equal
 
@@ -61,6 +61,10 @@ def read_medians(
 
     `rank_of` is `(rank, world_size)`: every rank reads all rows, but solves only its own share of cells.
     """
+    if not has_float64(like.device):  # which the sums of weights need
+        given = like[:0].cpu(), cells.cpu(), count, None if weight is None else weight.cpu(), norm, rank_of
+        found = read_medians(lambda rows: read(rows.to(like.device)).cpu(), *given)
+        return Medians(*(field.to(like.device) for field in found))
     row_weight = torch.ones_like(cells).double() if weight is None else weight.double()
     if weight is not None:  # rows of zero weight go to an extra cell, which is dropped
         cells, row_weight = cells.where(weight > 0, count), row_weight.where(weight > 0, 1)
@@ -79,7 +83,7 @@ def read_medians(
 
 def is_sync_free(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
     """Whether these medians are found in one block on a GPU, and so without synchronizing."""
-    return device.type != "cpu" and norm != 2 and 0 < rows * features <= chunk_budget(device) // 4
+    return device.type == "cuda" and norm != 2 and 0 < rows * features <= chunk_budget(device) // 4
 
 
 class _Part(NamedTuple):

@@ -33,12 +33,32 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def row_chunks(rows: int, features: int, device: torch.device) -> Iterator[slice]:
+    """`chunks` of data to search. On a CPU, wide rows get up to four budgets, since a search needs many."""
+    width = min(features, max(128, features // 4)) if device.type == "cpu" else features
+    return chunks(rows, max(4, width), device)
+
+
 def empty_large(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """`torch.empty` for many megabytes. NumPy asks Linux for huge pages, which fault in much faster."""
     size = dtype.itemsize * (shape if isinstance(shape, int) else math.prod(shape))
     if device.type != "cpu" or size < _HUGE_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
     return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(shape)
+
+
+def has_float64(device: torch.device) -> bool:
+    """Apple's GPUs do not."""
+    return device.type != "mps"
+
+
+def wide_dtype(device: torch.device) -> torch.dtype:
+    """The dtype for sums and for terms that cancel: float64, where the device has it."""
+    return torch.float64 if has_float64(device) else torch.float32
+
+
+def widen(x: Tensor) -> Tensor:
+    return x.to(wide_dtype(x.device))
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -49,7 +69,7 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
 def product_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     """The dtype for a matmul prone to cancellation: float64 if TF32 or BF16 matmuls are enabled."""
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-    return torch.float64 if backend.matmul.fp32_precision in ("tf32", "bf16") else working_dtype(dtype)
+    return wide_dtype(device) if backend.matmul.fp32_precision in ("tf32", "bf16") else working_dtype(dtype)
 
 
 def to_working_dtype(x: Tensor) -> Tensor:

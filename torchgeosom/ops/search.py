@@ -6,15 +6,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, max_pool2d
+from torch.nn.functional import embedding
 
 from .dispatch import KernelDispatch, integer_matrix
-from .runtime import NARROW, chunk_budget, chunks, no_autocast_no_compile, product_dtype
+from .pruning import Windows
+from .runtime import (
+    NARROW,
+    chunk_budget,
+    chunks,
+    has_float64,
+    no_autocast_no_compile,
+    product_dtype,
+    row_chunks,
+)
+from .scores import SLAB, top_scores
 from .statistics import median
+from .sync import CPU
 
-SLAB = 256  # rows per tile of scores: larger tiles speed up a wide matmul, and slow down the arg-max
-_SLAB_UNITS = 1024  # units per tile, so that a tile stays in one core's cache
-_GROUP = 16  # units whose best score stands for them in the first round of a search for many
 RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
@@ -50,6 +58,14 @@ def distances_to(x: Tensor, codebook: Tensor, index: Tensor) -> Tensor:
     return distances
 
 
+def exact_distances(x: Tensor, y: Tensor, order: int = 2) -> Tensor:
+    """`cdist` from differences, `(N, M)`. On a GPU, `cdist` itself would start a block for each distance."""
+    if x.is_cpu:
+        return torch.cdist(x, y, order, compute_mode="donot_use_mm_for_euclid_dist")
+    blocks = list(chunks(len(x), y.numel(), x.device)) or [slice(0)]
+    return torch.cat([torch.linalg.vector_norm(x[rows, None] - y, order, 2) for rows in blocks])
+
+
 class Frame(NamedTuple):
     """The centre and scale that a search normalizes by, to avoid cancellation far from the origin."""
 
@@ -77,7 +93,7 @@ class Rows:
     Attributes:
         slabs: `(slabs, rows, F)`, zero-padded: the centred rows, then a column of ones (with `missing`,
             by the mask of present features), which multiplies the units' squared norms.
-        limit: For each row, the score above which float32 is too imprecise.
+        norms: The rows' squared norms, on the frame's scale.
     """
 
     def __init__(self, x: Tensor, frame: Frame, missing: bool = False) -> None:
@@ -96,8 +112,9 @@ class Rows:
             present.fill_(1)
         row_matrix[count:] = 0
         self.slabs = row_matrix.view(slabs, -1, width)
+        points = row_matrix[:, :features]
         lengths = points.square().sum(1).sqrt_() if features < NARROW else points.norm(dim=1)
-        self.limit = lengths.div_(frame.scale).square_().mul_(1 - RESOLVED)
+        self.norms = lengths.div_(frame.scale).square_()
 
 
 class Search:
@@ -110,34 +127,53 @@ class Search:
     def __init__(
         self, codebook: Tensor, k: int = 1, missing: bool = False, frame: Frame | None = None
     ) -> None:
-        self.codebook, self.k, self.missing = codebook.detach(), k, missing
-        self._tile = _SLAB_UNITS if k <= 8 else _GROUP * _SLAB_UNITS  # groups pay in a long tile alone
-        self.frame = frame or Frame.around(self.codebook)
+        self.codebook, self.k, self.missing, self._frame = codebook.detach(), k, missing, frame
+        self._windows: list[Windows | None] = []  # chosen on the first large chunk
+
+    @cached_property
+    def frame(self) -> Frame:
+        return self._frame or Frame.around(self.codebook)
 
     @no_autocast_no_compile
     def __call__(self, x: Tensor) -> Tensor:
         if kernel := KERNEL.kernel_for(x, self.codebook):
-            return kernel(self, x.detach())
+            return kernel(x.detach(), self.codebook, self.k, self.missing)
+        if (
+            x.is_cuda
+            and self.frame.centre.dtype != torch.float64
+            and len(x) * self.codebook.numel() <= chunk_budget(x.device)
+        ):
+            return self._in_float64(x)  # which need not synchronize, and so can be captured in a CUDA graph
         found = torch.empty(len(x), self.k, dtype=torch.int64, device=x.device)
-        for block in chunks(len(x), max(8, x.shape[1], self.k), x.device):
+        for block in row_chunks(len(x), max(8, x.shape[1], self.k), x.device):
             found[block] = self.find(Rows(x[block].detach(), self.frame, self.missing))
         return found
 
     def find(self, rows: Rows) -> Tensor:
         """The BMUs of rows that are laid out in this search's frame."""
-        row_matrix, count = rows.slabs, rows.x.shape[0]
-        if min(self._unit_matrix.shape[0], self._tile) > _SLAB_UNITS:  # a long tile takes fewer rows
-            row_matrix = row_matrix.reshape(-1, row_matrix.shape[1] // 8, row_matrix.shape[2])
-        size = min(self._unit_matrix.shape[0], self._tile) * row_matrix.shape[1]
-        batch = max(torch.get_num_threads(), 2 * (chunk_budget(row_matrix.device) // (2 * size)))
-        scratch = row_matrix.new_empty(min(batch, row_matrix.shape[0]) * size)
-        scores, found = _cat_pairs([self._top_scores(slabs, scratch) for slabs in row_matrix.split(batch)], 0)
-        found = found.mT.reshape(-1, self.k)[:count]
-        if row_matrix.dtype == torch.float32:  # a tight group far from the centre needs float64
-            (unresolved,) = torch.where(scores[:, -1].flatten()[:count] > rows.limit)
+        count, units = len(rows.x), self._unit_matrix
+        if windows := self._windows_for(rows):
+            scores, found = windows.top_scores(units, rows.slabs.flatten(0, 1), rows.norms, self.k)
+        else:
+            scores, found = top_scores(units, rows.slabs, self.k)
+        found = found.T[:count]
+        if units.dtype == torch.float32:  # a tight group far from the centre needs float64
+            (unresolved,) = torch.where(scores[-1, :count] > rows.norms[:count] * (1 - RESOLVED))
             if unresolved.numel():
-                found[unresolved] = self._in_float64(rows.x[unresolved])
+                exact = self._in_float64
+                found[unresolved] = exact(rows.x[unresolved].to(exact.codebook.device)).to(found.device)
         return found
+
+    def _windows_for(self, rows: Rows) -> Windows | None:
+        if self.missing or self.k > 8 or not Windows.worth_trying(self.codebook, len(rows.x)):
+            return None
+        if not self._windows:
+            units, matrix, scale = self._unit_matrix, rows.slabs.flatten(0, 1), self.frame.scale
+            points = units[:, :-1] * (scale / 2)
+            self._windows.append(
+                Windows.choose(points, scale, units, matrix, rows.norms[: len(rows.x)], self.k)
+            )
+        return self._windows[0]
 
     @cached_property
     def _unit_matrix(self) -> Tensor:
@@ -148,91 +184,18 @@ class Search:
 
     @cached_property
     def _in_float64(self) -> "Search":
-        frame = Frame(*(part.double() for part in self.frame))
-        return Search(self.codebook, self.k, self.missing, frame)
-
-    def _top_scores(self, slabs: Tensor, scratch: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's k highest scores and their units, `(slabs, k, rows)`."""
-        (batch, rows, _), candidates = slabs.shape, []
-        for first in range(0, self._unit_matrix.shape[0], self._tile):
-            tile = self._unit_matrix[first : first + self._tile].expand(batch, -1, -1)
-            table = scratch[: batch * tile.shape[1] * rows].view(batch, -1, rows)
-            scores, units = top_k(torch.bmm(tile, slabs.mT, out=table), min(self.k, tile.shape[1]))
-            candidates.append((scores, units + first if first else units))
-        scores, units = _cat_pairs(candidates, 1)
-        if len(candidates) == 1:
-            return scores, units
-        scores, indices = top_k(scores, self.k)
-        return scores, units.gather(1, indices)
-
-
-def _cat_pairs(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tensor]:
-    if len(pairs) == 1:
-        return pairs[0]
-    return torch.cat([first for first, _ in pairs], dim), torch.cat([second for _, second in pairs], dim)
-
-
-def best_in_slabs(score_matrix: Tensor, slabs: Tensor) -> Tensor:
-    """For B searches at once, the row of `score_matrix` `(B, K, F)` that scores highest on each column.
-
-    Args:
-        score_matrix: The units of each search, in few features.
-        slabs: `(B, S, F, SLAB)`: its points.
-
-    Returns:
-        `(B, 1, S * SLAB)`.
-    """
-    (sets, count, _, _), size = slabs.shape, SLAB * score_matrix.shape[1] // 2
-    if sets == 1:  # `matmul` would copy both operands
-        tile = score_matrix.expand(count, -1, -1)
-        tables = (torch.bmm(tile[part], slabs[0, part]) for part in chunks(count, size, slabs.device))
-    else:
-        tables = (
-            (score_matrix[some, None] @ slabs[some, part]).flatten(0, 1)
-            for some in chunks(sets, count * size, slabs.device)
-            for part in chunks(count, size, slabs.device)
-        )
-    best = [top_k(table, 1)[1] for table in tables]
-    return (best[0] if len(best) == 1 else torch.cat(best)).view(sets, 1, -1)
-
-
-def top_k(table: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The `k` highest values along the middle of `(B, K, N)`, in order, and their indices. Modifies `table`.
-
-    Channels-last pooling is the one arg-max that torch vectorizes on a CPU: it is three times as fast as
-    `max`. Like `max`, and unlike `topk`, it gives a tie to the lowest index.
-    """
-    if k > 32:
-        values, indices = table.sort(dim=1, descending=True, stable=True)
-        return values[:, :k], indices[:, :k]
-    image = table[:, :, None].permute(0, 3, 1, 2)
-    if k > 8 and table.shape[1] > 2 * _GROUP * k:  # the k best lie in the k groups with the best maxima
-        maxima = max_pool2d(image, (_GROUP, 1), ceil_mode=True)[..., 0].mT
-        firsts = _GROUP * top_k(maxima, k)[1].sort(1).values
-        members = (firsts[:, :, None] + torch.arange(_GROUP, device=table.device)[:, None]).flatten(1, 2)
-        scores = table.gather(1, members.clamp(max=table.shape[1] - 1))
-        values, indices = top_k(scores.masked_fill_(members >= table.shape[1], -torch.inf), k)
-        return values, members.gather(1, indices)
-    ranks: list[tuple[Tensor, Tensor]] = []
-    for _ in range(k):
-        if ranks:
-            table.scatter_(1, ranks[-1][1], -torch.inf)
-        values, indices = max_pool2d(image, (table.shape[1], 1), return_indices=True)
-        ranks.append((values[..., 0].mT, indices[..., 0].mT))
-    return _cat_pairs(ranks, 1)
-
-
-def bottom_k(table: Tensor, k: int) -> Tensor:
-    """The columns of the `k` smallest values in each row of `(N, K)`, in order. Ties go to the lowest."""
-    table = table.clamp(max=torch.finfo(table.dtype).max).neg_()  # so that inf is never selected twice
-    return top_k(table.T.contiguous()[None], k)[1][0].T
+        device = self.codebook.device if has_float64(self.codebook.device) else CPU
+        frame = Frame(*(part.to(device).double() for part in self.frame))
+        return Search(self.codebook.to(device), self.k, self.missing, frame)
 
 
 def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
     for features in 3, 40:
         x, codebook = integer_matrix(370, features, device).split([300, 70])
-        if not torch.equal(kernel(search := Search(codebook, 2), x), search(x)):
-            return False
+        by_manhattan = exact_distances(x, codebook, 1).argsort(dim=1, stable=True)[:, :2]
+        for order, expected in (2, Search(codebook, 2)(x)), (1, by_manhattan):
+            if not torch.equal(kernel(x, codebook, 2, False, order), expected):
+                return False
     return True
 
 

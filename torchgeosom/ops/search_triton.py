@@ -1,125 +1,161 @@
-"""The BMU search as a Triton kernel, which never materializes the table of scores."""
+"""The BMU search as Triton kernels, which never materialize the table of scores.
+
+Wide rows are searched by tensor-core products. That kernel lists the rows that lie too close to a unit for
+its precision, and a second one searches those by differences. Narrow rows, and Manhattan distances, take the
+second alone. Both make `k` passes over the units, each finding the nearest that ranks after the previous
+pass's.
+"""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .search import RESOLVED, Search
+from .search import RESOLVED
 
 REGISTER_FEATURES = 16
+DIFFERENCE_TILE = {"ROWS": 128, "UNITS": 8}
 _NONE = tl.constexpr(2**31 - 1)
 _RESOLVED = tl.constexpr(RESOLVED)
 
 
-def search(search: Search, x: Tensor) -> Tensor:
-    """`Search.__call__`: the `k` nearest units to each row, `(N, k)`, with ties going to the lowest."""
-    (count, features), codebook, k = x.shape, search.codebook, search.k
-    centre, scale = (part.float() for part in search.frame)
-    centred = (codebook - centre) / scale
+def search(x: Tensor, codebook: Tensor, k: int, missing: bool, order: int = 2) -> Tensor:
+    """The `k` nearest units to each row, `(N, k)`, in the norm of `order` 1 or 2. Ties go to the lowest."""
+    (count, features), x, codebook = x.shape, x.contiguous(), codebook.contiguous()
     found = torch.empty(count, k, dtype=torch.int64, device=x.device)
-    shape = tile_shape(features)
+    listed = order == 2 and features > REGISTER_FEATURES
+    pending = found.new_zeros(1 + count) if listed else found  # the number of listed rows, then those rows
+    arguments = x, codebook, found, pending, count, len(codebook), k
+    options = {"FEATURES": features, "MISSING": missing, "RANKED": k > 1}
     with torch.cuda.device_of(x):
-        search_kernel[(triton.cdiv(count, shape["ROWS"]),)](
-            x.contiguous(), (codebook / scale).contiguous(), centred.contiguous(), centred.square().sum(1),
-            centre.contiguous(), 1 / scale, found, count, len(codebook), k, MISSING=search.missing, **shape,
-        )  # fmt: skip
+        if listed:
+            tile = product_tile(plain=k == 1 and not missing)
+            product_kernel[(triton.cdiv(count, tile["ROWS"]),)](*arguments, **options, **tile)
+        difference_kernel[(triton.cdiv(count, DIFFERENCE_TILE["ROWS"]),)](
+            *arguments, **options, ORDER=order, LISTED=listed, **DIFFERENCE_TILE
+        )
     return found
 
 
-def tile_shape(features: int) -> dict[str, int]:
-    if features <= REGISTER_FEATURES:
-        return {"FEATURES": features, "ROWS": 256, "UNITS": 4, "DEPTH": 0}
-    return {"FEATURES": features, "ROWS": 64, "UNITS": 64, "DEPTH": 32}
+def product_tile(plain: bool) -> dict[str, int]:
+    """Ranks and missing values take more registers, and a smaller tile keeps them from spilling."""
+    return {"ROWS": 64, "UNITS": 64 if plain else 32, "DEPTH": 16}
 
 
 @triton.jit(do_not_specialize=["count", "size", "k"])  # avoid recompiling for each size
-def search_kernel(
-    x: tl.tensor, units: tl.tensor, centred: tl.tensor, norms: tl.tensor, centre: tl.tensor,
-    inverse_scale: tl.tensor, found: tl.tensor, count: tl.tensor, size: tl.tensor, k: tl.tensor,
-    FEATURES: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr, DEPTH: tl.constexpr,
-    MISSING: tl.constexpr,
+def product_kernel(
+    x: tl.tensor, units: tl.tensor, found: tl.tensor, pending: tl.tensor, count: tl.tensor, size: tl.tensor,
+    k: tl.tensor, FEATURES: tl.constexpr, MISSING: tl.constexpr, RANKED: tl.constexpr, ROWS: tl.constexpr,
+    UNITS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Makes `k` passes over the units. Each finds the nearest unit that ranks after the previous pass's.
-
-    If `DEPTH` > 0, distances come from tensor-core products of `DEPTH` features at a time, and a tile with a
-    row too close to a unit for that precision is redone from differences. With 0, only differences are used.
-    """
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    row_ptr, factor = x + tl.minimum(row, count - 1) * FEATURES, tl.load(inverse_scale)
-    unresolved = tl.full([ROWS], DEPTH == 0, tl.int32)
-    if DEPTH > 0:
+    row_ptr = x + tl.minimum(row, count - 1) * FEATURES
+    centre, factor = _frame(units, size, FEATURES)
+    norm = tl.zeros([ROWS], tl.float32)
+    for start in range(0, FEATURES, DEPTH):
+        left = _centred(row_ptr, centre, factor, start, FEATURES, DEPTH)
+        norm += tl.sum(tl.where(left == left, left * left, 0.0), 1)
+
+    last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
+    for rank in range(k):
+        best, best_unit = tl.full([ROWS], float("inf"), tl.float32), tl.full([ROWS], _NONE, tl.int32)
+        for first in range(0, size, UNITS):
+            unit = first + tl.arange(0, UNITS)
+            unit_ptr = units + tl.minimum(unit, size - 1).to(tl.int64) * FEATURES
+            products, squares = tl.zeros([ROWS, UNITS], tl.float32), tl.zeros([UNITS], tl.float32)
+            for start in range(0, FEATURES, DEPTH):
+                left = _centred(row_ptr, centre, factor, start, FEATURES, DEPTH)
+                right = _centred(unit_ptr, centre, factor, start, FEATURES, DEPTH)
+                if MISSING:  # a unit's squares count where the row has a value
+                    halves = tl.where(left == left, -0.5, 0.0)
+                    products = tl.dot(halves, tl.trans(right * right), products, input_precision="tf32x3")
+                    left = tl.where(left == left, left, 0.0)
+                else:
+                    squares += tl.sum(right * right, 1)
+                products = tl.dot(left, tl.trans(right), products, input_precision="tf32x3")
+            scores = tl.where(unit < size, squares, float("inf"))[None, :] - 2 * products
+            best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu, RANKED, 1)
+        last_score, bmu = best, best_unit
+        tl.store(found + row * k + rank, bmu, row < count)
+
+    unresolved = ~(last_score + norm >= norm * _RESOLVED) | (last_score == float("inf"))
+    unresolved &= row < count
+    slot = tl.atomic_add(pending + tl.zeros([ROWS], tl.int64), 1, unresolved, sem="relaxed")
+    tl.store(pending + 1 + slot, row, unresolved)
+
+
+@triton.jit(do_not_specialize=["count", "size", "k"])
+def difference_kernel(
+    x: tl.tensor, units: tl.tensor, found: tl.tensor, pending: tl.tensor, count: tl.tensor, size: tl.tensor,
+    k: tl.tensor, FEATURES: tl.constexpr, MISSING: tl.constexpr, RANKED: tl.constexpr, ORDER: tl.constexpr,
+    LISTED: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr,
+) -> None:  # fmt: skip
+    """A thread has one row, and scores `UNITS` units at a time."""
+    first_row, rows = tl.program_id(0).to(tl.int64) * ROWS, count.to(tl.int64)
+    if LISTED:
+        rows = tl.load(pending)
+    if first_row < rows:
+        row = first_row + tl.arange(0, ROWS)
+        valid, row = row < rows, tl.minimum(row, rows - 1)
+        if LISTED:
+            row = tl.load(pending + 1 + row)
+        row_ptr, (_, factor) = x + row * FEATURES, _frame(units, size, FEATURES)
         last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
         for rank in range(k):
-            best, best_unit = _initial_best(ROWS, UNITS)
-            norm = tl.zeros([ROWS], tl.float32)
-            for first in range(0, size, UNITS):
-                unit = first + tl.arange(0, UNITS)
-                at = tl.minimum(unit, size - 1).to(tl.int64)
-                products, norm = tl.zeros([ROWS, UNITS], tl.float32), tl.zeros([ROWS], tl.float32)
-                for start in range(0, FEATURES, DEPTH):
-                    column = start + tl.arange(0, DEPTH)
-                    mask = column < FEATURES
-                    left = tl.load(row_ptr[:, None] + column[None, :], mask[None, :], 0.0)
-                    left = (left - tl.load(centre + column, mask, 0.0)[None, :]) * factor
-                    right = tl.load(centred + at[None, :] * FEATURES + column[:, None], mask[:, None], 0.0)
-                    if MISSING:  # a unit's squares count where the row has a value
-                        present = left == left
-                        halves = tl.where(present, -0.5, 0.0)
-                        products = tl.dot(halves, right * right, products, input_precision="tf32x3")
-                        left = tl.where(present, left, 0.0)
-                    products = tl.dot(left, right, products, input_precision="tf32x3")
-                    norm += tl.sum(left * left, 1)
-                scores = -2 * products
-                if not MISSING:
-                    scores += tl.load(norms + at)[None, :]
-                best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu)
-            last_score, bmu = _reduce_lanes(best, best_unit)
-            tl.store(found + row * k + rank, bmu, row < count)
-            unresolved |= (last_score + norm < norm * _RESOLVED).to(tl.int32)
-    if tl.max(unresolved) > 0:
-        last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
-        for rank in range(k):
-            best, best_unit = _initial_best(ROWS, UNITS)
+            best, best_unit = tl.full([ROWS], float("inf"), tl.float32), tl.full([ROWS], _NONE, tl.int32)
             for first in range(0, size, UNITS):
                 unit = first + tl.arange(0, UNITS)
                 unit_ptr = units + tl.minimum(unit, size - 1).to(tl.int64) * FEATURES
-                scores = tl.zeros([ROWS, UNITS], tl.float32)
-                for feature in tl.range(0, FEATURES, loop_unroll_factor=1 if DEPTH else FEATURES):
+                scores = tl.zeros([UNITS, ROWS], tl.float32)
+                for feature in tl.range(0, FEATURES, loop_unroll_factor=FEATURES if FEATURES <= 16 else 8):
                     value = tl.load(row_ptr + feature) * factor
-                    diff = value[:, None] - tl.load(unit_ptr + feature)[None, :]
+                    diff = value[None, :] - tl.load(unit_ptr + feature)[:, None] * factor
                     if MISSING:
                         diff = tl.where(diff == diff, diff, 0.0)
-                    scores += diff * diff
-                best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu)
-            last_score, bmu = _reduce_lanes(best, best_unit)
-            tl.store(found + row * k + rank, bmu, (row < count) & (unresolved > 0))
+                    scores += diff * diff if ORDER == 2 else tl.abs(diff)
+                scores = tl.minimum(scores, 3e38)  # an overflow still ranks before the padding
+                best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu, RANKED, 0)
+            last_score, bmu = best, best_unit
+            tl.store(found + row * k + rank, tl.minimum(bmu, size - 1), valid)
 
 
 @triton.jit
-def _initial_best(ROWS: tl.constexpr, UNITS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    return tl.full([ROWS, UNITS], float("inf"), tl.float32), tl.full([ROWS, UNITS], _NONE, tl.int32)
+def _frame(units: tl.tensor, size: tl.tensor, FEATURES: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The middle unit, and one over a power of two near the units' extent, so that integers stay exact."""
+    centre, some = units + (size // 2).to(tl.int64) * FEATURES, tl.arange(0, 16).to(tl.int64) * size // 16
+    extents = tl.zeros([16, 16], tl.float32)
+    for start in range(0, FEATURES, 16):
+        extents = tl.maximum(
+            extents, tl.abs(_centred(units + some * FEATURES, centre, 1.0, start, FEATURES, 16))
+        )
+    exponent = tl.max(extents).to(tl.int32, bitcast=True) >> 23
+    exponent = tl.where(exponent == 0, 127, tl.minimum(exponent, 253))
+    return centre, ((254 - exponent) << 23).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _centred(
+    row_ptr: tl.tensor, centre: tl.tensor, factor: tl.tensor, start: tl.tensor, FEATURES: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """`DEPTH` features of some rows, in the frame."""
+    column = start + tl.arange(0, DEPTH)
+    mask = column < FEATURES
+    values = tl.load(row_ptr[:, None] + column[None, :], mask[None, :], 0.0)
+    return (values - tl.load(centre + column, mask, 0.0)[None, :]) * factor
 
 
 @triton.jit
 def _keep_best(
-    best: tl.tensor,
-    best_unit: tl.tensor,
-    scores: tl.tensor,
-    unit: tl.tensor,
-    size: tl.tensor,
-    last_score: tl.tensor,
-    bmu: tl.tensor,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Update each lane's running best. Lanes are reduced only once, at the end."""
-    scores = tl.where(scores < float("inf"), scores, float("inf"))  # NaN too, from an overflow
-    tied = (scores == last_score[:, None]) & (unit[None, :] > bmu[:, None])
-    later = (scores > last_score[:, None]) | tied
-    better = later & (unit < size)[None, :] & ((scores < best) | (best_unit == _NONE))
-    return tl.where(better, scores, best), tl.where(better, unit[None, :], best_unit)
-
-
-@triton.jit
-def _reduce_lanes(best: tl.tensor, best_unit: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    minimum = tl.min(best, 1)
-    return minimum, tl.min(tl.where(best == minimum[:, None], best_unit, _NONE), 1)
+    best: tl.tensor, best_unit: tl.tensor, scores: tl.tensor, unit: tl.tensor, size: tl.tensor,
+    last_score: tl.tensor, bmu: tl.tensor, RANKED: tl.constexpr, AXIS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
+    """Update each row's running best with `scores`, whose units run along `AXIS`."""
+    unit = tl.expand_dims(unit, 1 - AXIS)
+    if RANKED:
+        last_score, bmu = tl.expand_dims(last_score, AXIS), tl.expand_dims(bmu, AXIS)
+        later = (scores > last_score) | ((scores == last_score) & (unit > bmu))
+        scores = tl.where(later & (unit < size), scores, float("inf"))
+    least = tl.min(scores, AXIS)
+    nearest = tl.min(tl.where(scores == tl.expand_dims(least, AXIS), unit, _NONE), AXIS)
+    return tl.minimum(best, least), tl.where(least < best, nearest, best_unit)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .runtime import has_float64
+
 
 def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> tuple[Tensor, Tensor]:
     """The eigenvalues of `x.T @ x`, descending, and its eigenvectors as columns, each with a fixed sign.
@@ -14,10 +16,10 @@ def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> t
         for _ in range(steps):
             sketch = torch.linalg.qr(x.T @ (x @ sketch)).Q
         x = x @ sketch
-    values, axes = torch.linalg.eigh(x.double().T @ x.double())
-    values, axes = values.flip(0).clamp_(min=0).to(x.dtype), axes.flip(1).to(x.dtype)
+    wide = (x if has_float64(x.device) else x.cpu()).double()
+    values, axes = (part.flip(-1).to(x.dtype).to(x.device) for part in torch.linalg.eigh(wide.T @ wide))
     axes = axes if sketch is None else sketch @ axes
-    return values, axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+    return values.clamp_(min=0), axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
 
 
 def median(x: Tensor) -> Tensor:

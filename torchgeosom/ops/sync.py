@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .runtime import has_float64, widen
+
 CPU = torch.device("cpu")
 
 _LARGE_BYTES = 1 << 24  # at most two copies of this many bytes are in flight, which bounds pinned memory
@@ -24,7 +26,7 @@ def any_without_sync(mask: Tensor) -> bool:
 
 def number_without_sync(scalar: Tensor) -> Any:
     """A float on a CPU, where arithmetic on it is many times faster; on a GPU, a float64 tensor."""
-    return float(scalar) if scalar.is_cpu else scalar.double()
+    return float(scalar) if scalar.is_cpu else widen(scalar)
 
 
 def nonzero_without_sync(mask: Tensor, at_most: int | None = None) -> Tensor:
@@ -44,7 +46,9 @@ def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """`tensor.to(device)`. A copy to a GPU is asynchronous, through pinned memory."""
+    """`tensor.to(device)`, as float32 if need be. A copy to CUDA is asynchronous, through pinned memory."""
+    if tensor.dtype == torch.float64 and not has_float64(device):
+        tensor = tensor.float()
     if not (device.type == "cuda" and tensor.is_cpu):
         return tensor.to(device)
     if (large := tensor.nbytes >= _LARGE_BYTES) and len(_in_flight) == 2:

@@ -12,6 +12,7 @@ from ..data.samples import Samples
 from ..geometry import Geometry
 from ..geometry.base import BatchStep
 from ..lattice import Lattice
+from ..ops.runtime import widen
 from .base import Epoch, MapState, Rule, Step
 from .schedules import Schedule, exponential, sigma_schedule
 
@@ -77,7 +78,7 @@ class Batch(Rule):
         return som.geometry.batch_step(data, coreset, len(som.weight), random)
 
     def _smoothing(self, som: MapState, sigma: float) -> Smoothing:
-        lattice, like = som.lattice, som.mass.double()
+        lattice, like = som.lattice, widen(som.mass)
         smooth = partial(lattice.smooth, sigma=sigma)
         return Smoothing(sigma, lattice.area(sigma), smooth, lambda a, b: lattice.weights(sigma, like)(a, b))
 

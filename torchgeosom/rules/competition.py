@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..geometry.base import Query
 from ..lattice import Lattice
+from ..ops.runtime import widen
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Competition:
             wins.index_add_(0, bmu[None], counted)
             if not self.narrowing:
                 return h(bmu)
-            share = counts.mean(dtype=torch.float64).div_(counts.take(bmu)).clamp_(max=1)
+            share = widen(counts).mean().div_(counts.take(bmu)).clamp_(max=1)
             return self.lattice.weights(share.mul_(sigma), self.like, rate)(bmu)
 
         return rates

@@ -13,6 +13,7 @@ from ..data.sampling import sample_rows, shuffled
 from ..geometry import Geodesic, Geometry
 from ..lattice import Lattice
 from ..ops.cuda_graphs import GraphedStep
+from ..ops.runtime import widen
 from ..ops.sync import any_without_sync
 from .base import Epoch, MapState, Rule, Step
 from .online import BLOCK, epoch_length, steps_needed
@@ -73,7 +74,7 @@ class Growing(Rule):
         return self
 
     def buffers(self) -> dict[str, Tensor]:
-        return {"edges": torch.empty(0, 2, dtype=torch.int64), "scale": torch.zeros((), dtype=torch.float64)}
+        return {"edges": torch.empty(0, 2, dtype=torch.int64), "scale": widen(torch.zeros(()))}
 
     def initialize(self, som: MapState, data: Samples, random: Random) -> None:
         if not som.fitted:
@@ -115,7 +116,7 @@ class Growing(Rule):
         random: Random,
     ) -> Epoch:
         before, network = som.weight, _Network(self, som, scale or 1)
-        present, done = GraphedStep(network.present, data.device), 0
+        present, done = GraphedStep(network.present, data.device, calls=count // BLOCK), 0
         for x in shuffled(data, count, random):
             for block in som.geometry.project(x).split(BLOCK):
                 done += len(block)

@@ -11,6 +11,7 @@ from ..data.sampling import sample_rows, weighted_sample
 from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops.statistics import principal_axes
+from ..ops.sync import CPU, to_device
 
 Init = str | Array
 
@@ -49,7 +50,7 @@ def _given(init: Array, lattice: Lattice, data: Samples) -> Tensor:
 
 def _linear(x: Tensor, weight: Tensor, lattice: Lattice, random: Random) -> Tensor:
     """Kohonen's linear initialization: the lattice laid on the principal axes, with the data's variances."""
-    points = lattice.embedding(x.device).to(x.dtype)
+    points = lattice.embedding(CPU).to(x.dtype)
     deviation, centre = torch.std_mean(points, 0, correction=0)
     coordinates = ((points - centre) / deviation).where(deviation > 1e-4 * deviation.max(), 0)
     mean, count = x[0] + weight @ (x - x[0]), coordinates.shape[1]
@@ -59,4 +60,4 @@ def _linear(x: Tensor, weight: Tensor, lattice: Lattice, random: Random) -> Tens
     rank = max(1, int((variances[:count] > 1e-8 * variances[0]).sum()))
     for spare in range(rank, count):
         coordinates[:, 0] += 0.13**spare * coordinates[:, spare]
-    return mean + coordinates[:, :rank] @ (axes * variances.sqrt()).T[:rank]
+    return mean + to_device(coordinates[:, :rank], x.device) @ (axes * variances.sqrt()).T[:rank]

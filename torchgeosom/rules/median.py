@@ -20,11 +20,14 @@ from ..geometry.base import BatchStep, Query
 from ..lattice import Lattice
 from ..ops.cuda_graphs import GraphedStep
 from ..ops.medians import is_sync_free, read_medians
-from ..ops.sync import nonzero_without_sync
+from ..ops.sync import any_without_sync, nonzero_without_sync
 from .base import Epoch, MapState, Rule, Step
 from .batch import Batch
 from .online import epoch_length
 from .schedules import Schedule, sigma_schedule
+
+_LEAST_SAMPLE, _ROWS_PER_UNIT = 4096, 64  # more leave the last epoch less to move, and take longer
+_LEAST_SAVING = 4  # data of fewer samples' worth is read whole
 
 
 @dataclass(kw_only=True)
@@ -41,7 +44,8 @@ class Median(Rule):
             BMU to the medians of the rows that this unit has won so far in the epoch.
         warmup: The epochs of the warm-up. Units given as numbers get none.
         sigma: The warm-up's, as for `Batch`.
-        subsample: Let the warm-up, and an online epoch, read a sample of the rows.
+        subsample: Let the warm-up and online epochs read a sample of the rows; and on large data, every batch
+            epoch but the last.
     """
 
     epochs: int = 20
@@ -75,9 +79,25 @@ class Median(Rule):
         self.initialize(som, data, random)
         if not data.random_access:  # rows are fetched cell by cell, which a loader cannot do
             data = training_samples(data.whole(), som.weight, None, missing=data.missing)
-        if self.mode == "batch":
+        if self.mode == "online":
+            return lambda epoch: self._online_epoch(som, data, random.fork(epoch))
+        size = max(_LEAST_SAMPLE, _ROWS_PER_UNIT * len(som.weight))
+        if not self.subsample or data.weighted_rows < _LEAST_SAVING * size:
             return lambda epoch: self._batch_epoch(som, data)
-        return lambda epoch: self._online_epoch(som, data, random.fork(epoch))
+        sample, settled = (
+            Samples(weighted_sample(data, size, random.fork("sample"))[0], som.weight, missing=data.missing),
+            False,
+        )
+
+        def on_the_sample(epoch: int) -> Epoch | None:
+            nonlocal settled
+            if epoch == self.epochs - 1:
+                return self._batch_epoch(som, data)
+            if not settled:
+                settled = not any_without_sync(~torch.as_tensor(self._batch_epoch(som, sample).converged))
+            return None
+
+        return on_the_sample
 
     def _batch_epoch(self, som: MapState, data: Samples) -> Epoch:
         geometry, before = som.geometry, som.weight

@@ -12,6 +12,7 @@ from ..data.randomness import Random
 from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops import cell_sums
+from ..ops.runtime import widen
 from ..ops.sync import CPU, number_without_sync
 
 _ROWS_PER_UNIT = 40  # in the average's window: more lower the noise, and fewer follow the encoder sooner
@@ -51,7 +52,7 @@ class MovingAverage:
 
     def initialize(self, state: Averages, x: Tensor, valid: Tensor | None, ranks: Collectives) -> None:
         """Give the units the mean and the spread of the rows, unless a batch has been learnt from."""
-        x = x.double()
+        x = widen(x)
         sums = ranks.all_reduce(sum_terms(torch.cat([x, x.square()], 1), valid, missing=False).sum(0))
         mean, square = (sums[:-1] / sums[-1]).chunk(2)
         # Equal rows have no spread, and equal units might never separate.

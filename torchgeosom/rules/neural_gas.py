@@ -18,7 +18,7 @@ from ..geometry import Geometry
 from ..geometry.base import BatchStep
 from ..lattice import Lattice
 from ..lattice.graph import MAX_UNITS
-from ..ops.runtime import chunks
+from ..ops.runtime import chunks, wide_dtype, widen
 from .base import Epoch, MapState, Step
 from .batch import Batch
 from .links import hebbian_edges
@@ -79,14 +79,16 @@ class BatchNeuralGas(Batch):
     def _smoothing(self, som: MapState, sigma: float) -> Smoothing:
         """The ranks carry the neighbourhood, so cells are not smoothed."""
         area = min(1 + sigma, len(som.weight))
-        return Smoothing(sigma, area, lambda values: values, lambda a, b: (a == b).double())
+        return Smoothing(sigma, area, lambda values: values, lambda a, b: widen(a == b))
 
 
 class _RankStep(BatchStep):
     def cells(self, units: Tensor, smoothing: Smoothing, sample: Subsample | None) -> Cells:
         geometry, sigma = self.geometry, smoothing.sigma
         ranks = min(len(units), 1 + math.floor(_RANKS_PER_SIGMA * sigma))
-        h = (torch.arange(ranks, dtype=torch.float64, device=units.device) / -(sigma + 1e-15)).exp()
+        h = (
+            torch.arange(ranks, dtype=wide_dtype(units.device), device=units.device) / -(sigma + 1e-15)
+        ).exp()
         search = geometry.search(units, ranks)
 
         def ranked() -> Iterable[Assigned]:

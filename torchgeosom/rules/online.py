@@ -15,6 +15,7 @@ from ..geometry import Geodesic, Geometry
 from ..geometry.base import OnlineStep
 from ..lattice import Lattice
 from ..ops.cuda_graphs import GraphedStep
+from ..ops.runtime import widen
 from ..ops.sync import any_without_sync
 from .base import Epoch, MapState, Rule, Step
 from .competition import Competition
@@ -133,14 +134,14 @@ class Online(Rule):
                 return
             for row in rows:
                 before = units.clone()
-                step.apply(competition.rates(sigma, rate * active.double(), active), *row)
+                step.apply(competition.rates(sigma, rate * widen(active), active), *row)
                 steps.add_(active)
                 active.mul_(geometry.error(units, before).square().mean() > tolerance)
 
         done, length = 0, BLOCK if self.schedule == "exponential" else 1
         for x in chunks:
             step = geometry.online_step(units, geometry.project(x), moving)
-            graphed = GraphedStep(partial(present, step), units.device)
+            graphed = GraphedStep(partial(present, step), units.device, calls=len(x) // length)
             for block in zip(*(field.split(length) for field in step.inputs), strict=True):
                 if tolerance is not None and not any_without_sync(active):
                     break

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ..ops.runtime import P, R, no_autocast_no_compile, working_dtype
+from ..ops.runtime import P, R, has_float64, no_autocast_no_compile, working_dtype
 
 
 class Fitted(nn.Module):
@@ -37,6 +37,10 @@ class Fitted(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def at_least_float32(old: Tensor) -> Tensor:
+            if old.dtype == torch.float64 and not has_float64(
+                fn(old.new_empty(0, dtype=torch.float32)).device
+            ):
+                old = old.float()
             new = fn(old)
             return old.to(new.device) if new.dtype in (torch.float16, torch.bfloat16) else new
 
@@ -46,7 +50,7 @@ class Fitted(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, own in list(self.named_buffers(recurse=False)):
             if isinstance(saved := state_dict.get(prefix + name), Tensor):
-                dtype = torch.promote_types(own.dtype, saved.dtype)
+                dtype = torch.promote_types(own.dtype, saved.dtype) if has_float64(own.device) else own.dtype
                 setattr(self, name, own.new_empty(saved.shape, dtype=dtype))
         self._buffers_changed()
         super()._load_from_state_dict(state_dict, prefix, *args)

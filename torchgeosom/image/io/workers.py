@@ -1,7 +1,9 @@
-"""A parallel `map` over DataLoader worker processes."""
+"""A parallel `map` over DataLoader worker processes, or over threads."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -32,6 +34,17 @@ def in_workers(function: Callable[[Item], Result], items: Sequence[Item], parall
     )
     with torch.device("cpu"):
         return iter(loader)
+
+
+def in_threads(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
+    """An ordered `map` for work that releases the GIL, such as a codec's. It runs only a few items ahead."""
+    threads, pending = torch.get_num_threads(), deque[Future[Result]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for given in zip(*arguments, strict=True):
+            pending.append(pool.submit(function, *given))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def _init_worker(pixel_limit: int | None, worker: int) -> None:

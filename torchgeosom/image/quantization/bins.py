@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from ...ops.cells import cumsum
+from ...ops.runtime import widen
 from ...ops.sync import CPU, to_device
 
 _LEAST_BINS, _BINS_PER_ENTRY = 2048, 20  # more bins give a better palette, and a slower fit
@@ -53,15 +54,15 @@ def summarize(
     totals.mul_(pad(weight.long(), (1, 0))).cumsum_(1)
     sets = torch.arange(len(sizes) + 1, device=owner.device)
     starts = totals[-1].gather(0, torch.searchsorted(owner, sets))
-    unit, box = (parts / starts.diff().double()).gather(0, owner), curve >> 4 * len(planes)
+    unit, box = (parts / widen(starts.diff())).gather(0, owner), curve >> 4 * len(planes)
     before = totals[-1, :-1] - starts.gather(0, owner)
-    part = before.double().mul_(unit).floor_()  # the weight quantile in which a colour starts
+    part = widen(before).mul_(unit).floor_()  # the weight quantile in which a colour starts
     heavy = (weight * unit)[1:] >= 1  # such a colour is a bin by itself
     ends = (part[1:] != part[:-1]) | heavy | (box[1:] != box[:-1])
     if min(sizes) <= parts:  # so is each of few colours
         ends |= to_device(torch.tensor(sizes, device=CPU) <= parts, owner.device).gather(0, owner[1:])
     edges = pad(ends, (1, 1), value=True).nonzero()[:, 0]
-    sums = totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1).double()
+    sums = widen(totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1))
     counts = torch.searchsorted(owner.gather(0, edges[:-1]), sets).diff().tolist()
     means, opaque = (sums[:-2] / (255 * sums[-1])).float().T, (sums[-2] / sums[-1]).float()
     firsts = planes.gather(1, edges[:-1].expand(len(planes), -1)).T, weight.gather(0, edges[:-1]).float()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...data.randomness import resolve_seed
+from ...ops.runtime import widen
 from ..color import on_white_and_black, to_float
 from .choosing import Chooser, Observers
 from .remapping import remap
@@ -39,7 +40,7 @@ def _fewest(chooser: Chooser, tally: Tally, most: int, psnr: float) -> tuple[int
         palette = tried[count] = chooser.choose([tally], count)[0]
         shown = palette[remap(tally.colors, tally.sizes, [palette], chooser.space)]
         errors = (original - on_white_and_black(to_float(shown.T))).square().mean(0)
-        return bool(errors.double() @ tally.counts <= allowed)
+        return bool(widen(errors) @ tally.counts <= allowed)
 
     too_few, enough = max(0, len(chooser.pinned) + 2 * (tally.colors.shape[1] == 4) - 1), most
     if not reaches(most):
@@ -54,4 +55,4 @@ def _subject(tally: Tally) -> Tensor:
     """The pixels that the squared error is averaged over. An empty canvas around them would dilute it."""
     total = tally.counts.sum()
     empty = (tally.counts > _BACKGROUND_SHARE * total) | (tally.colors[:, 3:] == 0).any(1)
-    return torch.where(empty.all(), total, tally.counts @ (~empty).double())
+    return torch.where(empty.all(), total, tally.counts @ widen(~empty))

@@ -1,20 +1,24 @@
 """Chains for palettes: the batch rule on weighted points, grown by splitting, for many data sets at once."""
 
 import math
+import threading
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...lattice import Grid
 from ...ops.cells import plane_sums
+from ...ops.cuda_graphs import GraphedStep
 from ...ops.runtime import product_dtype
-from ...ops.search import SLAB, best_in_slabs
+from ...ops.scores import SLAB, best_in_slabs
+from ...ops.sync import constant
 
 EPOCHS = 4
 _GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
 _OVERRELAXATION = 1.7  # a longer step than to the mean about halves the epochs needed
-_ORDERING_SIGMA = 0.5  # the sigma with which the first four units train
+_ORDERING = tuple(tuple(math.exp(-2 * (a - b) ** 2) for b in range(4)) for a in range(4))  # `h` at sigma 0.5
+_GPU_POINTS = 2048  # points are padded to a multiple of this, so that images share a few CUDA graphs
 _WEISZFELD_FLOOR = 0.5  # bounds the weight of a point that is very near its unit
 
 
@@ -36,14 +40,30 @@ class SplittingChains:
     """
 
     def __init__(self, points: Tensor, weight: Tensor, count: int, pinned: Tensor, robust: bool) -> None:
-        sets, _, features = points.shape
-        planes = pad(pad(points.mT, (0, 0, 0, 1), value=1), (0, -points.shape[1] % (2 * SLAB)))  # x, then 1
+        self._robust, spare = robust, -points.shape[1] % (2 * SLAB if points.is_cpu else _GPU_POINTS)
+        points, weight = pad(points, (0, 0, 0, spare)), pad(weight, (0, spare))
+        if points.is_cuda:
+            grow, units = _graphed_growth(
+                points.shape, count, len(pinned), points.device, threading.get_ident()
+            )
+            with torch.inference_mode():
+                grow(points, weight, pinned)
+            self._load(points, weight)
+            self.units = units.clone()
+        else:
+            self._grow(points, weight, pinned, count)
+        self._pins = torch.arange(count, device=points.device)[:, None] < len(pinned)
+
+    def _load(self, points: Tensor, weight: Tensor) -> None:
+        planes = pad(points.mT, (0, 0, 0, 1), value=1)  # x, then 1
         slabs = planes.unflatten(2, (-1, SLAB)).transpose(1, 2).contiguous()
         self._slabs = slabs.to(product_dtype(slabs.dtype, slabs.device))
-        self._planes, self._robust = planes[:, :-1], robust
-        self._terms = planes * pad(weight, (0, planes.shape[2] - weight.shape[1]))[:, None]
+        self._planes, self._terms = planes[:, :-1], planes * weight[:, None]
         self._mass = self._terms[:, -1:]
 
+    def _grow(self, points: Tensor, weight: Tensor, pinned: Tensor, count: int) -> None:
+        self._load(points, weight)
+        sets, _, features = points.shape
         self.units = points.new_zeros(sets, 1, features)
         self._pins = torch.zeros(sets, 1, 1, dtype=torch.bool, device=points.device)
         if count - len(pinned) < 8:
@@ -51,7 +71,7 @@ class SplittingChains:
         while self.units.shape[1] < min(4, (count - len(pinned)) // 4):
             self._split(2 * self.units.shape[1])
         if self.units.shape[1] == 4:
-            self._move(1, _ORDERING_SIGMA)
+            self._move(1, ordering=True)
         self.units = torch.cat([pinned.expand(sets, -1, -1), self.units], 1)[:, :count]
         self._pins = pad(self._pins, (0, 0, len(pinned), 0), value=True)[:, :count]
         while (length := self.units.shape[1]) < count:
@@ -59,8 +79,7 @@ class SplittingChains:
             self._split(max(length + 1, round(length * (count / length) ** (1 / max(1, stages)))))
             if self.units.shape[1] < count:
                 self._move(_OVERRELAXATION)
-        order = (~self._pins).argsort(dim=1, stable=True)
-        self.units, self._pins = self.units.take_along_dim(order, 1), self._pins.gather(1, order)
+        self.units = self.units.take_along_dim((~self._pins).argsort(dim=1, stable=True), 1)
 
     def step(self, epoch: int) -> None:
         self._move(_OVERRELAXATION if epoch < EPOCHS - 1 else 1, robust=self._robust)
@@ -80,16 +99,15 @@ class SplittingChains:
         """`(B, F, N)` summed by cell, `(B, K, F)`."""
         return plane_sums(terms, bmus, self.units.shape[1]).mT
 
-    def _move(self, relaxation: float, sigma: float = 0, robust: bool = False) -> None:
+    def _move(self, relaxation: float, ordering: bool = False, robust: bool = False) -> None:
         bmus, terms = self._bmus(), self._terms
         if robust:
             terms = (
                 terms / self._offsets(bmus).square_().sum(1, keepdim=True).add_(_WEISZFELD_FLOOR**2).sqrt_()
             )
         sums = self._sums(terms, bmus)
-        if sigma:
-            sums = Grid(sums.shape[1]).smooth(sums.transpose(0, 1).flatten(1), sigma)
-            sums = sums.unflatten(1, (len(self.units), -1)).transpose(0, 1)
+        if ordering:
+            sums = (constant(_ORDERING, sums.device)[:, :, None] * sums[:, None]).sum(2)
         means = sums[..., :-1] / sums[..., -1:]
         self.units = self.units.where(self._pins | means.isnan(), self.units.lerp(means, relaxation))
 
@@ -136,6 +154,21 @@ class SplittingChains:
         )
         self.units = pairs.flatten(1, 2).take_along_dim(kept, 1)
         self._pins = pad(self._pins, (0, 1)).view(sets, -1, 1).gather(1, kept)
+
+
+@lru_cache(16)
+def _graphed_growth(
+    shape: torch.Size, count: int, pins: int, device: torch.device, thread: int
+) -> tuple[GraphedStep, Tensor]:
+    """Growth is a thousand small operations. From the third image of a size on, they are one launch."""
+    units = torch.empty(shape[0], count, shape[2], dtype=torch.float32, device=device)
+
+    def grow(points: Tensor, weight: Tensor, pinned: Tensor) -> None:
+        chains = object.__new__(SplittingChains)
+        chains._grow(points, weight, pinned, count)
+        units.copy_(chains.units)
+
+    return GraphedStep(grow, device), units
 
 
 def _principal(covariance: Tensor) -> Tensor:

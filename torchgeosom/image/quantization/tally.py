@@ -63,9 +63,9 @@ class Tally(NamedTuple):
 
 
 def _spread_positions(pixels: int, device: torch.device) -> Tensor:
-    position = torch.arange(_SAMPLED_PIXELS, dtype=torch.float64, device=device)
-    position += (position * 0.6180339887).frac_()  # golden-ratio jitter avoids aliasing with stripes
-    return position.mul_(pixels / _SAMPLED_PIXELS).long()
+    part = torch.arange(_SAMPLED_PIXELS, device=device)
+    jitter = part * 40_503 & 0xFFFF  # by the golden ratio, which avoids aliasing with stripes
+    return ((part << 16) + jitter) * (pixels >> 8) // (_SAMPLED_PIXELS << 8)
 
 
 def _smoothness(here: Tensor, right: Tensor, below: Tensor) -> Tensor:

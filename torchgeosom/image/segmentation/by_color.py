@@ -67,4 +67,5 @@ class _LuvColors:
             sums = torch.stack([cell_sums(self.weight, labels, count), *colors], 1)
         else:  # floats hold more than the histogram's levels, so their means come from the pixels
             sums = color_sums(self._visible, indices, count)
-        return mean_painted(self.image, indices, sums, luv_to_rgb(som.weight)[:, : self._channels])
+        unseen = 0.0 if sums[:, 0].all() else luv_to_rgb(som.weight)[:, : self._channels]
+        return mean_painted(self.image, indices, sums, unseen)

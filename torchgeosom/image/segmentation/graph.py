@@ -11,7 +11,7 @@ from torch.nn.functional import grid_sample, normalize, pad
 from ...ops.cells import cell_sums
 from ...ops.linkage import contract
 from ...ops.runtime import product_dtype
-from ...ops.search import SLAB, best_in_slabs
+from ...ops.scores import SLAB, best_in_slabs
 from ..quantization.splitting import SplittingChains
 from .filters import blur, centres, gradients, halve, resize
 

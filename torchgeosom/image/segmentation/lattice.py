@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from ...ops.cells import plane_sums
 from ...ops.runtime import product_dtype
-from ...ops.search import top_k
+from ...ops.scores import top_k
 
 _OUT_OF_REACH = -1e30  # the score of a unit beyond the lattice's edge
 

@@ -1,0 +1,121 @@
+"""An exact search that skips most units, where they spread mainly along one axis, as those of images do.
+
+Two points are at least as far apart as their projections on that axis. So rows are sorted along it, and each
+block of them is scored against the units in a window around it. A row whose best unit is nearer than the
+window's ends is done. The other rows are scored against all units.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .scores import SLAB, top_scores
+
+_BLOCK_WORK = 2e8  # of the full search, for each block: smaller ones have narrower windows, and more overhead
+_BLOCKS = 4, 16  # the fewest and the most
+_ROW_WORK = 8000  # of the full search, for each row, under which sorting the row costs what it saves
+_PILOT_ROWS = 128
+_MOST_COST = 0.6  # as a share of the full search's, above which pruning is not worth trying
+_MARGIN = 1e-5  # of a row's squared norm, for the rounding errors in its scores
+
+
+class Windows(NamedTuple):
+    """How to prune the search of one codebook. Lengths are those in which a score is `2 x.w - |w|^2`."""
+
+    axis: Tensor  # (F,): gives a row's projection
+    places: Tensor  # (K,): the units' projections, ascending
+    ranks: Tensor  # (K,): each unit's index in those
+    radius: float  # how far a window reaches beyond its rows
+
+    @staticmethod
+    def worth_trying(units: Tensor, rows: int) -> bool:
+        worthwhile = _work(units) >= _ROW_WORK and rows * _work(units) >= _BLOCKS[0] * _BLOCK_WORK
+        return units.is_cpu and len(units) >= 256 and rows >= 8 * _PILOT_ROWS and worthwhile
+
+    @staticmethod
+    def choose(
+        points: Tensor, scale: Tensor, units: Tensor, rows: Tensor, norms: Tensor, k: int
+    ) -> "Windows | None":
+        """The radius that does the least work on a few rows, or None if none saves much.
+
+        Args:
+            points: `(K, D)`: the units, centred and divided by `scale`.
+            scale: That of the frame.
+            units, rows: `(K, D + 1)` and `(N, D + 1)`, whose product is the scores.
+            norms: The rows' squared norms, on that scale.
+            k: The units to find for each row.
+        """
+        sample = points[:: 1 + len(points) // 64]
+        sample = sample - sample.mean(0)
+        axis = sample[sample.norm(dim=1).argmax()]
+        for _ in range(3):
+            axis = torch.nn.functional.normalize(sample @ axis @ sample, dim=0)
+        if (sample @ axis).square().sum() <= 0.3 * sample.square().sum():
+            return None
+        (places, order), axis = (points @ axis).sort(), torch.nn.functional.pad(axis / scale, (0, 1))
+        pilot = slice(0, len(norms) // _PILOT_ROWS * _PILOT_ROWS, len(norms) // _PILOT_ROWS)
+        scores = top_scores(units, rows[pilot][None], k)[0][-1]
+        radii = (norms[pilot] * (1 + _MARGIN) - scores).clamp_(min=0).sqrt_().sort().values[7::8]
+        at = (rows[pilot] @ axis)[::2]
+        inside = torch.searchsorted(places, at + radii[:, None]) - torch.searchsorted(
+            places, at - radii[:, None]
+        )
+        failing = 1 - torch.arange(1, len(radii) + 1, device=at.device) / len(radii)
+        cost, best = (inside.sum(1) / (len(at) * len(places)) + failing).min(0)
+        return (
+            Windows(
+                axis,
+                places,
+                torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device)),
+                float(radii[best]),
+            )
+            if cost < _MOST_COST
+            else None
+        )
+
+    def top_scores(self, units: Tensor, rows: Tensor, norms: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """As `scores.top_scores`, for `rows` `(N, F)` whose number is a multiple of 16."""
+        at, count = rows @ self.axis, len(units)
+        low, high = self.places[0], self.places[-1]
+        order = ((at - low) * (255 / (high - low))).nan_to_num_().clamp_(0, 255).byte().argsort(stable=True)
+        at, norms = at.gather(0, order), norms.gather(0, order)
+        places = torch.cat([low.new_full((1,), -torch.inf), self.places, low.new_full((1,), torch.inf)])
+        blocks = min(int(len(rows) * _work(units) / _BLOCK_WORK), _BLOCKS[1])
+        size, parts = SLAB * -(-len(rows) // (SLAB * blocks)), []
+        for block, own in zip(order.split(size), at.split(size), strict=True):
+            lowest, highest = own.aminmax()
+            first, last = torch.searchsorted(
+                self.places, torch.stack([lowest - self.radius, highest + self.radius])
+            ).tolist()
+            length = min(count, 64 * (1 + (last - first + k) // 64))  # few shapes, since each is compiled
+            first = min(first, count - length)
+            (window,) = torch.where(
+                (self.ranks >= first) & (self.ranks < first + length)
+            )  # in the order of ties
+            scores, found = top_scores(units.index_select(0, window), _slabs(rows, block), k)
+            parts.append(
+                (scores, window.take(found), (own - places[first]).minimum(places[first + length + 1] - own))
+            )
+        scores, found, gap = (torch.cat(field, -1) for field in zip(*parts, strict=True))
+        (open_,) = torch.where(~(norms * (1 + _MARGIN) - scores[-1] < gap.clamp_(min=0).square_()))
+        if len(open_):
+            open_ = torch.cat([open_, open_[:1].expand(-len(open_) % 64)])
+            scores[:, open_], found[:, open_] = top_scores(units, _slabs(rows, order[open_]), k)
+        back = order.expand_as(found)
+        return torch.empty_like(scores).scatter_(1, back, scores), torch.empty_like(found).scatter_(
+            1, back, found
+        )
+
+
+def _work(units: Tensor) -> int:
+    """That of one row's full search. Comparing a score costs about as much as 12 more features."""
+    return len(units) * (units.shape[1] + 12)
+
+
+def _slabs(rows: Tensor, index: Tensor) -> Tensor:
+    """The rows at `index`, in the layout that they had."""
+    by_columns = rows.stride(0) == 1
+    taken = rows.T.gather(1, index.expand(rows.shape[1], -1)).T if by_columns else rows.index_select(0, index)
+    return taken.unflatten(0, (-1, math.gcd(len(index), SLAB)))

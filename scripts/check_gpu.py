@@ -2,7 +2,8 @@
 
 python scripts/check_gpu.py [--data DIR]
 
-It needs the `test` extra. DIR is as for benchmark.py. The exit status is 1 unless all the tests have passed.
+It needs the `test` and `bench` extras. DIR is as for benchmark.py. The exit status is 1 unless all the tests
+have passed.
 """
 
 import argparse

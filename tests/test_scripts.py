@@ -81,13 +81,9 @@ def test_the_comparison_stands_beside_the_published_figures(run, hurried):
 
 def test_the_gpu_benchmark_judges_each_target():
     rows = list(gpu.targets(Namespace(device="cpu", repeats=1, data=None), shrink=50))
-    assert [re.search(r"target (.*): (met|missed)$", row.note)[1] for row in rows] == [
-        "2x",
-        "2x",
-        "0.3 s",
-        "2 s",
-        "500 MP/s",
-    ]
+    judged = [re.search(r"target (.*): (met|missed)$", row.note)[1] for row in rows[:-1]]
+    assert judged == ["3x", "3x", "0.15 s", "1 s", "1,000 MP/s", "500 images/s", "2 s"]
+    assert re.search("target 2x|not installed", rows[-1].note)  # its peer is in the bench extra
 
 
 def test_the_gpu_script_reports_the_suite_and_needs_a_gpu(run, monkeypatch):

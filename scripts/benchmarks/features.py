@@ -58,6 +58,7 @@ def commands(args: argparse.Namespace) -> Iterator[Row]:
         )
         for line in [
             "-m torchgeosom segment {}.png -f",
+            "-m torchgeosom segment {}.png -f --by region",
             "-m torchgeosom quantize {}.png -f",
             "-m torchgeosom quantize {}.png -f --dither 1",
             "-m torchgeosom cluster {}.csv -f",
@@ -104,6 +105,11 @@ def _training(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
     ) -> Tensor:
         return kind(shape, **settings).fit_predict(rows, sample_weight=weight, callbacks=callbacks)
 
+    def stream(kind: Any) -> None:
+        som = kind(shape)
+        for batch in x.chunk(10):
+            som.partial_fit(batch)
+
     return {
         "fit_predict": fit,
         "hexagonal torus": partial(fit, topology="hex", periodic=True),
@@ -119,6 +125,14 @@ def _training(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
         "dtw": partial(fit, metric="dtw"),
         "lattice.Sphere": lambda: tg.SOM(tg.lattice.Sphere(shape[0] * shape[1])).fit_predict(x),
         "NeuralGas": lambda: tg.NeuralGas(shape[0] * shape[1]).fit_predict(x),
+        "DynamicSOM": lambda: tg.DynamicSOM(shape[0] * shape[1]).fit_predict(x),
+        "GTM": partial(fit, tg.GTM),
+        "GHSOM": lambda: tg.GHSOM().fit_predict(x),
+        "learning metric": lambda: tg.SOM(shape, metric="learning").fit(x, labels=torch.arange(len(x)) % 13),
+        **{
+            f"{kind.__name__}, 10 batches": partial(stream, kind)
+            for kind in (tg.SOM, tg.MedianSOM, tg.GeodesicSOM)
+        },
         "TensorBoardLogger": partial(fit, callbacks=[tg.TensorBoardLogger(scratch / "run")]),
         "TrackCDbw": partial(fit, callbacks=[tg.TrackCDbw()]),
         "Checkpoint": partial(fit, callbacks=[tg.Checkpoint(scratch / "latest.pt", overwrite=True)]),
@@ -158,6 +172,7 @@ def _reading(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
         "distances": partial(som.distances, x),
         "label_units": partial(som.label_units, x, labels),
         "regions": partial(analysis.regions, som),
+        "perspective": partial(analysis.perspective, som),
         "cdbw": partial(metrics.cdbw, x, labels),
         "cdbw, Halkidi": partial(metrics.cdbw, x, labels, "halkidi"),
         "plot_u_matrix": partial(plot, analysis.plot_u_matrix),
@@ -183,6 +198,7 @@ def _images(image: Tensor, colors: int, scratch: Path) -> Calls:
         "float": partial(reduce, image / 255),
         "alpha": partial(reduce, torch.cat([image, image[:1].flip(2)])),
         "dither=1": partial(reduce, image, dither=1),
+        "ordered dither": partial(reduce, image, dither=1, ordered=True),
         "psnr=30": partial(reduce, image, psnr=30),
         **{
             f"method={name!r}": partial(reduce, image, method=name)
@@ -192,6 +208,10 @@ def _images(image: Tensor, colors: int, scratch: Path) -> Calls:
         "a batch of up to 256 of 32 x 32": partial(reduce, tiles),
         "ColorQuantizer, fit and call": lambda: tg.ColorQuantizer(colors).fit(image)(image),
         "segment": partial(tg.segment, image),
+        "segment, deep": partial(tg.segment, image / 256),
+        "segment by region": partial(tg.segment, image, by="region"),
+        "regions of that batch": partial(tg.segment, tiles, by="region"),
+        "superpixels": partial(tg.image.superpixels, image),
         "ColorLayout": partial(tg.ColorLayout(), image),
     }
 

@@ -37,11 +37,14 @@ class Candidates(NamedTuple):
 class OnlineStep(NamedTuple):
     """`apply(rates, *row)` moves the units in place toward one row, which is a slice of each of `inputs`.
 
-    `rates` maps the row's distances from the units, `(K,)`, to the fraction that each moves, `(K, 1)`.
+    `rates` maps the row's distances from the units, `(K,)`, to the fraction that each moves, `(K, 1)`. A
+    geometry may also offer `apply_all(rates, *inputs)`, a faster way for a CPU to take many rows, each with
+    its `rates`.
     """
 
     inputs: tuple[Tensor, ...]
     apply: Callable[..., None]
+    apply_all: Callable[..., None] | None = None
 
 
 class Geometry(Configurable, Fitted, ABC):

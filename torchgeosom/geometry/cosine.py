@@ -44,7 +44,7 @@ class Cosine(Euclidean):
 
     @fast_path("distances", "paired", "move", "project")
     def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
-        inputs, straight = super().online_step(units, x, moving)
+        inputs, straight, _ = super().online_step(units, x, moving)
 
         def apply(rates: Query, row: Tensor) -> None:
             straight(rates, row)

@@ -1,5 +1,6 @@
 """Geodesic distance under the data's density."""
 
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -19,6 +20,7 @@ from .base import Candidates, Geometry, OnlineStep, Query
 from .graph import MAX_VERTICES, GeodesicGraph
 from .parzen import SmoothParzen, default_samples
 from .routes import Anchors
+from .speculation import present_in_rounds
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "kmeans": {"vertices": 192, "neighbors": 12, "entries": 3, "steps": 3, "alpha": 1.0, "gamma": 0.0},
@@ -165,7 +167,7 @@ class Geodesic(Geometry):
             movers = nonzero_without_sync(fraction > 0, at_most=moving)
             anchors.put(movers, router.anchor(router.move(routes.select(movers), fraction[movers])))
 
-        return OnlineStep(router.anchor(x), apply)
+        return OnlineStep(router.anchor(x), apply, partial(present_in_rounds, router, anchors))
 
     def _unfitted_graph(self, features: int, samples: int, seed: int) -> GeodesicGraph:
         kmeans, beta = self.estimator == "kmeans", self.beta

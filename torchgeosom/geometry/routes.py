@@ -45,7 +45,7 @@ class Routes(NamedTuple):
     last: Tensor  # and where it leaves
     straight: Tensor  # whether it is the plain segment instead
 
-    def select(self, index: Tensor) -> "Routes":
+    def select(self, index: Tensor | slice) -> "Routes":
         return Routes(*(field[index] for field in self))
 
 

@@ -23,6 +23,7 @@ from .scores import SLAB, top_scores
 from .statistics import median
 from .sync import CPU
 
+_DIRECT_WORK = 8192  # a search of fewer differences is quicker than laying out its rows
 RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
@@ -138,6 +139,9 @@ class Search:
     def __call__(self, x: Tensor) -> Tensor:
         if kernel := KERNEL.kernel_for(x, self.codebook):
             return kernel(x.detach(), self.codebook, self.k, self.missing)
+        if x.is_cpu and not self.missing and len(x) * self.codebook.numel() <= _DIRECT_WORK:
+            distances = exact_distances(x.detach().double(), self.codebook.double())
+            return distances.argsort(dim=1, stable=True)[:, : self.k]
         if (
             x.is_cuda
             and self.frame.centre.dtype != torch.float64

@@ -22,6 +22,7 @@ from .competition import Competition
 from .schedules import Schedule, exponential, linear, sigma_schedule
 
 BLOCK = 16  # the steps that share a point of the schedule, and on a GPU one launch
+_GROUP = 32 * BLOCK  # the steps that a geometry may take together
 _COMPETITIVE_RATE = (1.0, 0.25)
 
 
@@ -142,12 +143,20 @@ class Online(Rule):
         for x in chunks:
             step = geometry.online_step(units, geometry.project(x), moving)
             graphed = GraphedStep(partial(present, step), units.device, calls=len(x) // length)
-            for block in zip(*(field.split(length) for field in step.inputs), strict=True):
-                if tolerance is not None and not any_without_sync(active):
-                    break
-                done += len(block[0])
-                sigma, rate = self._sigma_and_rate(start, stop, done, count)
-                graphed(sigma, rate, *block)
+            together = step.apply_all if units.is_cpu and tolerance is None and not len(wins) else None
+            for group in zip(*(field.split(_GROUP) for field in step.inputs), strict=True):
+                deferred = []
+                for block in zip(*(field.split(length) for field in group), strict=True):
+                    if tolerance is not None and not any_without_sync(active):
+                        break
+                    done += len(block[0])
+                    sigma, rate = self._sigma_and_rate(start, stop, done, count)
+                    if together:
+                        deferred += [competition.rates(sigma, rate, active)] * len(block[0])
+                    else:
+                        graphed(sigma, rate, *block)
+                if together:
+                    together(deferred, *group)
         som.weight, som.wins = units, wins
         presented = round(start * count) + (done if tolerance is None else steps.sum())
         scalars = {"sigma": sigma, "learning_rate": rate, "steps": presented}

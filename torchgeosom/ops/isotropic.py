@@ -9,7 +9,9 @@ from torch.nn.functional import pad
 
 from .runtime import chunks
 
-_LEAST_LOG_SHARE = -30.0  # smaller responsibilities would become denormal, which is slow
+_LEAST_LOG_SHARE = (
+    -40.0
+)  # in base 2, whose power is faster. Smaller shares would become denormal, which is slow
 
 
 def with_ones(x: Tensor) -> Tensor:
@@ -22,12 +24,14 @@ def posteriors(rows: Tensor, means: Tensor, variance: Tensor) -> Iterator[tuple[
 
     The products cancel, so rows and `means` `(K, D)` should be centred on the data.
     """
-    matrix = (torch.cat([means, means.square().sum(1, keepdim=True) / -2], 1) / variance).to(rows.dtype)
+    matrix = (torch.cat([means, means.square().sum(1, keepdim=True) / -2], 1) / (variance * math.log(2))).to(
+        rows.dtype
+    )
     for part in chunks(len(rows), len(means), rows.device):
         scores = rows[part] @ matrix.T
         best = scores.amax(1, keepdim=True)
-        total = scores.sub_(best).clamp_(min=_LEAST_LOG_SHARE).exp_().sum(1, keepdim=True)
-        yield part, scores.div_(total), total.log_().add_(best)[:, 0]
+        total = scores.sub_(best).clamp_(min=_LEAST_LOG_SHARE).exp2_().sum(1, keepdim=True)
+        yield part, scores.div_(total), total.log_().add_(best, alpha=math.log(2))[:, 0]
 
 
 def row_term(squared_norms: Tensor, means: Tensor, variance: Tensor) -> Tensor:

@@ -88,6 +88,18 @@ def _cat_pairs(pairs: list[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Te
     return torch.cat([first for first, _ in pairs], dim), torch.cat([second for _, second in pairs], dim)
 
 
+def as_slabs(planes: Tensor) -> Tensor:
+    """Points `(B, F, N)` as `(B, S, F, SLAB)`, padded with zeros."""
+    spare = -planes.shape[2] % SLAB
+    return (pad(planes, (0, spare)) if spare else planes).unflatten(2, (-1, SLAB)).transpose(1, 2)
+
+
+def nearest_in_slabs(units: Tensor, slabs: Tensor) -> Tensor:
+    """`best_in_slabs` by distance from `units` `(B, K, D)`, for points with a last feature of ones."""
+    units = units.to(slabs.dtype)
+    return best_in_slabs(torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2), slabs)
+
+
 def best_in_slabs(score_matrix: Tensor, slabs: Tensor) -> Tensor:
     """For B searches at once, the row of `score_matrix` `(B, K, F)` that scores highest on each column.
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...ops.runtime import chunks, product_dtype
-from ...ops.scores import SLAB, best_in_slabs
+from ...ops.scores import as_slabs, best_in_slabs
 
 LUMA = 0.299, 0.587, 0.114
 
@@ -47,7 +47,7 @@ class Mixer(NamedTuple):
 
     def nearest(self, query: Tensor) -> Tensor:
         """The entries `(B, 1, N)` for a query whose length is a multiple of `SLAB`."""
-        slabs = query.to(self.score_matrix.dtype).unflatten(2, (-1, SLAB)).transpose(1, 2)
+        slabs = as_slabs(query.to(self.score_matrix.dtype))
         return best_in_slabs(self.score_matrix.expand(len(query), -1, -1), slabs)
 
     @property

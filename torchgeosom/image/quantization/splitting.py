@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ...ops.cells import plane_sums
 from ...ops.cuda_graphs import GraphedStep
 from ...ops.runtime import product_dtype
-from ...ops.scores import SLAB, best_in_slabs
+from ...ops.scores import SLAB, as_slabs, nearest_in_slabs
 from ...ops.sync import constant
 
 EPOCHS = 4
@@ -56,7 +56,7 @@ class SplittingChains:
 
     def _load(self, points: Tensor, weight: Tensor) -> None:
         planes = pad(points.mT, (0, 0, 0, 1), value=1)  # x, then 1
-        slabs = planes.unflatten(2, (-1, SLAB)).transpose(1, 2).contiguous()
+        slabs = as_slabs(planes).contiguous()
         self._slabs = slabs.to(product_dtype(slabs.dtype, slabs.device))
         self._planes, self._terms = planes[:, :-1], planes * weight[:, None]
         self._mass = self._terms[:, -1:]
@@ -86,10 +86,7 @@ class SplittingChains:
 
     def _bmus(self) -> Tensor:
         """`(B, 1, N)`."""
-        units = self.units.to(self._slabs.dtype)
-        return best_in_slabs(
-            torch.cat([units, units.square().sum(2, keepdim=True).mul_(-0.5)], 2), self._slabs
-        )
+        return nearest_in_slabs(self.units, self._slabs)
 
     def _offsets(self, bmus: Tensor) -> Tensor:
         """From each point's unit to it, `(B, D, N)`."""

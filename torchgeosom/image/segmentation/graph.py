@@ -11,7 +11,7 @@ from torch.nn.functional import grid_sample, normalize, pad
 from ...ops.cells import cell_sums
 from ...ops.linkage import contract
 from ...ops.runtime import product_dtype
-from ...ops.scores import SLAB, best_in_slabs
+from ...ops.scores import as_slabs, nearest_in_slabs
 from ..quantization.splitting import SplittingChains
 from .filters import blur, centres, gradients, halve, resize
 
@@ -63,9 +63,7 @@ def flat_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
     units = SplittingChains(
         sample, torch.ones_like(sample[..., 0]), COLORS, sample[0, :0], robust=False
     ).units
-    dtype = product_dtype(units.dtype, units.device)
-    slabs = pad(planes, (0, -planes.shape[2] % SLAB)).to(dtype).unflatten(2, (-1, SLAB)).transpose(1, 2)
-    entries = best_in_slabs(torch.cat([units, units.square().sum(2, keepdim=True) / -2], 2).to(dtype), slabs)
+    entries = nearest_in_slabs(units, as_slabs(planes.to(product_dtype(units.dtype, units.device))))
     distances = (units[:, :, None] - units[:, None]).norm(dim=3)
     return entries[:, 0, : planes.shape[2]].view_as(colors[:, 0]), distances
 

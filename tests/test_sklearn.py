@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
@@ -36,3 +37,10 @@ def test_the_clusterer_in_a_pipeline():
 
 def test_the_estimators_take_every_setting_of_the_map():
     assert set(SOMTransformer().get_params()) ^ set(SOM(1).settings()) == {"random_state", "seed", "device"}
+
+
+def test_a_learning_metric_gets_the_labels():
+    x = np.random.default_rng(0).normal(size=(300, 8))
+    y = x[:, 0] > 0
+    assert SOMClassifier((3, 3), metric="learning").fit(x, y).score(x, y) > 0.9
+    assert SOMTransformer((3, 3), metric="learning").fit(x, y).transform(x).shape == (300, 9)

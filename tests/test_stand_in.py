@@ -1,5 +1,6 @@
 """What the stand-in alone can show: GPUs without Triton or float64, and how many launches a job takes."""
 
+import gc
 from functools import partial
 from unittest.mock import patch
 
@@ -143,3 +144,17 @@ def test_a_graphs_mask_is_never_widened_whole(monkeypatch):
     with Widenings() as seen:
         ops.floyd_warshall(torch.rand(400, 400).masked_fill(torch.rand(400, 400) > 0.02, torch.inf))
     assert 0 < seen.largest <= 2**14
+
+
+def test_graphs_are_captured_anew_after_one_of_their_stream_is_destroyed(captures):
+    with SimulatedCuda():
+        total = torch.zeros(1).cuda()
+        steps = [cuda_graphs.GraphedStep(total.add_, total.device) for _ in range(3)]
+        for step in 3 * steps:
+            step(1.0)
+        captures.reset_mock()  # which holds the graphs that it has seen
+        del step, steps[2]
+        gc.collect()
+        for _ in range(4):
+            steps[1](1.0)
+        assert (total.item(), captures.call_count) == (13, 1)

@@ -21,6 +21,7 @@ from .clustering import GeodesicClustering
 from .data.arrays import ArrayLike
 from .data.frames import is_frame
 from .data.lazy import NDArray
+from .geometry import LearningMetric
 from .geometry.metrics import Metric
 from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
@@ -115,9 +116,11 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
         cluster_centers_: Its units, `(K, D)`.
     """
 
-    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        X = self._validated(X, reset=True)
-        self.som_ = self._new_map(X).fit(X, sample_weight=sample_weight)
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """`y` is ignored, but by a learning metric."""
+        som = self._new_map(X := self._validated(X, reset=True))
+        labels = y if isinstance(som.geometry, LearningMetric) else None
+        self.som_ = som.fit(X, sample_weight=sample_weight, labels=labels)
         return self
 
     def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -171,7 +174,7 @@ class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         check_consistent_length(X, y)
         check_classification_targets(y)
         self.classes_, y = np.unique(y, return_inverse=True)
-        self.som_ = self._new_map(X).fit(X, sample_weight=sample_weight).label_units(X, y, sample_weight)
+        self.som_ = self._new_map(X).fit(X, sample_weight=sample_weight, labels=y)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray:

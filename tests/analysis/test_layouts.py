@@ -3,7 +3,7 @@ import torch
 from sklearn.datasets import make_swiss_roll
 from sklearn.manifold import trustworthiness
 
-from torchgeosom import SOM, GeodesicSOM, GrowingSOM
+from torchgeosom import SOM, GeodesicSOM, GrowingSOM, load, save
 from torchgeosom.analysis import as_tree, in_perspective, perspective, plot_labels, plot_stars
 from torchgeosom.analysis.drawing import centres, new_figure
 from torchgeosom.ops.perspective import perspective_steps
@@ -34,11 +34,13 @@ def test_geodesic_distances_unroll_a_rolled_sheet():
 
 
 @pytest.mark.parametrize("units", [1, 2, 30])
-def test_a_growing_map_is_drawn_in_perspective_and_left_as_it_was(units):
+def test_a_growing_map_is_drawn_in_perspective_and_left_as_it_was(units, tmp_path):
     x = torch.rand(500, 3)
     som = GrowingSOM(units).fit(x, labels=(x[:, 0] > 0.5).long())
     lattice, view = som.lattice, in_perspective(som)
     assert som.lattice is lattice
+    save(view, tmp_path / "view.pt")
+    assert torch.equal(load(tmp_path / "view.pt").lattice.places, view.lattice.places)
     assert torch.equal(view.classify(x), som.classify(x))
     assert units == 1 or torch.pdist(centres(view.lattice)).min() > 0.3
     assert len(plot_labels(view, ax=new_figure(3, 3).subplots()).collections[0].get_paths()) == units

@@ -2,7 +2,7 @@ import pytest
 import torch
 from sklearn.datasets import make_moons
 
-from torchgeosom import SOM, GeodesicSOM, MedianSOM, load, save
+from torchgeosom import GTM, SOM, GeodesicSOM, MedianSOM, load, save
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -67,3 +67,29 @@ def test_the_density_follows_a_stream_after_a_fit():
     peak = torch.tensor(1 / (4 * torch.pi)).log()  # of two equal Gaussians
     assert (som.density.log_prob([[0.0, 0], [20, 20]]) - peak).abs().max() < 1
     assert som.partial_fit(there, half_life=20).weight.min() > 15
+
+
+def test_a_gtm_keeps_its_density_when_a_stream_follows_its_fit():
+    x = torch.randn(2000, 6)
+    gtm = GTM((6, 6), epochs=20).fit(x)
+    before = gtm.log_likelihood(x)
+    assert gtm.partial_fit(x[:1]).log_likelihood(x) > before - 0.1
+
+
+@pytest.mark.parametrize("make", [SOM, GeodesicSOM])
+def test_the_unit_of_the_sample_weights_does_not_matter(make):
+    x, errors = torch.randn(200, 4), []
+    for weight in torch.ones(200), torch.ones(200) / 256:
+        som = make(16).fit(x, sample_weight=weight).partial_fit(x + 9, sample_weight=weight)
+        errors.append(som.quantization_error(x))
+    assert errors[1] == pytest.approx(errors[0], rel=0.02)
+
+
+def test_a_stream_may_lose_a_column():
+    x = torch.randn(200, 4)
+    som = SOM((3, 3), missing=True).partial_fit(x)
+    assert (
+        som.partial_fit((x + 9).index_fill(1, torch.tensor(1), torch.nan), half_life=2)
+        .weight.isfinite()
+        .all()
+    )

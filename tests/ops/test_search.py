@@ -83,3 +83,12 @@ def test_the_convolution_finds_what_the_matrix_product_does(threads, missing, mo
         monkeypatch.setattr(scores, "_HAS_AVX512", used)
         found.append(Search(codebook, 3, missing)(x))
     assert torch.equal(*found)
+
+
+@pytest.mark.parametrize("features", [3, 20])
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e19])
+def test_near_ranks_are_resolved_when_a_later_one_is_far(features, scale):
+    codebook, x = torch.randn(40, features), torch.randn(1000, features) + 1e4
+    codebook[:2] += 1e4
+    expected = torch.cdist(x.double(), codebook.double()).argmin(1)
+    assert (Search(codebook * scale, 3)(x * scale)[:, 0] == expected).float().mean() > 0.99

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..lattice import Graph
 from ..maps.codebook import Codebook
 from ..ops.perspective import perspective_steps
@@ -19,9 +20,9 @@ MAX_UNITS = 2048  # each step visits all pairs
 class TorusGraph(Graph):
     """A graph whose units have given places on a torus, `(K, 2)` in [0, 1), which is cut open to be drawn."""
 
-    def __init__(self, edges: Tensor, places: Tensor) -> None:
+    def __init__(self, edges: ArrayLike, places: ArrayLike) -> None:
         super().__init__(edges, len(places))
-        self.places = places.to(CPU, torch.float64)
+        self.places = to_tensor(as_numbers("places", places), torch.float64, CPU)
 
     def layout(self) -> Tensor:
         return self.places * (1.2 * self.units**0.5)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..ops.runtime import chunks, widen
+from ..ops.runtime import NARROW, chunks, widen
 from ..ops.sync import CPU, to_device
 from .randomness import Random
 from .samples import Samples
@@ -79,6 +79,8 @@ def _poisson_sample(
 
     def squared_distances(x: Tensor) -> Tensor:
         offsets = (x - mean).nan_to_num_() if data.missing else x - mean
+        if x.shape[1] < NARROW // 2:  # so short an axis is slow to reduce
+            return widen(offsets.square_() @ offsets.new_ones(x.shape[1]))
         return widen(torch.linalg.vector_norm(offsets, dim=1)) ** 2
 
     variance = widen(weight) @ squared_distances(pilot)

@@ -44,9 +44,10 @@ def learn_batch(som: "Map", data: Samples, half_life: float | None, batches: int
     som.mass = widen(som.mass) * ((som.seen / seen) ** 2 if half_life is None else memory)
     if replays(som):
         # Units that were placed on a few early rows are placed anew, each time that the stream doubles.
-        doubled = not som.seen or _doublings(som, seen) > _doublings(som, som.seen)
-        outcome, stop = _replay(som, random, afresh=moved or doubled or not som.rule.refines), som.epochs
-    elif moved:
+        before, after = (_rows_worth(som, weight, data).bit_length() for weight in (som.seen, seen))
+        afresh = (moved or after > before or not som.rule.refines) and _has_every_column(som)
+        outcome, stop = _replay(som, random, afresh), som.epochs
+    elif moved and _has_every_column(som):
         outcome, stop = _replay(som, random, afresh=True), max(stop, som.epochs)
     else:
         outcome = som.rule.update(som, data, start, stop, random.fork(repr(stop)))
@@ -54,13 +55,19 @@ def learn_batch(som: "Map", data: Samples, half_life: float | None, batches: int
     return Epoch(scalars=(outcome or Epoch()).scalars)
 
 
+def _has_every_column(som: "Map") -> bool:
+    """New units cannot be placed in a column of which the reservoir has forgotten every value."""
+    return not (som.geometry.missing and som.reservoir.isnan().all(0).any())
+
+
 def _capacity(som: "Map") -> int:
     least, per_unit = _ROWS_TO_REPLAY if replays(som) else _ROWS_TO_REORDER
     return max(least, per_unit * len(som._lattice))
 
 
-def _doublings(som: "Map", seen: Tensor) -> int:
-    return math.floor(math.log2(min(float(seen), _capacity(som))))
+def _rows_worth(som: "Map", weight: Tensor, data: Samples) -> int:
+    """How many rows like those of `data` have this `weight`, up to the reservoir's capacity."""
+    return math.ceil(min(float(weight) * data.weighted_rows / data.total_weight - 1e-6, _capacity(som)))
 
 
 def _remember(som: "Map", data: Samples, retained: float, random: Random) -> bool:
@@ -71,11 +78,7 @@ def _remember(som: "Map", data: Samples, retained: float, random: Random) -> boo
     past, past_weight, capacity = som.reservoir, widen(som.reservoir_weight), _capacity(som)
     batch, shares = weighted_sample(data, capacity, random)
     if not len(past) and som.seen:  # after `fit`
-        mass = som.mass.mean(1).expand(len(som.weight)) + 1e-30
-        past, past_weight = (
-            som.geometry.recall(som.weight, mass, min(capacity, math.ceil(som.seen)), random),
-            som.seen,
-        )
+        past, past_weight = som.rule.recall(som, _rows_worth(som, som.seen, data), random), som.seen
     past = past.to(batch).reshape(-1, data.features)
     past_shares = (retained * past_weight / max(1, len(past))).expand(len(past))
     rows, weight = torch.cat([past, batch]), torch.cat([past_shares, widen(shares) * data.total_weight])

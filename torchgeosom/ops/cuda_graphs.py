@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from weakref import WeakSet, finalize
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from torch import Tensor
 _WARM_UP_CALLS = 2  # eager calls before capture, which compile kernels and fill caches
 
 
-@dataclass
+@dataclass(eq=False)
 class _CapturedGraph:
     """The CUDA graph of a step, for one set of input shapes."""
 
@@ -30,8 +31,20 @@ class _CaptureStream:
     """One thread's capture stream on one GPU. Its graphs have no outputs, so they share a memory pool."""
 
     stream: Any
-    last_graph: Any = None
+    pool_holder: Any = None  # the first graph, which keeps the pool alive
     enabled: bool = True
+    live: WeakSet[_CapturedGraph] = field(default_factory=WeakSet)
+
+    def add(self, captured: _CapturedGraph, graph: Any) -> None:
+        captured.graph, self.pool_holder = graph, self.pool_holder or graph
+        self.live.add(captured)
+        finalize(graph, self._drop_all).atexit = False
+
+    def _drop_all(self) -> None:
+        """Destroying a graph frees its stream's cuBLAS workspace, which the others may point to."""
+        while self.live:
+            captured = self.live.pop()
+            captured.graph, captured.calls = None, 0
 
 
 @dataclass
@@ -65,10 +78,10 @@ class GraphedStep:
             else:
                 static.fill_(value)
         with torch.cuda.device(self.device):
-            if captured.graph is None:
+            if (graph := captured.graph) is None:
                 self._warm_up(captured)
             else:
-                captured.graph.replay()
+                graph.replay()
 
     def _static_input(self, like: Tensor | float) -> Tensor:
         if isinstance(like, Tensor):
@@ -89,7 +102,7 @@ class GraphedStep:
                 )
             else:
                 try:
-                    captured.graph = capture.last_graph = self._capture(captured, capture)
+                    capture.add(captured, self._capture(captured, capture))
                 except RuntimeError as error:
                     capture.enabled = False
                     warnings.warn(f"CUDA graphs are off, and small steps run slower: {error}", stacklevel=1)
@@ -113,7 +126,7 @@ class GraphedStep:
                 gc.disable()
                 cleanup.callback(gc.enable)
             with torch.inference_mode(False):  # capture creates RNG state that other graphs update in place
-                graph, pool = torch.cuda.CUDAGraph(), capture.last_graph and capture.last_graph.pool()
+                graph, pool = torch.cuda.CUDAGraph(), capture.pool_holder and capture.pool_holder.pool()
                 graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             cleanup.callback(graph.capture_end)
             self.step(*captured.inputs)

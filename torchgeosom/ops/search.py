@@ -114,8 +114,10 @@ class Rows:
         row_matrix[count:] = 0
         self.slabs = row_matrix.view(slabs, -1, width)
         points = row_matrix[:, :features]
-        lengths = points.square().sum(1).sqrt_() if features < NARROW else points.norm(dim=1)
-        self.norms = lengths.div_(frame.scale).square_()
+        if features < NARROW or not (x.is_cpu and 1e-9 < frame.scale < 1e9):  # or the squares could overflow
+            self.norms = (points / frame.scale).square_().sum(1)
+        else:
+            self.norms = points.norm(dim=1).div_(frame.scale).square_()
 
 
 class Search:
@@ -162,7 +164,9 @@ class Search:
             scores, found = top_scores(units, rows.slabs, self.k)
         found = found.T[:count]
         if units.dtype == torch.float32:  # a tight group far from the centre needs float64
-            (unresolved,) = torch.where(scores[-1, :count] > rows.norms[:count] * (1 - RESOLVED))
+            (unresolved,) = torch.where(
+                scores[min(1, self.k - 1), :count] > rows.norms[:count] * (1 - RESOLVED)
+            )
             if unresolved.numel():
                 exact = self._in_float64
                 found[unresolved] = exact(rows.x[unresolved].to(exact.codebook.device)).to(found.device)

@@ -56,6 +56,7 @@ def product_kernel(
         left = _centred(row_ptr, centre, factor, start, FEATURES, DEPTH)
         norm += tl.sum(tl.where(left == left, left * left, 0.0), 1)
 
+    tested = tl.zeros([ROWS], tl.float32)
     last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
     for rank in range(k):
         best, best_unit = tl.full([ROWS], float("inf"), tl.float32), tl.full([ROWS], _NONE, tl.int32)
@@ -77,8 +78,9 @@ def product_kernel(
             best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu, RANKED, 1)
         last_score, bmu = best, best_unit
         tl.store(found + row * k + rank, bmu, row < count)
+        tested = tl.where(rank <= 1, best, tested)  # of several ranks the second: a row may sit on the first
 
-    unresolved = ~(last_score + norm >= norm * _RESOLVED) | (last_score == float("inf"))
+    unresolved = ~(tested + norm >= norm * _RESOLVED) | (last_score == float("inf"))
     unresolved &= row < count
     slot = tl.atomic_add(pending + tl.zeros([ROWS], tl.int64), 1, unresolved, sem="relaxed")
     tl.store(pending + 1 + slot, row, unresolved)

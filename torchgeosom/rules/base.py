@@ -100,6 +100,12 @@ class Rule(Configurable):
         """Learn from one pass over `data`, while the schedule advances from epoch `start` to `stop`."""
         raise NotImplementedError(f"{type(self).__name__} must define update or start")
 
+    def recall(self, som: MapState, count: int, random: Random) -> Tensor:
+        """`count` rows that stand for the data of an earlier `fit`, when a stream goes on from it."""
+        return som.geometry.recall(
+            som.weight, som.mass.mean(1).expand(len(som.weight)) + 1e-30, count, random
+        )
+
     def batch_epochs(self, som: MapState, data: Samples) -> float:
         """How far a batch of a stream advances the schedule: one epoch if it has two rows per unit."""
         return min(1, len(data) / (2 * len(som.lattice)))

@@ -91,6 +91,10 @@ class Generative(Rule):
 
         return step
 
+    def recall(self, som: MapState, count: int, random: Random) -> Tensor:
+        units = super().recall(som, count, random)
+        return units + som.variance.sqrt() * random.normal(*units.shape, dtype=units.dtype)
+
     def _basis(self, lattice: Lattice) -> Tensor:
         """`(K, basis + 1)`: Gaussians about units that are spread over the lattice, and a constant."""
         distances = lattice.distances(torch.tensor([0], device=CPU))

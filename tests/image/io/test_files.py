@@ -185,3 +185,10 @@ def test_values_that_would_be_written_white_are_refused(image, tmp_path):
     with pytest.raises((TypeError, ValueError), match="got"):
         write_image(image, tmp_path / "a.png")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("disposal", "expected"), [(0, [127, 0, 128, 255]), (1, [0, 0, 255, 128])])
+def test_a_translucent_frame_is_blended_as_the_standard_says(tmp_path, disposal, expected):
+    red, blue = Image.new("RGBA", (4, 4), (255, 0, 0, 255)), Image.new("RGBA", (4, 4), (0, 0, 255, 128))
+    red.save(tmp_path / "a.png", save_all=True, append_images=[blue], blend=1, disposal=disposal)
+    assert read_frames(tmp_path / "a.png").images[1, :, 0, 0].tolist() == expected

@@ -182,3 +182,14 @@ def test_the_berkeley_scores(data):
     assert covering > 0.59
     assert rand > 0.805
     assert variation < 1.7
+
+
+@pytest.mark.parametrize(("side", "square", "count"), [(64, 1, 2), (150, 3, 400)])
+def test_a_checkerboard_is_cut_at_any_count(side, square, count):
+    steps = torch.arange(side) // square
+    board = ((steps[:, None] + steps) % 2)[None].float()
+    assert pieces(segment(torch.stack([board, 0 * board]), count, by="region").indices[0]) == count
+
+
+def test_a_long_row_of_noise_is_cut_at_any_count():
+    assert pieces(segment(torch.rand(3, 1, 170_000), 5, by="region").indices) == 5

@@ -5,6 +5,7 @@ tifffile. libvips reads them too, but it hangs in a forked DataLoader worker.
 """
 
 import logging
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -59,7 +60,7 @@ class Raster(NamedTuple):
         if (model, described) == ("gray", "rgb"):
             values, model = values.repeat(3, 2), "rgb"
         if not self.profile or (
-            described in _COLOR_CHANNELS and described != model
+            described in (*_COLOR_CHANNELS, "lab") and described != model
         ):  # left from another model
             return values if model != "cmyk" else _without_ink(values, white)
         levels = np.ascontiguousarray(values) if white == 255 else (values * 65535).round().astype(np.uint16)
@@ -78,6 +79,8 @@ def from_pillow(picture: "Image") -> Raster:
     if picture.mode.startswith("I") or picture.mode == "F":
         values, model = np.asarray(picture), "gray"
         values = values.astype(np.uint16) if (picture.format, picture.mode) == ("PPM", "I") else values
+        if "transparency" in picture.info:
+            values = np.dstack([values, (values != picture.info["transparency"]) * np.uint16(0xFFFF)])
     else:
         model = _PILLOW_MODELS.get(picture.mode, "rgb")
         mode = {"gray": "L", "rgb": "RGB", "cmyk": "CMYK"}[model] + (
@@ -85,6 +88,22 @@ def from_pillow(picture: "Image") -> Raster:
         )
         values = np.array(picture if picture.mode == mode else picture.convert(mode))
     return Raster(_normalized(values), model, *_metadata(picture))
+
+
+def apng_frames(picture: Any, first: int) -> Iterator[Raster]:
+    """An animated PNG's frames. Pillow's own blending gives a translucent frame the wrong alpha."""
+    from PIL import Image
+
+    canvas = Image.new("RGBA", picture.size)
+    for frame in range(first, picture.n_frames):
+        picture.seek(frame)
+        over, picture.blend_op, box = picture.blend_op == 1, 0, picture.info["bbox"]
+        patch, under = picture.convert("RGBA").crop(box), canvas.crop(box)
+        canvas.paste(Image.alpha_composite(under, patch) if over else patch, box)
+        opaque = not picture.has_transparency_data and canvas.getchannel("A").getextrema() == (255, 255)
+        yield Raster(np.array(canvas)[..., : 3 if opaque else 4], "rgb", *_metadata(picture))
+        if disposal := picture.info["disposal"]:  # 1 clears the frame's box, and 2 restores it
+            canvas.paste(under if disposal == 2 else (0, 0, 0, 0), box)
 
 
 def from_png(content: bytes, picture: "Image") -> Raster:

@@ -106,7 +106,7 @@ def _gif_options(like: Frames | None, count: int) -> dict[str, Any]:
         durations, plays = _timing(like, count)
         # Delays are in units of 10 ms, and browsers play those under 20 ms as 100 ms.
         ends = [round(end / 10) for end in accumulate(durations, initial=0)]
-        options["duration"] = [10 * max(2, end - start) for start, end in pairwise(ends)]
+        options["duration"] = [10 * min(max(2, end - start), 0xFFFF) for start, end in pairwise(ends)]
         if plays != 1:  # a GIF counts the repeats after its first play
             options["loop"] = max(0, plays - 1)
     return options

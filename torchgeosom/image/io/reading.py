@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...files import Pathname
-from .decoding import Raster, from_pillow, from_png, from_tiff
+from .decoding import Raster, apng_frames, from_pillow, from_png, from_tiff
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -123,11 +123,7 @@ def _read_other(file: BinaryIO, at_least: int | None, deep: bool, still: bool) -
     if at_least:
         picture.draft(None, (at_least, at_least))
     info, images, durations = dict(picture.info), [], []
-    first = 1 if count > 1 and info.get("default_image") else 0  # skip an APNG's fallback image
-    for frame in range(first, count):
-        if count > 1:
-            picture.seek(frame)
-        raster = _decode(picture, file) if count == 1 else from_pillow(picture)
+    for raster in _rasters(picture, file, count):
         images.append(raster.displayed(deep))
         duration = picture.info.get("duration", 0)
         durations.append(duration if duration > 10 else DEFAULT_DELAY)
@@ -142,11 +138,23 @@ def _read_other(file: BinaryIO, at_least: int | None, deep: bool, still: bool) -
     return Frames(stacked, durations, plays, _color_chunks(info), _upright(info.get("dpi"), raster))
 
 
-def _decode(picture: "ImageFile", file: BinaryIO) -> Raster:
-    if picture.format == "PNG" and picture.mode != "P" and picture.tile[0].args != picture.mode:  # not 8 bits
+def _rasters(picture: "ImageFile", file: BinaryIO, count: int) -> Iterator[Raster]:
+    """Each frame, while `picture` is at it."""
+    from PIL import ImageSequence
+
+    if count > 1 and picture.format == "PNG":
+        yield from apng_frames(
+            picture, first=int(bool(picture.info.get("default_image")))
+        )  # after its fallback
+    elif count > 1:
+        yield from map(from_pillow, ImageSequence.Iterator(picture))
+    elif (
+        picture.format == "PNG" and picture.mode != "P" and picture.tile[0].args != picture.mode
+    ):  # not 8 bits
         file.seek(0)
-        return from_png(file.read(), picture)
-    return from_pillow(picture)
+        yield from_png(file.read(), picture)
+    else:
+        yield from_pillow(picture)
 
 
 def _check_size(frames: int, pixels: int) -> None:

@@ -24,20 +24,24 @@ class ImageLattice:
     """
 
     def __init__(self, colors: Tensor, cell: int, compactness: float) -> None:
-        self.size, self.cell, self._compactness = colors.shape[2:], cell, compactness
-        rows, columns = (-(-side // cell) for side in self.size)
+        self.size, self._compactness = colors.shape[2:], compactness
+        self.cell = tall, wide = min(cell, self.size[0]), min(cell, self.size[1])
+        rows, columns = -(-self.size[0] // tall), -(-self.size[1] // wide)
         planes = pad(
-            pad(colors, (0, 0, 0, 0, 0, 3), value=1), (0, -self.size[1] % cell, 0, -self.size[0] % cell)
+            pad(colors, (0, 0, 0, 0, 0, 3), value=1), (0, -self.size[1] % wide, 0, -self.size[0] % tall)
         )
         cells = (
-            planes.unflatten(3, (columns, cell))
-            .unflatten(2, (rows, cell))
+            planes.unflatten(3, (columns, wide))
+            .unflatten(2, (rows, tall))
             .permute(0, 2, 4, 1, 3, 5)
             .contiguous()
         )
-        offset = (torch.arange(cell, device=colors.device) - (cell - 1) / 2) * (compactness / cell)
-        cells[:, :, :, 3] *= offset[:, None]
-        cells[:, :, :, 4] *= offset
+        down, across = (
+            (torch.arange(side, device=colors.device) - (side - 1) / 2) * (compactness / cell)
+            for side in self.cell
+        )
+        cells[:, :, :, 3] *= down[:, None]
+        cells[:, :, :, 4] *= across
         self._pixels = cells.flatten(4).flatten(
             0, 2
         )  # (cells, 6, pixels): colour, offset, and 1; padding is 0
@@ -80,8 +84,8 @@ class ImageLattice:
         sets, rows, columns, _ = self.units.shape
         index = torch.arange(rows * columns, dtype=torch.int32, device=self.units.device)
         candidates = _neighbors(index.view(1, rows, columns, 1), 0).repeat(sets, 1, 1).mT
-        cells = candidates.gather(2, self._winners()).view(sets, rows, columns, self.cell, self.cell)
-        return cells.transpose(2, 3).reshape(sets, rows * self.cell, -1)[:, : self.size[0], : self.size[1]]
+        cells = candidates.gather(2, self._winners()).view(sets, rows, columns, *self.cell)
+        return cells.transpose(2, 3).reshape(sets, rows * self.cell[0], -1)[:, : self.size[0], : self.size[1]]
 
     def _winners(self) -> Tensor:
         """Which of the nine units each pixel takes, `(cells, 1, pixels)`."""

@@ -111,7 +111,17 @@ class Superpixels:
         labels = self._lattice.labels()
         if self._small is not self._images:
             labels = upsample(labels, to_uint8(self._small), to_uint8(self._images))
-        return connected(labels, self._least_area)
+        patches, count = connected(labels, self._least_area)
+        # In a pattern finer than a cell, all fragments are small, and join up. Plain cells do better.
+        (rows, columns), firsts = self._lattice.units.shape[1:3], patches[:, 0, 0]
+        few = firsts.diff(append=firsts.new_full((1,), count)) < rows * columns / 2
+        if not few.any():
+            return patches, count
+        y, x = (
+            torch.arange(side, device=few.device) * cells // side
+            for side, cells in zip(labels.shape[1:], (rows, columns), strict=True)
+        )
+        return connected((y[:, None] * columns + x).int().where(few[:, None, None], labels), self._least_area)
 
 
 def _shown(images: Tensor) -> Tensor:

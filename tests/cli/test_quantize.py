@@ -70,7 +70,8 @@ def test_a_larger_result_can_be_skipped():
     assert run("small.jpg --skip-if-larger -o -").stdout_bytes == Path("small.jpg").read_bytes()
 
 
-def test_one_bad_file_does_not_stop_a_folder(image):
+def test_one_bad_file_does_not_stop_a_folder(image, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)  # so that worker processes run
     for number in range(4):
         write_image(image.roll(number, 0), f"in/deep/{number}.bmp")
     write_image(image, "in/balls.tif")

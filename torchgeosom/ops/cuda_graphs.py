@@ -42,8 +42,8 @@ class _CaptureStream:
 
     def _drop_all(self) -> None:
         """Destroying a graph frees its stream's cuBLAS workspace, which the others may point to."""
-        while self.live:
-            captured = self.live.pop()
+        stale, self.live = list(self.live), WeakSet()
+        for captured in stale:
             captured.graph, captured.calls = None, 0
 
 

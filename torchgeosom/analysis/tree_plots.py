@@ -32,10 +32,8 @@ def plot_stars(
     som._require_fit(som.weight)
     count = checks.count("the number of features", som.weight.shape[1], maximum=_MOST_RAYS)
     low, high = som.weight.aminmax(dim=0)
-    rays, radius = (
-        ((som.weight - low) / (high - low)).nan_to_num().cpu(),
-        torch.full((len(som.weight),), 0.5, device="cpu"),
-    )
+    rays = ((som.weight - low) / (high - low)).nan_to_num().cpu()
+    radius = torch.full((len(som.weight),), 0.5, device="cpu")
     if x is not None:
         hits = som.hits(x).cpu()
         radius *= 0.5 + 0.5 * (hits / hits.max()).nan_to_num().sqrt()

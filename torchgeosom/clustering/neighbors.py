@@ -83,10 +83,8 @@ class NeighborGraph:
         """Move rows across the borders, by three steps of kernel k-means under two-step random walks."""
         volumes = self.volumes.float()
         for _ in range(3):
-            reached, sizes = (
-                self.diffuse(one_hot(labels, count).float(), 2),
-                cell_sums(volumes, labels, count),
-            )
+            reached = self.diffuse(one_hot(labels, count).float(), 2)
+            sizes = cell_sums(volumes, labels, count)
             kept = cell_sums(volumes * reached.gather(1, labels[:, None])[:, 0], labels, count)
             moved = (2 * reached / sizes - kept / sizes.square()).argmax(1)
             if len(moved.unique()) < count:

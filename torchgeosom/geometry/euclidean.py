@@ -34,9 +34,8 @@ class Euclidean(Geometry):
         x, present = x.where(present, 0), widen(present)
         squares = torch.cat([present, x], 1) @ torch.cat([units.square(), -2 * units], 1).T
         squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
-        return (
-            squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().where(squares > 0, 0).to(dtype)
-        )  # with a finite gradient at 0
+        # The clamp keeps the gradient finite at 0.
+        return squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().where(squares > 0, 0).to(dtype)
 
     @fast_path("distances")
     def paired(self, x: Tensor, units: Tensor) -> Tensor:

@@ -38,9 +38,8 @@ def present_in_rounds(router: Router, units: Anchors, rates: Sequence[Query], *f
         size = int((moved.amax(1) <= 1).sum())
         row, unit = fractions[:size].nonzero().unbind(1)
         before = units.select(unit)
-        ahead = (
-            min(size + 2, most) if len(unit) > size * count / 4 else most
-        )  # wide neighbourhoods all overlap
+        # Wide neighbourhoods all overlap.
+        ahead = min(size + 2, most) if len(unit) > size * count / 4 else most
         if len(unit):
             units.put(
                 unit, router.anchor(router.move(routes.select(row * count + unit), fractions[row, unit]))

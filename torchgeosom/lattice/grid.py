@@ -160,10 +160,8 @@ class Grid(Lattice):
             smoothed = _convolve(across, _convolve(down, sheet.view(1, self.rows, -1)).view_as(sheet))
         else:
             tables = to_device(_axis_tables(self, sigma, values.dtype), values.device)
-            down, across = (
-                tables[: self.rows**2].view(self.rows, -1),
-                tables[self.rows**2 :].view(sheet.shape[1], -1),
-            )
+            down = tables[: self.rows**2].view(self.rows, -1)
+            across = tables[self.rows**2 :].view(sheet.shape[1], -1)
             smoothed = torch.bmm(across.expand(self.rows, -1, -1), (down @ sheet.flatten(1)).view_as(sheet))
         return smoothed.flatten(0, 1) if filled is None else smoothed.flatten(0, 1)[filled]
 

@@ -107,10 +107,8 @@ class SOMLayer(Codebook):
         if type(geometry).centres is not Geometry.centres or not geometry.streams or geometry.missing:
             raise ValueError(f"a layer needs a metric whose centre is a mean of whole rows, got {metric!r}")
         super().__init__(lattice, geometry)
-        self.dim, self.channel_dim = (
-            checks.count("dim", dim),
-            checks.count("channel_dim", channel_dim, -64, 63),
-        )
+        self.dim = checks.count("dim", dim)
+        self.channel_dim = checks.count("channel_dim", channel_dim, -64, 63)
         self.commitment = checks.number("commitment", commitment)
         self.neighbor_weight = checks.number("neighbor_weight", neighbor_weight)
         self.learnable, self.sync = checks.flag("learnable", learnable), checks.flag("sync", sync)

@@ -36,9 +36,8 @@ def learn_batch(som: "Map", data: Samples, half_life: float | None, batches: int
     """One step of `partial_fit`."""
     random, seen = Random(int(som.run_seed), som.device), som.seen + data.total_weight
     memory = 1 if half_life is None else 0.5 ** (data.total_weight / half_life)
-    moved = (som.rule.uses_mass or replays(som)) and _remember(
-        som, data, memory, random.fork(f"memory {batches}")
-    )
+    remembers = som.rule.uses_mass or replays(som)
+    moved = remembers and _remember(som, data, memory, random.fork(f"memory {batches}"))
     start = float(som.epoch)
     stop = start + som.rule.batch_epochs(som, data)
     som.mass = widen(som.mass) * ((som.seen / seen) ** 2 if half_life is None else memory)
@@ -84,15 +83,13 @@ def _remember(som: "Map", data: Samples, retained: float, random: Random) -> boo
     rows, weight = torch.cat([past, batch]), torch.cat([past_shares, widen(shares) * data.total_weight])
     # Systematic resampling, which repeats no row unless it weighs more than a share.
     order = random.permutation(len(rows))
-    size, total = (
-        min(capacity, round(float((weight.sum() / weight.min()).clamp(max=capacity)))),
-        cumsum(weight[order]),
-    )
+    size = min(capacity, round(float((weight.sum() / weight.min()).clamp(max=capacity))))
+    total = cumsum(weight[order])
     marks = (torch.arange(size, device=rows.device) + 0.25 + random.uniform(1) / 2) * (total[-1] / size)
     som.reservoir, som.reservoir_weight = rows[order[torch.searchsorted(total, marks)]], total[-1]
-    return bool(len(past)) and _has_moved(
-        som.geometry, som.weight, past[:2048], batch[:: 1 + len(batch) // 2048]
-    )
+    if not len(past):
+        return False
+    return _has_moved(som.geometry, som.weight, past[:2048], batch[:: 1 + len(batch) // 2048])
 
 
 def _replay(som: "Map", random: Random, afresh: bool) -> Epoch | None:
@@ -119,10 +116,8 @@ def _has_moved(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -
     """
     search = geometry.search(units, 1)
     bmus, past_bmus = search(batch)[:, 0], search(past)[:, 0]
-    error, past_error = (
-        geometry.error(batch, units[bmus]).mean(),
-        geometry.error(past, units[past_bmus]).mean(),
-    )
+    error = geometry.error(batch, units[bmus]).mean()
+    past_error = geometry.error(past, units[past_bmus]).mean()
     if error <= _ERROR_RATIO * past_error:
         return False
     errors = widen((geometry.project(batch) - units[bmus]).nan_to_num())

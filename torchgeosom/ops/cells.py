@@ -108,10 +108,8 @@ def _fixed_point_scale(largest: Tensor, terms: int) -> Tensor:
 
 
 def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    values, cells = (
-        integer_matrix(2100, 3, device).view(2, -1, 3),
-        integer_matrix(2, 3150, device).long().view(2, -1, 3),
-    )
+    values = integer_matrix(2100, 3, device).view(2, -1, 3)
+    cells = integer_matrix(2, 3150, device).long().view(2, -1, 3)
     sums = [torch.ones(2, 13, 3, device=device) for _ in range(2)]
     return torch.equal(kernel(sums[0], values - 6, cells), _add_in_fixed_point(sums[1], values - 6, cells))
 

@@ -9,9 +9,8 @@ from torch.nn.functional import pad
 
 from .runtime import chunks
 
-_LEAST_LOG_SHARE = (
-    -40.0
-)  # in base 2, whose power is faster. Smaller shares would become denormal, which is slow
+# In base 2, whose power is faster. Smaller shares would become denormal, which is slow.
+_LEAST_LOG_SHARE = -40.0
 
 
 def with_ones(x: Tensor) -> Tensor:

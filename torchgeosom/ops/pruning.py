@@ -17,6 +17,7 @@ _BLOCK_WORK = 2e8  # of the full search, for each block: smaller ones have narro
 _BLOCKS = 4, 16  # the fewest and the most
 _ROW_WORK = 8000  # of the full search, for each row, under which sorting the row costs what it saves
 _PILOT_ROWS = 128
+_LEAST_VARIANCE = 0.3  # the share that the axis must hold
 _MOST_COST = 0.6  # as a share of the full search's, above which pruning is not worth trying
 _MARGIN = 1e-5  # of a row's squared norm, for the rounding errors in its scores
 
@@ -47,66 +48,64 @@ class Windows(NamedTuple):
             norms: The rows' squared norms, on that scale.
             k: The units to find for each row.
         """
-        sample = points[:: 1 + len(points) // 64]
-        sample = sample - sample.mean(0)
-        axis = sample[sample.norm(dim=1).argmax()]
-        for _ in range(3):
-            axis = torch.nn.functional.normalize(sample @ axis @ sample, dim=0)
-        if (sample @ axis).square().sum() <= 0.3 * sample.square().sum():
+        if (axis := _dominant_axis(points)) is None:
             return None
-        (places, order), axis = (points @ axis).sort(), torch.nn.functional.pad(axis / scale, (0, 1))
+        places, order = (points @ axis).sort()
+        axis = torch.nn.functional.pad(axis / scale, (0, 1))
         pilot = slice(0, len(norms) // _PILOT_ROWS * _PILOT_ROWS, len(norms) // _PILOT_ROWS)
         scores = top_scores(units, rows[pilot][None], k)[0][-1]
         radii = (norms[pilot] * (1 + _MARGIN) - scores).clamp_(min=0).sqrt_().sort().values[7::8]
         at = (rows[pilot] @ axis)[::2]
-        inside = torch.searchsorted(places, at + radii[:, None]) - torch.searchsorted(
-            places, at - radii[:, None]
-        )
+        starts = torch.searchsorted(places, at - radii[:, None])
+        inside = torch.searchsorted(places, at + radii[:, None]) - starts
         failing = 1 - torch.arange(1, len(radii) + 1, device=at.device) / len(radii)
         cost, best = (inside.sum(1) / (len(at) * len(places)) + failing).min(0)
-        return (
-            Windows(
-                axis,
-                places,
-                torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device)),
-                float(radii[best]),
-            )
-            if cost < _MOST_COST
-            else None
-        )
+        return Windows(axis, places, order.argsort(), float(radii[best])) if cost < _MOST_COST else None
 
     def top_scores(self, units: Tensor, rows: Tensor, norms: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `scores.top_scores`, for `rows` `(N, F)` whose number is a multiple of 16."""
-        at, count = rows @ self.axis, len(units)
-        low, high = self.places[0], self.places[-1]
+        at, (low, high) = rows @ self.axis, self.places[[0, -1]]
         order = ((at - low) * (255 / (high - low))).nan_to_num_().clamp_(0, 255).byte().argsort(stable=True)
         at, norms = at.gather(0, order), norms.gather(0, order)
-        places = torch.cat([low.new_full((1,), -torch.inf), self.places, low.new_full((1,), torch.inf)])
         blocks = min(int(len(rows) * _work(units) / _BLOCK_WORK), _BLOCKS[1])
-        size, parts = SLAB * -(-len(rows) // (SLAB * blocks)), []
-        for block, own in zip(order.split(size), at.split(size), strict=True):
-            lowest, highest = own.aminmax()
-            first, last = torch.searchsorted(
-                self.places, torch.stack([lowest - self.radius, highest + self.radius])
-            ).tolist()
-            length = min(count, 64 * (1 + (last - first + k) // 64))  # few shapes, since each is compiled
-            first = min(first, count - length)
-            (window,) = torch.where(
-                (self.ranks >= first) & (self.ranks < first + length)
-            )  # in the order of ties
-            scores, found = top_scores(units.index_select(0, window), _slabs(rows, block), k)
-            parts.append(
-                (scores, window.take(found), (own - places[first]).minimum(places[first + length + 1] - own))
-            )
+        size = SLAB * -(-len(rows) // (SLAB * blocks))
+        parts = [
+            self._search_window(units, _slabs(rows, block), block_at, k)
+            for block, block_at in zip(order.split(size), at.split(size), strict=True)
+        ]
         scores, found, gap = (torch.cat(field, -1) for field in zip(*parts, strict=True))
-        (open_,) = torch.where(~(norms * (1 + _MARGIN) - scores[-1] < gap.clamp_(min=0).square_()))
-        if len(open_):
-            open_ = torch.cat([open_, open_[:1].expand(-len(open_) % 64)])
-            scores[:, open_], found[:, open_] = top_scores(units, _slabs(rows, order[open_]), k)
-        back = order.expand_as(found)
-        return torch.empty_like(scores).scatter_(1, back, scores), torch.empty_like(found).scatter_(
-            1, back, found
-        )
+        (unsure,) = torch.where(~(norms * (1 + _MARGIN) - scores[-1] < gap.clamp_(min=0).square_()))
+        if len(unsure):
+            unsure = torch.cat([unsure, unsure[:1].expand(-len(unsure) % 64)])
+            scores[:, unsure], found[:, unsure] = top_scores(units, _slabs(rows, order[unsure]), k)
+        scores, found = (torch.empty_like(t).scatter_(1, order.expand_as(t), t) for t in (scores, found))
+        return scores, found
+
+    def _search_window(
+        self, units: Tensor, rows: Tensor, at: Tensor, k: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The top scores and units near the projections `at`, and each row's gap to the units left out."""
+        lowest, highest = at.aminmax()
+        ends = torch.stack([lowest - self.radius, highest + self.radius])
+        first, last = torch.searchsorted(self.places, ends).tolist()
+        length = min(len(units), 64 * (1 + (last - first + k) // 64))  # few shapes, since each is compiled
+        first = min(first, len(units) - length)
+        # The units keep their order, which settles ties.
+        (window,) = torch.where((self.ranks >= first) & (self.ranks < first + length))
+        scores, found = top_scores(units.index_select(0, window), rows, k)
+        below = self.places[first - 1] if first else -math.inf
+        above = self.places[first + length] if first + length < len(units) else math.inf
+        return scores, window.take(found), (at - below).minimum(above - at)
+
+
+def _dominant_axis(points: Tensor) -> Tensor | None:
+    """The first principal axis, by power iteration on a sample, if it holds enough of the variance."""
+    sample = points[:: 1 + len(points) // 64]
+    sample = sample - sample.mean(0)
+    axis = sample[sample.norm(dim=1).argmax()]
+    for _ in range(3):
+        axis = torch.nn.functional.normalize(sample @ axis @ sample, dim=0)
+    return axis if (sample @ axis).square().sum() > _LEAST_VARIANCE * sample.square().sum() else None
 
 
 def _work(units: Tensor) -> int:

@@ -162,11 +162,9 @@ class _Network:
         """Give the map its units and edges. Their number has to be read from the device."""
         count = int(self._count)
         links = self._links[:count, :count]
-        som.weight, som.wins, som.edges = (
-            self._units[:count],
-            self._wins[:count],
-            (links | links.T).triu(1).nonzero(),
-        )
+        som.weight = self._units[:count]
+        som.wins = self._wins[:count]
+        som.edges = (links | links.T).triu(1).nonzero()
 
     def present(self, rows: Tensor, threshold: float | Tensor) -> None:
         geometry, units, wins = self._geometry, self._units, self._wins
@@ -179,10 +177,8 @@ class _Network:
             second = distances.index_fill_(0, first, torch.inf).argmin(0, keepdim=True)
             self._links.view(-1).index_fill_(0, second.add(first, alpha=len(units)), True)
             wins.index_add_(0, first, self._one)
-            bmu, rate = (
-                units.index_select(0, first),
-                self._rates.take(wins.take(first).clamp_(max=_DECAY_WINS)),
-            )
+            bmu = units.index_select(0, first)
+            rate = self._rates.take(wins.take(first).clamp_(max=_DECAY_WINS))
             if has_room:
                 spacing = geometry.paired(bmu, units.index_select(0, second)) / self._scale
                 if any_without_sync(far := (distance / -self._scale).exp_() < spacing.mul_(threshold)):

@@ -84,10 +84,10 @@ class Median(Rule):
         size = max(_LEAST_SAMPLE, _ROWS_PER_UNIT * len(som.weight))
         if not self.subsample or data.weighted_rows < _LEAST_SAVING * size:
             return lambda epoch: self._batch_epoch(som, data)
-        sample, settled = (
-            Samples(weighted_sample(data, size, random.fork("sample"))[0], som.weight, missing=data.missing),
-            False,
+        sample = Samples(
+            weighted_sample(data, size, random.fork("sample"))[0], som.weight, missing=data.missing
         )
+        settled = False
 
         def on_the_sample(epoch: int) -> Epoch | None:
             nonlocal settled

@@ -85,9 +85,8 @@ class Online(Rule):
         count = len(som.lattice)
         if isinstance(som.geometry, Geodesic):
             vertices = som.geometry.graph.vertices
-            order = random.permutation(
-                max(len(vertices), count)
-            )  # drawn on resuming too, as later draws follow
+            # This is drawn on resuming too, so that later draws stay the same.
+            order = random.permutation(max(len(vertices), count))
             if not som.fitted and som.init is None:
                 som.weight = vertices[order[:count] % len(vertices)]
         super().initialize(som, data, random)

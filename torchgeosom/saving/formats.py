@@ -36,10 +36,8 @@ def _from_format_2(state: dict[str, Any], prefix: str) -> None:
         epoch = state[prefix + "epoch"]
         state.setdefault(prefix + "mass", epoch.new_zeros(1, 1))
         state.setdefault(prefix + "seen", epoch.new_zeros(()))
-        state[prefix + "reservoir"], state[prefix + "reservoir_weight"] = (
-            epoch.new_zeros(0).float(),
-            0 * epoch,
-        )
+        state[prefix + "reservoir"] = epoch.new_zeros(0).float()
+        state[prefix + "reservoir_weight"] = 0 * epoch
         state[prefix + "converged"] = epoch.new_zeros((), dtype=torch.bool)
         state[prefix + "batches"] = epoch.new_zeros((), dtype=torch.int64)
 

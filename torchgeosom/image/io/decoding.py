@@ -59,9 +59,8 @@ class Raster(NamedTuple):
         described = (self.profile or b"")[16:20].strip().decode("latin-1").lower()
         if (model, described) == ("gray", "rgb"):
             values, model = values.repeat(3, 2), "rgb"
-        if not self.profile or (
-            described in (*_COLOR_CHANNELS, "lab") and described != model
-        ):  # left from another model
+        # A profile that describes another colour model is left from a conversion.
+        if not self.profile or (described in (*_COLOR_CHANNELS, "lab") and described != model):
             return values if model != "cmyk" else _without_ink(values, white)
         levels = np.ascontiguousarray(values) if white == 255 else (values * 65535).round().astype(np.uint16)
         convert = partial(

@@ -48,9 +48,8 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
     frames, alpha = indices.reshape(-1, *indices.shape[-2:]).byte().cpu(), colors[:, 3]
     if kind == "GIF" and ((alpha > 0) & (alpha < 255)).any():
         raise ValueError("a GIF has no partly transparent colours: write a PNG")
-    if (alpha == 0).sum() > 1 and (
-        kind == "GIF" or len(frames) > 1
-    ):  # one entry serves all transparent pixels
+    # One entry serves all transparent pixels.
+    if (alpha == 0).sum() > 1 and (kind == "GIF" or len(frames) > 1):
         frames = frames.masked_fill((alpha == 0)[frames.long()], int(alpha.argmin()))
     options = _gif_options(like, len(frames)) if kind == "GIF" else _png_options(like, len(frames))
     candidates = [_encode(frames, colors, kind, options, overlaid=False)]

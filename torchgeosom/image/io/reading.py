@@ -143,14 +143,12 @@ def _rasters(picture: "ImageFile", file: BinaryIO, count: int) -> Iterator[Raste
     from PIL import ImageSequence
 
     if count > 1 and picture.format == "PNG":
-        yield from apng_frames(
-            picture, first=int(bool(picture.info.get("default_image")))
-        )  # after its fallback
+        has_fallback = bool(picture.info.get("default_image"))
+        yield from apng_frames(picture, first=int(has_fallback))
     elif count > 1:
         yield from map(from_pillow, ImageSequence.Iterator(picture))
-    elif (
-        picture.format == "PNG" and picture.mode != "P" and picture.tile[0].args != picture.mode
-    ):  # not 8 bits
+    elif picture.format == "PNG" and picture.mode != "P" and picture.tile[0].args != picture.mode:
+        # Its depth is not 8 bits.
         file.seek(0)
         yield from_png(file.read(), picture)
     else:

@@ -41,17 +41,14 @@ def write_image(
             if draft.suffix == ".png":
                 draft.write_bytes(png_encode(values))
             else:
-                model, alpha = (
-                    "rgb" if len(image) > 2 else "minisblack",
-                    [] if len(image) % 2 else ["unassalpha"],
-                )
+                model = "rgb" if len(image) > 2 else "minisblack"
+                alpha = [] if len(image) % 2 else ["unassalpha"]
                 imwrite(
                     draft, values, photometric=model, extrasamples=alpha, resolution=dpi, compression="zlib"
                 )
         else:
-            options: dict[str, Any] = {"lossless": True} | (
-                {"dpi": dpi} if dpi else {}
-            )  # WebP is lossy otherwise
+            # WebP is lossy otherwise.
+            options: dict[str, Any] = {"lossless": True} | ({"dpi": dpi} if dpi else {})
             Image.fromarray(to_uint8(pixels).numpy()).save(draft, **options)
 
 

@@ -94,9 +94,8 @@ def region_graph(
     counts, owner = histogram(entries, COLORS), owners(labels, count)
     kernels = distances.div(_COLOR_BLUR).square_().div_(-2).clamp_(min=-30).softmax(2)
     regions = [
-        counts.sum(1, keepdim=True).clamp_(
-            min=1e-3
-        ),  # a thin region may cover the centre of no reduced pixel
+        # A thin region may cover the centre of no reduced pixel.
+        counts.sum(1, keepdim=True).clamp_(min=1e-3),
         cell_sums(torch.stack(planes).flatten(1).T, cells, count),
         _spread(counts, owner, kernels),
         histogram(fine_textons, TEXTONS),

@@ -42,13 +42,11 @@ class ImageLattice:
         )
         cells[:, :, :, 3] *= down[:, None]
         cells[:, :, :, 4] *= across
-        self._pixels = cells.flatten(4).flatten(
-            0, 2
-        )  # (cells, 6, pixels): colour, offset, and 1; padding is 0
+        # (cells, 6, pixels): colour, offset, and 1; padding is 0.
+        self._pixels = cells.flatten(4).flatten(0, 2)
         step = torch.arange(9, device=colors.device)
-        self._shifts = pad(
-            torch.stack([step // 3 - 1, step % 3 - 1], 1) * compactness, (3, 0)
-        )  # to each neighbour
+        to_neighbors = torch.stack([step // 3 - 1, step % 3 - 1], 1)
+        self._shifts = pad(to_neighbors * compactness, (3, 0))
         sums = self._pixels.sum(2).view(len(colors), rows, columns, 6)
         self.units = sums[..., :5] / sums[..., 5:]
 

@@ -48,10 +48,8 @@ def superpixels(image: AnyImage, count: int = COUNT, compactness: float = COMPAC
         [0, 0, 1, 1, 1, 1]
     """
     image = as_image(image, deep=True)
-    count, compactness = (
-        checks.count("count", count, maximum=MAX_COUNT),
-        checks.number("compactness", compactness, 0.01),
-    )
+    count = checks.count("count", count, maximum=MAX_COUNT)
+    compactness = checks.number("compactness", compactness, 0.01)
     found = []
     for batch in in_chunks(image.reshape(-1, *image.shape[-3:])):
         (patches := Superpixels(batch, count, compactness)).fit()

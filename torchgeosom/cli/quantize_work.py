@@ -64,9 +64,8 @@ class Work:
         if self.device.type == "cpu":
             results = in_workers(partial(_all_stages, self), jobs, parallel=len(jobs) > 3)
         else:  # threads decode and encode, while this one feeds the GPU
-            quantized = map(
-                partial(_attempt, self.quantize), jobs, in_threads(partial(_attempt, _read), jobs, jobs)
-            )
+            decoded = in_threads(partial(_attempt, _read), jobs)
+            quantized = map(partial(_attempt, self.quantize), jobs, decoded)
             results = in_threads(partial(_attempt, _encode), jobs, quantized)
         for job, encoded in zip(jobs, results, strict=True):
             if isinstance(encoded, str):
@@ -107,7 +106,7 @@ def _can_spare_an_entry(frames: Tensor, pinned: Tensor) -> bool:
     return len(pinned) < 255 and Histogram(frames.transpose(0, 1).flatten(1)).sizes != [256]
 
 
-def _read(job: Job, _: object = None) -> images.Frames:
+def _read(job: Job) -> images.Frames:
     frames = images.read_frames(job.source if job.content is None else job.content)
     if job.kind == "GIF" and frames.images.shape[1] == 4:  # GIF has no partial transparency
         frames.images[:, 3] = (frames.images[:, 3] > 127) * 255
@@ -119,10 +118,12 @@ def _encode(job: Job, result: _Quantized) -> _Encoded:
     return _Encoded(content, result.palette.tolist(), result.psnr)
 
 
-def _attempt(stage: Callable[[Job, Any], Any], job: Job, given: Any) -> Any:
+def _attempt(stage: Callable[..., Any], job: Job, *previous: Any) -> Any:
     """The stage's result, or a message if it or an earlier one failed."""
+    if previous and isinstance(previous[0], str):
+        return previous[0]
     try:
-        return given if isinstance(given, str) else stage(job, given)
+        return stage(job, *previous)
     except images.ImageError as error:
         return str(error)
     except (OSError, ValueError) as error:
@@ -130,7 +131,7 @@ def _attempt(stage: Callable[[Job, Any], Any], job: Job, given: Any) -> Any:
 
 
 def _all_stages(work: Work, job: Job) -> _Encoded | str:
-    return _attempt(_encode, job, _attempt(work.quantize, job, _attempt(_read, job, None)))
+    return _attempt(_encode, job, _attempt(work.quantize, job, _attempt(_read, job)))
 
 
 def _write(job: Job, encoded: _Encoded, skip_if_larger: bool, force: bool) -> str:

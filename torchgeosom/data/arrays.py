@@ -10,9 +10,8 @@ from ..ops.runtime import wide_dtype
 from ..ops.sync import to_device
 from .lazy import LazyRows, is_sparse, sparse_rows
 
-ArrayLike = (
-    Any  # a tensor, a sparse matrix, or what `numpy.asarray` takes: arrays, memory maps, lists, frames
-)
+# A tensor, a sparse matrix, or what `numpy.asarray` takes: arrays, memory maps, lists, frames.
+ArrayLike = Any
 Array = Tensor | np.ndarray[Any, Any] | LazyRows
 
 

@@ -66,7 +66,7 @@ class LearningMetric(Geometry):
 
     def probabilities(self, x: Tensor) -> Tensor:
         """`p(class | x)` for rows `(N, D)`, as `(N, C)` in float64, with the classes in ascending order."""
-        return _logits(self._standardized(x), self.hidden.double(), self.output.double()).softmax(1)
+        return self._probabilities(self._standardized(x))
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         chords, straight = (
@@ -86,10 +86,13 @@ class LearningMetric(Geometry):
         z = (x.double() - self.centre) / self.scale
         return torch.cat([z, torch.ones_like(z[:, :1])], 1)
 
+    def _probabilities(self, z: Tensor) -> Tensor:
+        return _logits(z, self.hidden.double(), self.output.double()).softmax(1)
+
     def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The roots of the class probabilities, which lie on a sphere; and the second term's coordinates."""
-        roots = self.probabilities(x).clamp(min=1e-30).sqrt()
-        return roots, self._standardized(x) @ (self.locality * self.axes.double())
+        z = self._standardized(x)
+        return self._probabilities(z).clamp(min=1e-30).sqrt(), z @ (self.locality * self.axes.double())
 
     def _train(self, z: Tensor, classes: Tensor, penalty: float) -> None:
         hidden, output = (weights.clone().requires_grad_() for weights in (self.hidden, self.output))

@@ -45,5 +45,6 @@ def as_geometry(metric: Metric, missing: bool = False) -> Geometry:
 def metric_name(geometry: Geometry) -> str | None:
     """The name from which `as_geometry` builds an equal geometry, if there is one."""
     name = _NAMES.get(type(geometry))
-    tuned = name in ("dtw", "learning") and geometry.settings() != type(geometry)().settings()
-    return None if tuned else name
+    if name is None or as_geometry(name, geometry.missing).settings() != geometry.settings():
+        return None
+    return name

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 import torch
 from torch import Tensor
 
+from ..ops.runtime import chunks
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -41,3 +43,8 @@ def check_image(image: object) -> Tensor:
     elif image.dtype != torch.uint8:
         raise TypeError(f"image must be uint8 or float, got {image.dtype}")
     return image
+
+
+def split_batch(batch: Tensor) -> list[Tensor]:
+    """`(B, C, H, W)` in parts of as many images as fit in a chunk."""
+    return [batch[part] for part in chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)]

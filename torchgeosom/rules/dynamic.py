@@ -51,26 +51,34 @@ class DynamicGraph(Batch):
     def initialize(self, som: MapState, data: Samples, random: Random) -> None:
         if not som.fitted:
             super().initialize(som, data, random)
-            self._relink(som, data, random)
+            _relink(som, self._hebbian_rows(som, data, random))
 
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         move = super().start(som, data, random)
+        rows = self._hebbian_rows(som, data, random)
 
         def step(epoch: int) -> Epoch | None:
             outcome = move(epoch)
-            self._relink(som, data, random)
+            _relink(som, rows)
             return outcome
 
         return step
 
     def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
         outcome = super().update(som, data, start, stop, random)
-        self._relink(som, Samples(som.reservoir, som.weight, missing=data.missing), random)
+        reservoir = Samples(som.reservoir, som.weight, missing=data.missing)
+        _relink(som, self._hebbian_rows(som, reservoir, random))
         return outcome
 
-    def _relink(self, som: MapState, data: Samples, random: Random) -> None:
-        edges = tree_edges(som.geometry, som.weight)
-        if self.links == "hebbian":
-            x, _ = weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))
-            edges = torch.cat([edges, hebbian_edges(som.geometry, som.weight, x)]).unique(dim=0)
-        som.edges = edges
+    def _hebbian_rows(self, som: MapState, data: Samples, random: Random) -> Tensor | None:
+        if self.links == "tree":
+            return None
+        return weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))[0]
+
+
+def _relink(som: MapState, rows: Tensor | None) -> None:
+    """Link the units by their spanning tree, and each of the `rows`' two nearest units."""
+    edges = tree_edges(som.geometry, som.weight)
+    if rows is not None:
+        edges = torch.cat([edges, hebbian_edges(som.geometry, som.weight, rows)]).unique(dim=0)
+    som.edges = edges

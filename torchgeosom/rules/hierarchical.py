@@ -125,10 +125,9 @@ class _Map:
         return torch.cartesian_prod(*(torch.arange(side, device=CPU) for side in self.units.shape[:2]))
 
     def tree_rows(self) -> Tensor:
-        rows = torch.tensor([self.parent, 0, 0, *self.units.shape[:2]], device=CPU).repeat(
-            len(self.places()), 1
-        )
-        rows[:, 1:3] = self.places()
+        places = self.places()
+        rows = torch.tensor([self.parent, 0, 0, *self.units.shape[:2]], device=CPU).repeat(len(places), 1)
+        rows[:, 1:3] = places
         return rows
 
     def bmus(self, geometry: Geometry) -> Tensor:
@@ -156,9 +155,10 @@ class _Map:
 
 def _train(geometry: Geometry, maps: list[_Map], sigmas: tuple[float, ...] = _SIGMAS) -> None:
     """Batch epochs for all the maps, as for one map whose lattice is in pieces."""
-    sizes = [len(one.places()) for one in maps]
+    places = [one.places() for one in maps]
+    sizes = [len(own) for own in places]
     x, weight = torch.cat([one.x for one in maps]), torch.cat([one.weight for one in maps])
-    lattice = _Apart([one.places() for one in maps])
+    lattice = _DisjointGrids(places)
     for sigma in sigmas:
         units = torch.cat([one.units.flatten(0, 1) for one in maps])
         bmus = torch.cat(
@@ -174,7 +174,7 @@ def _train(geometry: Geometry, maps: list[_Map], sigmas: tuple[float, ...] = _SI
             one.units = own.view_as(one.units)
 
 
-class _Apart(Lattice):
+class _DisjointGrids(Lattice):
     """Grids stacked along a third axis, too far apart to share a neighbourhood."""
 
     def __init__(self, places: list[Tensor]) -> None:

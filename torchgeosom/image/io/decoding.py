@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.lazy import NDArray
 from ..color import to_uint8
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from tifffile import TiffPage
 
-Array = np.ndarray[Any, Any]
 
 _COLOR_CHANNELS = {"gray": 1, "rgb": 3, "cmyk": 4}
 _PILLOW_MODELS = {"1": "gray", "L": "gray", "LA": "gray", "La": "gray", "CMYK": "cmyk"}
@@ -35,7 +35,7 @@ logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" n
 class Raster(NamedTuple):
     """A picture as its file holds it."""
 
-    values: Array  # (H, W, C): uint8, or float32 in [0, 1]. A channel after the model's is alpha
+    values: NDArray  # (H, W, C): uint8, or float32 in [0, 1]. A channel after the model's is alpha
     model: str  # "gray", "rgb" or "cmyk"
     profile: bytes | None
     orientation: int
@@ -52,7 +52,7 @@ class Raster(NamedTuple):
             image = torch.cat([image[:1], image[:1], image])
         return image if deep else to_uint8(image)
 
-    def _in_srgb(self, values: Array) -> Array:
+    def _in_srgb(self, values: NDArray) -> NDArray:
         from imagecodecs import CMS, cms_profile, cms_transform
 
         model, white = self.model, 255 if values.dtype == np.uint8 else 1
@@ -134,7 +134,7 @@ def _metadata(picture: "Image") -> tuple[bytes | None, int]:
     return picture.info.get("icc_profile"), picture.getexif().get(_ORIENTATION_TAG, 1)
 
 
-def _normalized(values: Array, bits: int = 16) -> Array:
+def _normalized(values: NDArray, bits: int = 16) -> NDArray:
     """`(H, W, C)`: uint8 as it is, and deeper samples as float32 in [0, 1]."""
     values = np.atleast_3d(values)
     if values.dtype == np.uint8:
@@ -149,7 +149,7 @@ def _normalized(values: Array, bits: int = 16) -> Array:
     )
 
 
-def _without_ink(cmyk: Array, white: int) -> Array:
+def _without_ink(cmyk: NDArray, white: int) -> NDArray:
     """RGB from CMYK that has no profile."""
     rgb = (white - cmyk[..., :3]) * (1 - cmyk[..., 3:] / np.float32(white))
     return rgb.round().astype(np.uint8) if white == 255 else rgb

@@ -13,9 +13,8 @@ from .choosing import Chooser, Observers
 from .remapping import remap
 from .tally import Tally
 
-_BACKGROUND_SHARE = (
-    0.25  # a single colour with more of the pixels is a background, and no part of the subject
-)
+# A single colour with more of the pixels is a background, and no part of the subject.
+_BACKGROUND_SHARE = 0.25
 
 
 def choose_for_goal(

@@ -10,9 +10,9 @@ from ... import checks
 from ...choices import Method, SpaceName
 from ...maps import Callback
 from ...maps.codebook import Codebook
-from ...ops.runtime import chunks, no_autocast_no_compile
+from ...ops.runtime import no_autocast_no_compile
 from ..color import to_uint8
-from ..inputs import AnyImage, as_image
+from ..inputs import AnyImage, as_image, split_batch
 from ..io.palettes import Colors, as_rgba
 from ..results import ImageCallback, PaletteImage
 from .canvas import Canvas, painted
@@ -85,9 +85,8 @@ def quantize(
     one_by_one = given is None and (psnr is not None or bool(callbacks))
     if shared or given is not None:
         canvases = [Canvas(batch, alpha, chooser.space)]
-    else:  # as many images together as fit in a chunk
-        runs = chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)
-        parts = batch.split(1) if one_by_one else [batch[run] for run in runs]
+    else:
+        parts = list(batch.split(1)) if one_by_one else split_batch(batch)
         canvases = [Canvas(part, alpha, chooser.space, shared=False) for part in parts]
     if given is not None:
         palettes = [fixed if alpha else fixed[:, :3]]

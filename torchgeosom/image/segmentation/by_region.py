@@ -8,12 +8,12 @@ from torch import Tensor
 from ... import checks
 from ...maps import Callback
 from ...ops.runtime import no_autocast_no_compile
-from ..inputs import AnyImage, as_image
+from ..inputs import AnyImage, as_image, split_batch
 from ..results import ImageCallback
 from .cost import WEIGHTS, WEIGHTS_WITH_FEATURES, LinearCost
 from .graph import owners, region_graph
 from .hierarchy import RegionHierarchy, merge_rounds
-from .superpixels import COUNT, MAX_COUNT, Superpixels, in_chunks
+from .superpixels import COUNT, MAX_COUNT, Superpixels
 
 _SUPERPIXELS_PER_SEGMENT = 4
 _LEAST_PIXELS = 9  # in a superpixel of a small image; fewer have no histogram to speak of
@@ -46,7 +46,7 @@ def region_hierarchy(
     if segments is not None:
         segments = checks.count("segments", segments, maximum=MAX_COUNT // _SUPERPIXELS_PER_SEGMENT)
     batch = image.reshape(-1, *image.shape[-3:])
-    parts = list(batch.split(1)) if callbacks else in_chunks(batch)
+    parts = list(batch.split(1)) if callbacks else split_batch(batch)
     maps: Sequence[Tensor | None] = [None] * len(parts)
     if features is not None:
         maps = _checked(features, image).split([len(part) for part in parts])

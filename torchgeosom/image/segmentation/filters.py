@@ -34,6 +34,6 @@ def resize(planes: Tensor, size: torch.Size) -> Tensor:
     return interpolate(planes, size, mode="bilinear")
 
 
-def centres(count: int, length: int, device: torch.device) -> Tensor:
+def centre_pixels(count: int, length: int, device: torch.device) -> Tensor:
     """The index among `length` pixels at the centre of each of `count` equal parts."""
     return (2 * torch.arange(count, device=device) + 1) * length // (2 * count)

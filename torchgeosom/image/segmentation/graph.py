@@ -13,7 +13,7 @@ from ...ops.linkage import contract
 from ...ops.runtime import product_dtype
 from ...ops.scores import as_slabs, nearest_in_slabs
 from ..quantization.splitting import SplittingChains
-from .filters import blur, centres, gradients, halve, resize
+from .filters import blur, centre_pixels, gradients, halve, resize
 
 COLORS = 32
 _ORIENTATIONS, _CONTRASTS = 6, 4
@@ -59,7 +59,7 @@ class RegionGraph(NamedTuple):
 def flat_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
     """A `PaletteMaker` by the batch rule, as `quantize` uses."""
     planes = pad(colors.flatten(2), (0, 0, 0, 1), value=1)
-    sample = planes[:, :3, centres(_PALETTE_PIXELS, planes.shape[2], colors.device)].mT
+    sample = planes[:, :3, centre_pixels(_PALETTE_PIXELS, planes.shape[2], colors.device)].mT
     units = SplittingChains(
         sample, torch.ones_like(sample[..., 0]), COLORS, sample[0, :0], robust=False
     ).units
@@ -79,7 +79,9 @@ def region_graph(
 ) -> RegionGraph:
     """Measure `count` regions `(B, H, W)` on the reduced images in CIELAB `(B, 3, h, w)`."""
     device, (height, width) = colors.device, colors.shape[2:]
-    small = labels[:, centres(height, labels.shape[1], device)][:, :, centres(width, labels.shape[2], device)]
+    small = labels[:, centre_pixels(height, labels.shape[1], device)][
+        :, :, centre_pixels(width, labels.shape[2], device)
+    ]
     cells, smoothed = small.flatten().long(), blur(colors)
 
     def histogram(bins: Tensor, length: int) -> Tensor:

@@ -11,10 +11,10 @@ from ... import checks
 from ...data.samples import Samples
 from ...maps import SOM, Callback, Progress
 from ...maps.training import train
-from ...ops.runtime import chunks, no_autocast_no_compile
+from ...ops.runtime import no_autocast_no_compile
 from ...rules import Epoch
 from ..color import convert, to_float, to_uint8
-from ..inputs import AnyImage, as_image
+from ..inputs import AnyImage, as_image, split_batch
 from .connectivity import connected
 from .lattice import ImageLattice
 from .levels import has_8_bits
@@ -51,16 +51,11 @@ def superpixels(image: AnyImage, count: int = COUNT, compactness: float = COMPAC
     count = checks.count("count", count, maximum=MAX_COUNT)
     compactness = checks.number("compactness", compactness, 0.01)
     found = []
-    for batch in in_chunks(image.reshape(-1, *image.shape[-3:])):
+    for batch in split_batch(image.reshape(-1, *image.shape[-3:])):
         (patches := Superpixels(batch, count, compactness)).fit()
         labels = patches.labels()[0].long()
         found.append(labels.sub_(labels[:, :1, :1].clone()))
     return torch.cat(found).view(*image.shape[:-3], *image.shape[-2:])
-
-
-def in_chunks(batch: Tensor) -> list[Tensor]:
-    """As many images together as the device works on well."""
-    return [batch[part] for part in chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)]
 
 
 class Superpixels:

@@ -99,7 +99,7 @@ def embedded(x: NDArray, features: int, noise: float, random: np.random.Generato
 def case(kind: str, rows: NDArray, y: NDArray) -> Case:
     x = torch.tensor(rows, dtype=torch.float32)
     weight, random = torch.full((len(x),), 1 / len(x)), Random(0, x.device)
-    sample = prepare(x, weight, preprocessor := Preprocessor().fit(x, weight, "auto", random), random)
+    sample = prepare(x, weight, preprocessor := Preprocessor().fit(x, weight, "auto", random, False), random)
     graph = NeighborGraph(sample.spread, sample.spread_mass)
     found = splits.Splits(graph, tree := build_tree(graph))
     cell = tree.cut(len(found.splits) + 1)[nearest(preprocessor(x), sample.points)[:, 0]]

@@ -174,7 +174,7 @@ class GeodesicClustering(TableModel):
         rows, weight = draw_rows(data, size, random)
         with torch.device(self.device):
             preprocessor, detector, geometry = Preprocessor(), NoiseDetector(), Dendrogram()
-        preprocessor.fit(rows, weight, self.scale, random, encoder.unit_groups() if encoder else None)
+        preprocessor.fit(rows, weight, self.scale, random, bool(encoder and encoder.categories))
         sample = prepare(rows, weight, preprocessor, random)
         found = find_hierarchy(sample, self.n_clusters, len(rows), data.weighted_rows > size, random)
         geometry.leaves, geometry.heights = found.leaves, found.heights

@@ -46,20 +46,12 @@ class Preprocessor(Fitted):
             compressed=torch.tensor(False),
         )
 
-    def fit(
-        self, x: Tensor, weight: Tensor, scaling: str, random: Random, groups: Tensor | None = None
-    ) -> "Preprocessor":
-        """Fit to complete rows with weights of sum 1. `groups` are a named table's `unit_groups`."""
+    def fit(self, x: Tensor, weight: Tensor, scaling: str, random: Random, mixed: bool) -> "Preprocessor":
+        """Fit to complete rows with weights of sum 1. `mixed` tells whether some columns are categories."""
         found = ColumnStatistics.of(x, weight)
         spread = found.spread
-        if scaling == "auto" and groups is not None and groups.any():
-            standardize = True
-        else:
-            standardize = scaling == "standard" or (scaling == "auto" and _units_differ(found))
-            groups = torch.arange(len(spread), device=x.device)
-        scale = (
-            found.scales(groups.to(x.device)) if standardize else spread.amax().where(spread > 0, torch.inf)
-        )
+        standardize = scaling == "standard" or (scaling == "auto" and (mixed or _units_differ(found)))
+        scale = found.scales() if standardize else spread.amax().where(spread > 0, torch.inf)
         self.centre, self.scale = found.mean.to(x.dtype), scale.to(x.dtype)
         self.standardized = self.standardized.new_tensor(standardize)
 

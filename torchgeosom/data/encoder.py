@@ -110,10 +110,7 @@ class TableEncoder:
         sample = sample.where(sample.isfinite(), median(sample).nan_to_num(0, 0, 0))
         found = ColumnStatistics.of(sample, sample.new_full((len(sample),), 1 / len(sample)))
         if standardize:
-            scale = found.scales(
-                self.unit_groups() if self.names else torch.arange(sample.shape[1], device=CPU)
-            )
-            centre, scale = found.mean, scale.nan_to_num(posinf=1)
+            centre, scale = found.mean, found.scales().nan_to_num(posinf=1)
         else:
             is_number = torch.tensor([feature in self.names for feature in self.features], device=CPU)
             typical = found.spread[is_number & (found.spread > 0)].median().nan_to_num(1)

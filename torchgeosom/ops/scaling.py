@@ -6,58 +6,70 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .cells import cell_sums
 from .statistics import median
 
 _ORDERED_ROWS = 1000  # that are sorted, for quantiles
 _TAIL = 3.0  # beyond this many standard deviations, a standardized value is compressed logarithmically
 _NORMAL_WIDTH = 0.64  # of the densest quarter of a normal distribution, in standard deviations
+_ROUNDING_STEPS = 32  # rounding errors move a result by at most this many steps of its floating-point type
 
 
 class ColumnStatistics(NamedTuple):
     """Each is `(D,)` float64."""
 
     mean: Tensor
-    spread: Tensor  # the standard deviation
+    spread: Tensor  # the standard deviation; 0 for a column that is constant but for rounding errors
     width: Tensor  # the span of the densest quarter, which the distance between clusters does not inflate
     flag_step: Tensor  # for a column of two values, their difference; else 0
 
     @staticmethod
     def of(x: Tensor, weight: Tensor) -> "ColumnStatistics":
-        """Of complete rows, with weights of sum 1, once stray values are pulled in.
+        """The statistics of complete rows `(N, D)` with weights `(N,)`. Rows of weight 0 are left out.
 
-        A value is stray if it lies beyond the central 99% of its column by more than that range's own width.
+        Stray values are clamped first. A value is stray if it lies beyond the central 99% of its column by
+        more than that range's own width.
         """
-        origin, weight = median(x[:64]), weight.double()
+        if not weight.all():
+            x, weight = x[weight > 0], weight[weight > 0]
+        origin, weight = median(x[:64]), weight.double() / weight.double().sum()
         x = (x - origin).double()
         ordered = x[:: 1 + len(x) // _ORDERED_ROWS].sort(0).values
         tail = math.ceil(len(ordered) / 200) if len(ordered) >= 20 else 0
         low, high = ordered[tail], ordered[-1 - tail]
         margin = (high - low).where(high > low, torch.inf)
         mean = weight @ x.clamp_(low - margin, high + margin)
+        lowest, highest = x.aminmax(dim=0)
         spread = (weight @ x.sub_(mean).square_()).sqrt()
         quarter = min(max(1, len(ordered) // 4), len(ordered) - 1)
         width = (ordered[quarter:] - ordered[: len(ordered) - quarter]).amin(0)
-        two_values = (ordered.diff(dim=0) > 0).sum(0) == 1
-        return ColumnStatistics(origin + mean, spread, width, (ordered[-1] - ordered[0]) * two_values)
+        values = 1 + (ordered.diff(dim=0) > 0).sum(0)
+        repeats = values <= min(_ROUNDING_STEPS, len(ordered) // 2)
+        varied = ~(repeats & _within_rounding(origin + lowest, origin + highest))
+        flag_step = (ordered[-1] - ordered[0]) * (values == 2)
+        return ColumnStatistics(origin + mean, spread * varied, width * varied, flag_step * varied)
 
-    def scales(self, groups: Tensor) -> Tensor:
-        """What to divide by for a variance of 1. Columns with one number in `groups` `(D,)` share a scale.
+    def scales(self) -> Tensor:
+        """What to divide each column by for a variance of 1. It is infinite for a constant column.
 
         A flag, such as a category's, gets a step of `cluster_spread`, so that it cannot swamp the rest.
         """
-        varied = (self.spread > 0).double()
-        sums = cell_sums(
-            torch.stack([self.spread.square(), varied, torch.ones_like(varied)], 1), groups, len(groups)
-        )
-        shared, alone = (sums[:, 0] / sums[:, 1]).sqrt()[groups], sums[:, 2][groups] == 1
-        scales = shared.where(~(alone & (self.flag_step > 0)), self.flag_step / self.cluster_spread())
+        scales = self.spread.where(self.flag_step == 0, self.flag_step / self.cluster_spread())
         return scales.where(self.spread > 0, torch.inf)
 
     def cluster_spread(self) -> Tensor:
         """About the share of a typical column's spread that lies within a cluster."""
         shares = (self.width / (_NORMAL_WIDTH * self.spread)).where(self.width > 0, torch.nan)
         return median(shares[:, None])[0].nan_to_num(1).clamp(0.05, 1)
+
+
+def _within_rounding(lowest: Tensor, highest: Tensor) -> Tensor:
+    """Whether a range is as narrow as float32's rounding errors, which survive a cast or a text file.
+
+    Errors on both sides of 0 are left by subtracting numbers of unknown size, which is taken to be 1. Values
+    that are a whole unit apart, such as times in seconds, always differ.
+    """
+    size = highest.abs().masked_fill((lowest < 0) & (highest > 0), 1)
+    return highest - lowest < (_ROUNDING_STEPS * torch.finfo(torch.float32).eps / 2 * size).clamp(max=1)
 
 
 def compress_tails(z: Tensor) -> Tensor:

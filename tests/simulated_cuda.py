@@ -2,28 +2,25 @@
 
 Inside `SimulatedCuda()`, a tensor that is sent to "cuda" says that it is there, so the library takes its GPU
 branches. Mixing it with a host tensor fails, as does handing it to NumPy. Whatever would make the host wait,
-and whatever a GPU does in no fixed order, is noted. A CUDA graph records operations and replays them on the
-same memory, with the numbers of the recording baked in. Triton kernels give way to plain formulas.
+and whatever a GPU does in no fixed order, is noted. Triton kernels give way to plain formulas.
 
 It shows nothing about speed, and little about which operations CUDA implements for which dtypes.
 """
 
 import traceback
-import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from unittest.mock import Mock, patch
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torchgeosom.image.quantization import bins, splitting
+from torchgeosom.image.quantization import bins
 from torchgeosom.lattice import grid
-from torchgeosom.ops import cells, cuda_graphs, sync
+from torchgeosom.ops import cells, sync
 from torchgeosom.ops.dispatch import KernelDispatch
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -43,13 +40,7 @@ _WAITING = {
     *("masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount", "one_hot"),
     *("_linalg_check_errors", "_linalg_eigh", "linalg_eigh", "linalg_eigvalsh", "_linalg_svd", "linalg_svd"),
 }
-_KEPT_BY_DEVICE = (
-    splitting._graphed_growth,
-    sync.constant,
-    bins._spaced_bits,
-    grid._sites,
-    cuda_graphs._capture_stream,
-)
+_KEPT_BY_DEVICE = sync.constant, bins._spaced_bits, grid._sites
 _PRODUCTS = {"mm", "mv", "bmm", "dot", "addmm"}
 _ATOMIC = {"index_add", "index_add_", "scatter_add", "scatter_add_"}
 _INDEXING = {"__getitem__", "__setitem__"}
@@ -79,19 +70,17 @@ class SimulatedCuda(TorchFunctionMode):
 
     Args:
         triton: False runs the kernels' torch forms, as on Windows.
-        kind: "mps" stands for Apple's GPUs instead, which have no float64, Triton or CUDA graphs.
+        kind: "mps" stands for Apple's GPUs instead, which have neither float64 nor Triton.
 
     Attributes:
         waits: Where the host waited for the GPU, each as "operation at file:line".
         unordered: Likewise, where floats were summed in no fixed order.
-        launches: How many operations, kernels and replayed graphs were sent to the GPU. Views send nothing.
     """
 
     def __init__(self, triton=True, kind="cuda"):
         super().__init__()
-        self.triton, self.device, self.sync_debug_mode = triton, torch.device(kind, 0), 0
-        self.waits, self.unordered, self.launches = [], [], 0
-        self.recording = None
+        self.triton, self.device = triton, torch.device(kind, 0)
+        self.waits, self.unordered = [], []
 
     def __enter__(self):
         self._patches = stack = ExitStack()
@@ -102,12 +91,7 @@ class SimulatedCuda(TorchFunctionMode):
             patch.multiple(
                 torch.cuda,
                 device_count=lambda: 1,
-                get_sync_debug_mode=lambda: self.sync_debug_mode,
-                set_sync_debug_mode=partial(setattr, self, "sync_debug_mode"),
-                CUDAGraph=lambda: _Graph(self),
-                Stream=Mock(),
                 current_stream=Mock(),
-                stream=lambda _: nullcontext(),
                 device=lambda _: nullcontext(),
             )
         )
@@ -136,10 +120,6 @@ class SimulatedCuda(TorchFunctionMode):
             one for one in traceback.extract_stack() if "torchgeosom" in Path(one.filename).parts[-3:-1]
         ]
         event = f"{what} at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else what
-        if events is self.waits and self.recording is not None:
-            raise RuntimeError(f"a graph cannot hold a wait: {event}")
-        if events is self.waits and self.sync_debug_mode:
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         events.append(event)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -215,14 +195,9 @@ class SimulatedCuda(TorchFunctionMode):
         return moved if moved.is_meta else _placed(self._supported("to", moved) if there else moved, there)
 
     def _kernel(self, name):
-        formula, launches = _KERNELS[name]
-
         def launch(*args):
             with torch._C.DisableTorchFunction(), _Operations(self):
-                before, result = self.launches, _placed(formula(*args))
-            wide = name == "search" and args[0].shape[1] > 16  # which clears a list, and takes two kernels
-            self.launches = before + (3 if wide else launches) * (self.recording is None)
-            return result
+                return _placed(_KERNELS[name](*args))
 
         return launch if self.triton else None
 
@@ -239,7 +214,6 @@ class _Operations(TorchDispatchMode):
         with self, torch._C.DisableTorchFunction():
             if (parts := function.decompose(*args, **kwargs)) is not NotImplemented:
                 return parts
-        gpu.launches += not (function.is_view or "empty" in name or name == "_unsafe_view" or gpu.recording)
         if name in _WAITING or (name == "repeat_interleave" and kwargs.get("output_size") is None):
             gpu.note(gpu.waits, name)
         if name in _PRODUCTS and not args[-1].is_floating_point():
@@ -250,52 +224,7 @@ class _Operations(TorchDispatchMode):
         if (name in _ATOMIC or one_run) and args[0].is_floating_point():
             gpu.note(gpu.unordered, name)
         with torch._C.DisableTorchFunction():
-            return (
-                function(*args, **kwargs)
-                if gpu.recording is None
-                else gpu.recording.add(function, args, kwargs)
-            )
-
-
-class _Graph:
-    """As on a GPU, recording changes no tensor, and a replay writes where the recorded operations did."""
-
-    def __init__(self, gpu):
-        self.gpu, self.operations, self.saved = gpu, [], []
-
-    def capture_begin(self, **options):
-        self.gpu.recording = self
-
-    def add(self, function, args, kwargs):
-        named = dict(zip((one.name for one in function._schema.arguments), args, strict=False)) | kwargs
-        written = [named.get(one.name) for one in function._schema.arguments if one.is_write]
-        self.saved += [(tensor, tensor.clone()) for tensor in _tensors(written)]
-        result = function(*args, **kwargs)
-        if not function.is_view:
-            self.operations.append((function, args, kwargs, [] if written else _tensors(result)))
-        return result
-
-    def capture_end(self):
-        self.gpu.recording = None
-        with _bare():
-            for tensor, before in reversed(self.saved):
-                tensor.copy_(before)
-
-    def pool(self):
-        return 0, 1
-
-    def replay(self):
-        self.gpu.launches += 1
-        with _bare():
-            for function, args, kwargs, outputs in self.operations:
-                for output, fresh in zip(outputs, _tensors(function(*args, **kwargs)), strict=False):
-                    output.copy_(fresh)
-
-
-@contextmanager
-def _bare():
-    with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.inference_mode():
-        yield
+            return function(*args, **kwargs)
 
 
 def _search(x, codebook, k, missing, order=2):
@@ -319,9 +248,9 @@ def _log_mixture(gaussians, x):
     return (bias - white.square().sum(2)).mul(0.6931471805599453).logsumexp(1)
 
 
-_KERNELS = {  # each with the launches that the real one takes
-    "search": (_search, 1),
-    "min_plus_": (_lower, 1),
-    "log_mixture": (_log_mixture, 1),
-    "add_to_cells": (cells._add_in_fixed_point, 4),
+_KERNELS = {
+    "search": _search,
+    "min_plus_": _lower,
+    "log_mixture": _log_mixture,
+    "add_to_cells": cells._add_in_fixed_point,
 }

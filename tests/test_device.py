@@ -38,7 +38,7 @@ from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
 from torchgeosom.lattice import Graph, Sphere
 from torchgeosom.maps import codebook, training
-from torchgeosom.ops import cells, cuda_graphs
+from torchgeosom.ops import cells
 from torchgeosom.rules import growing, neural_gas
 
 FAIR = {"frequency_sensitive": True, "narrowing": True}
@@ -123,7 +123,7 @@ def test_a_map_is_the_cpus_and_its_seed_repeats(name, gpu):
 
 @every_map
 @pytest.mark.parametrize("weighted", [False, True])
-def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
+def test_no_epoch_waits(name, weighted, gpu):
     (make, x), run_epoch = case(name), training._run_epoch
 
     def without_waiting(step, progress):
@@ -141,12 +141,7 @@ def test_no_epoch_waits_and_online_steps_are_replayed(name, weighted, gpu):
             (codebook, "Graph"),
         ]:
             patches.enter_context(patch.object(owner, function, gpu.may_wait()(getattr(owner, function))))
-        capture = cuda_graphs.GraphedStep._capture
-        recorded = patches.enter_context(
-            patch.object(cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=capture)
-        )
         make().cuda().fit(x, sample_weight=torch.rand(len(x)) if weighted else None)
-    assert recorded.called == (name.startswith("online") or name == "geodesic")  # which replays its seeding
 
 
 @pytest.mark.parametrize("settings", [{}, {"learnable": True}, {"metric": "cosine", "topology": "hex"}])
@@ -173,23 +168,6 @@ def test_the_stand_in_notices_what_a_gpu_would():
             x + torch.rand(5)
         x.index_add_(0, x.argsort(), x.cumsum(0))
         assert gpu.unordered == ["cumsum", "index_add_"]
-
-        baked, total = iter([1, 2, 3]), 0 * x
-        step = cuda_graphs.GraphedStep(lambda more: total.add_(more + next(baked)), x.device)
-        for more in 10.0, 20.0, 30.0, 40.0:
-            step(more)
-        assert total[0] == 100 + 1 + 2 + 3 + 3
-
-
-def test_a_step_that_cannot_be_recorded_runs_plainly_after_one_warning():
-    failing = patch.object(cuda_graphs.GraphedStep, "_capture", side_effect=RuntimeError("unsupported"))
-    with SimulatedCuda(), failing, pytest.warns(UserWarning, match="CUDA graphs are off") as warned:  # noqa: PT031
-        total = torch.zeros(1).cuda()
-        for _ in range(2):
-            step = cuda_graphs.GraphedStep(lambda more: total.add_(more), total.device)
-            for more in 1.0, 2.0, 3.0:
-                step(more)
-        assert (total.item(), len(warned)) == (12, 1)
 
 
 @pytest.mark.parametrize("subsample", [False, True])

@@ -1,8 +1,6 @@
-"""What the stand-in alone can show: GPUs without Triton or float64, and how many launches a job takes."""
+"""What the stand-in alone can show: GPUs without Triton or float64."""
 
-import gc
 from functools import partial
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -22,43 +20,19 @@ from torchgeosom import (
     metrics,
     ops,
     quantize,
-    segment,
 )
-from torchgeosom.ops import cuda_graphs, runtime
+from torchgeosom.ops import runtime
 
 
 def blobs(rows, features=3):
     return torch.randn(rows, features) + 4 * torch.randn(5, features).repeat(rows // 5, 1)
 
 
-@pytest.fixture
-def captures():
-    capture = cuda_graphs.GraphedStep._capture
-    with patch.object(cuda_graphs.GraphedStep, "_capture", autospec=True, side_effect=capture) as spy:
-        yield spy
-
-
-def test_without_triton_the_online_geodesic_rule_is_still_captured(captures):
+def test_without_triton_the_online_geodesic_rule_does_not_change():
     x, make = blobs(300), partial(GeodesicSOM, 4, mode="online", vertices=12)
     with SimulatedCuda(triton=False):
         error = make().cuda().fit(x).quantization_error(x)
-    assert captures.called
     assert error == pytest.approx(make().fit(x).quantization_error(x), rel=0.02)
-
-
-def test_a_metric_that_synchronizes_is_never_captured(captures):
-    def metric(x, units):
-        return torch.cdist(x, units) * float(x.abs().sum() > 0)
-
-    with SimulatedCuda(), pytest.warns(UserWarning, match="a step that synchronizes"):
-        SOM(3, mode="online", epochs=1, metric=metric).cuda().fit(blobs(80))
-    assert not captures.called
-
-
-def test_a_small_batch_of_a_stream_records_no_graph(captures):
-    with SimulatedCuda():
-        SOM(3, mode="online").cuda().partial_fit(blobs(40))
-    assert not captures.called
 
 
 FLAT_MAPS = {
@@ -103,34 +77,6 @@ def test_a_network_and_a_palette_move_to_a_gpu_without_float64(shaded_balls):
             SOM(2).to("mps").fit(z.double() + 1e9)
 
 
-@pytest.mark.parametrize(
-    ("job", "most"),
-    [
-        (lambda image: SOM((30, 30)).cuda().fit(torch.randn(9000, 34).cuda()), 385),
-        (lambda image: segment(image.cuda()), 1090),
-        (lambda image: GeodesicSOM((10, 10)).cuda().fit(torch.randn(2000, 3).cuda()), 2600),
-    ],
-    ids=["som", "segment", "geodesic"],
-)
-def test_launches_stay_few(job, most, shaded_balls):
-    image = shaded_balls(size=64)[0]
-    with SimulatedCuda() as gpu:
-        job(image)
-    assert 100 < gpu.launches <= most
-
-
-def test_from_the_third_image_on_a_palette_is_grown_by_one_launch(shaded_balls):
-    images, counts = [shaded_balls(seed, size=40)[0] for seed in range(3)], []
-    with SimulatedCuda() as gpu:
-        for image in images:
-            before, result = gpu.launches, quantize(image.cuda())
-            counts.append(gpu.launches - before)
-        assert (
-            metrics.psnr(image, result.image).item() > metrics.psnr(image, quantize(image).image).item() - 0.5
-        )
-    assert counts[2] < counts[0] / 2
-
-
 def test_a_graphs_mask_is_never_widened_whole(monkeypatch):
     class Widenings(TorchDispatchMode):
         largest = 0
@@ -144,17 +90,3 @@ def test_a_graphs_mask_is_never_widened_whole(monkeypatch):
     with Widenings() as seen:
         ops.floyd_warshall(torch.rand(400, 400).masked_fill(torch.rand(400, 400) > 0.02, torch.inf))
     assert 0 < seen.largest <= 2**14
-
-
-def test_graphs_are_captured_anew_after_one_of_their_stream_is_destroyed(captures):
-    with SimulatedCuda():
-        total = torch.zeros(1).cuda()
-        steps = [cuda_graphs.GraphedStep(total.add_, total.device) for _ in range(3)]
-        for step in 3 * steps:
-            step(1.0)
-        captures.reset_mock()  # which holds the graphs that it has seen
-        del step, steps[2]
-        gc.collect()
-        for _ in range(4):
-            steps[1](1.0)
-        assert (total.item(), captures.call_count) == (13, 1)

@@ -5,7 +5,6 @@ import sys
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from typer.testing import CliRunner
 
 from torchgeosom import SOM, GrowingSOM, files, write_image
 from torchgeosom.cli import app
-from torchgeosom.ops.cuda_graphs import GraphedStep
+from torchgeosom.geometry import Euclidean
 
 pytestmark = pytest.mark.usefixtures("without_gpus")
 
@@ -67,16 +66,17 @@ def test_a_folder_at_an_output_path_leaves_other_files_intact(tmp_path, monkeypa
 
 @pytest.mark.parametrize("make", [partial(SOM, 4, mode="online", frequency_sensitive=True), GrowingSOM])
 def test_a_fit_interrupted_mid_epoch_resumes_to_the_same_map(make):
-    x, som, calls, step = torch.rand(64, 2), make(epochs=2), count(), GraphedStep.__call__
+    class Interrupted(Euclidean):
+        def move(self, *arguments):
+            if next(calls) == 100:
+                raise KeyboardInterrupt
+            return super().move(*arguments)
 
-    def interrupted(*arguments):
-        if next(calls) == 6:
-            raise KeyboardInterrupt
-        step(*arguments)
-
-    with patch.object(GraphedStep, "__call__", interrupted), pytest.raises(KeyboardInterrupt):
+    x, som, calls = torch.rand(64, 2), make(epochs=2, metric=Interrupted()), count()
+    with pytest.raises(KeyboardInterrupt):
         som.fit(x)
-    assert torch.equal(som.resume(x).weight, make(epochs=2).fit(x).weight)
+    assert som.epoch == 1
+    assert torch.equal(som.resume(x).weight, make(epochs=2, metric=Interrupted()).fit(x).weight)
 
 
 def test_of_two_writers_that_found_a_path_free_the_second_is_refused(tmp_path):

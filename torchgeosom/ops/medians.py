@@ -81,11 +81,6 @@ def read_medians(
     return Medians(medians.marginal[:count], medians.member[:count])
 
 
-def is_sync_free(rows: int, features: int, device: torch.device, norm: int | None) -> bool:
-    """Whether these medians are found in one block on a GPU, and so without synchronizing."""
-    return device.type == "cuda" and norm != 2 and 0 < rows * features <= chunk_budget(device) // 4
-
-
 class _Part(NamedTuple):
     """A group of cells, with their row indices sorted by cell."""
 
@@ -98,7 +93,8 @@ def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_
     """Group the cells into blocks that fit the cache, outside which sorting is three times slower."""
     order = _narrow(cells, count + 1).argsort(stable=True)
     sizes = cell_sums(torch.ones_like(cells), cells, count + 1)
-    if is_sync_free(len(cells), features, cells.device, norm):
+    if cells.is_cuda and norm != 2 and 0 < len(cells) * features <= chunk_budget(cells.device) // 4:
+        # One block takes all cells, the empty ones too, so that the GPU need not synchronize.
         return [_Part(order, torch.arange(count + 1, device=cells.device), sizes)]
     present = sizes[:count].nonzero()[:, 0]
     sizes = sizes[present]

@@ -149,7 +149,7 @@ class Search:
             and self.frame.centre.dtype != torch.float64
             and len(x) * self.codebook.numel() <= chunk_budget(x.device)
         ):
-            return self._in_float64(x)  # which need not synchronize, and so can be captured in a CUDA graph
+            return self._in_float64(x)  # which needs no second pass, and so does not synchronize
         found = torch.empty(len(x), self.k, dtype=torch.int64, device=x.device)
         for block in row_chunks(len(x), max(8, x.shape[1], self.k), x.device):
             found[block] = self.find(Rows(x[block].detach(), self.frame, self.missing))

@@ -12,7 +12,6 @@ from ..data.samples import Samples
 from ..data.sampling import sample_rows, shuffled
 from ..geometry import Geodesic, Geometry
 from ..lattice import Lattice
-from ..ops.cuda_graphs import GraphedStep
 from ..ops.runtime import widen
 from ..ops.sync import any_without_sync
 from .base import Epoch, MapState, Rule, Step
@@ -116,12 +115,13 @@ class Growing(Rule):
         random: Random,
     ) -> Epoch:
         before, network = som.weight, _Network(self, som, scale or 1)
-        present, done = GraphedStep(network.present, data.device, calls=count // BLOCK), 0
+        done = 0
         for x in shuffled(data, count, random):
             for block in som.geometry.project(x).split(BLOCK):
                 done += len(block)
                 rising = _THRESHOLD_RISE ** min(start + (stop - start) * done / count, 4)
-                present(block, threshold := rising if self.threshold is None else self.threshold)
+                threshold = rising if self.threshold is None else self.threshold
+                network.present(block, threshold)
         network.store(som)
         scalars = {"threshold": threshold, "units": len(som.weight)}
         if len(som.weight) > len(before) or (self.threshold is None and len(som.weight) != self.units):
@@ -166,7 +166,7 @@ class _Network:
         som.wins = self._wins[:count]
         som.edges = (links | links.T).triu(1).nonzero()
 
-    def present(self, rows: Tensor, threshold: float | Tensor) -> None:
+    def present(self, rows: Tensor, threshold: float) -> None:
         geometry, units, wins = self._geometry, self._units, self._wins
         has_room = any_without_sync(self._count < self._capacity)
         for row in rows[:, None]:

@@ -1,6 +1,7 @@
 """The median rules of Sánchez Huertas et al. (2013): MMSOM, VMSOM, and their blend, OVMMSOM."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -18,8 +19,7 @@ from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..geometry.base import BatchStep, Query
 from ..lattice import Lattice
-from ..ops.cuda_graphs import GraphedStep
-from ..ops.medians import is_sync_free, read_medians
+from ..ops.medians import read_medians
 from ..ops.sync import any_without_sync, nonzero_without_sync
 from .base import Epoch, MapState, Rule, Step
 from .batch import Batch
@@ -114,17 +114,11 @@ class Median(Rule):
         x, weight = weighted_sample(data, epoch_length(data, len(units), self.subsample), random)
         order = random.permutation(len(x))
         x, weight, bmus = geometry.project(x[order]), weight[order], torch.full_like(order, -1)
-
-        def present(row: Tensor) -> None:
+        for row in torch.arange(len(x), device=x.device)[:, None]:
             bmus[row] = bmu = geometry.paired(x[row], units).argmin(0, keepdim=True)
             rows = nonzero_without_sync(in_cell := bmus == bmu)
             weights, cells = (weight * in_cell)[rows], torch.zeros_like(rows)
-            units[bmu] = self._blended(geometry, lambda index: x[rows[index]], weights, cells, units[bmu])
-
-        sync_free = is_sync_free(len(x), x.shape[1], x.device, self._member_norm)
-        step = GraphedStep(present, x.device) if sync_free else present
-        for row in torch.arange(len(x), device=x.device)[:, None]:
-            step(row)
+            units[bmu] = self._blended(geometry, partial(x[rows].index_select, 0), weights, cells, units[bmu])
         som.weight = units
 
     @property

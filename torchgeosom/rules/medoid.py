@@ -13,7 +13,6 @@ from ..data.samples import Samples
 from ..geometry import Diffusion, Geometry
 from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
-from ..ops.cuda_graphs import GraphedStep
 from ..ops.mds import PIVOTS, pivot_mds
 from ..ops.medoids import pam_swap, update_medoids
 from .base import Epoch, MapState, Rule, Step
@@ -68,17 +67,10 @@ class Medoid(Rule):
             medoids = _arrange(medoids, distances, lattice)
             som.weight = points[medoids]
 
-        def update(sigma: float | Tensor) -> None:
-            medoids.copy_(update_medoids(loss, medoids, partial(lattice.smooth, sigma=sigma)))
-
-        smoothed = GraphedStep(update, loss.device, calls=self.epochs)
-
         def step(epoch: int) -> Epoch:
-            sigma, before = exponential(self.sigma, epoch, self.epochs), medoids.clone()
-            if sigma:
-                smoothed(sigma)
-            else:
-                medoids.copy_(update_medoids(loss, before))
+            nonlocal medoids
+            sigma, before = exponential(self.sigma, epoch, self.epochs), medoids
+            medoids = update_medoids(loss, before, partial(lattice.smooth, sigma=sigma) if sigma else None)
             som.weight = points[medoids]
             return Epoch(constant_sigma and (before == medoids).all(), {"sigma": sigma})
 

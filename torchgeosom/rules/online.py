@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal, Self
 
 from torch import Tensor
@@ -14,14 +13,13 @@ from ..data.sampling import sample_rows, shuffled
 from ..geometry import Geodesic, Geometry
 from ..geometry.base import OnlineStep
 from ..lattice import Lattice
-from ..ops.cuda_graphs import GraphedStep
 from ..ops.runtime import widen
 from ..ops.sync import any_without_sync
 from .base import Epoch, MapState, Rule, Step
 from .competition import Competition
 from .schedules import Schedule, exponential, linear, sigma_schedule
 
-BLOCK = 16  # the steps that share a point of the schedule, and on a GPU one launch
+BLOCK = 16  # the steps that share a point of the schedule
 _GROUP = 32 * BLOCK  # the steps that a geometry may take together
 _COMPETITIVE_RATE = (1.0, 0.25)
 
@@ -125,7 +123,7 @@ class Online(Rule):
         tolerance = self.tolerance if start >= 1 else None
         active, steps = wins.new_ones(1), wins.new_zeros(1)  # `active` turns 0 once the tolerance is met
 
-        def present(step: OnlineStep, sigma: float | Tensor, rate: float | Tensor, *block: Tensor) -> None:
+        def present(step: OnlineStep, sigma: float, rate: float, *block: Tensor) -> None:
             rows = zip(*(field.split(1) for field in block), strict=True)
             if tolerance is None:
                 rates = competition.rates(sigma, rate, active)
@@ -141,7 +139,6 @@ class Online(Rule):
         done, length = 0, BLOCK if self.schedule == "exponential" else 1
         for x in chunks:
             step = geometry.online_step(units, geometry.project(x), moving)
-            graphed = GraphedStep(partial(present, step), units.device, calls=len(x) // length)
             together = step.apply_all if units.is_cpu and tolerance is None and not len(wins) else None
             for group in zip(*(field.split(_GROUP) for field in step.inputs), strict=True):
                 deferred = []
@@ -153,7 +150,7 @@ class Online(Rule):
                     if together:
                         deferred += [competition.rates(sigma, rate, active)] * len(block[0])
                     else:
-                        graphed(sigma, rate, *block)
+                        present(step, sigma, rate, *block)
                 if together:
                     together(deferred, *group)
         som.weight, som.wins = units, wins

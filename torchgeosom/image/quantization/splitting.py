@@ -1,15 +1,12 @@
 """Chains for palettes: the batch rule on weighted points, grown by splitting, for many data sets at once."""
 
 import math
-import threading
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ...ops.cells import plane_sums
-from ...ops.cuda_graphs import GraphedStep
 from ...ops.runtime import product_dtype
 from ...ops.scores import SLAB, as_slabs, nearest_in_slabs
 from ...ops.sync import constant
@@ -18,7 +15,6 @@ EPOCHS = 4
 _GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
 _OVERRELAXATION = 1.7  # a longer step than to the mean about halves the epochs needed
 _ORDERING = tuple(tuple(math.exp(-2 * (a - b) ** 2) for b in range(4)) for a in range(4))  # `h` at sigma 0.5
-_GPU_POINTS = 2048  # points are padded to a multiple of this, so that images share a few CUDA graphs
 _WEISZFELD_FLOOR = 0.5  # bounds the weight of a point that is very near its unit
 
 
@@ -40,29 +36,17 @@ class SplittingChains:
     """
 
     def __init__(self, points: Tensor, weight: Tensor, count: int, pinned: Tensor, robust: bool) -> None:
-        self._robust, spare = robust, -points.shape[1] % (2 * SLAB if points.is_cpu else _GPU_POINTS)
+        self._robust, spare = robust, -points.shape[1] % (2 * SLAB)
         points, weight = pad(points, (0, 0, 0, spare)), pad(weight, (0, spare))
-        if points.is_cuda:
-            grow, units = _graphed_growth(
-                points.shape, count, len(pinned), points.device, threading.get_ident()
-            )
-            with torch.inference_mode():
-                grow(points, weight, pinned)
-            self._load(points, weight)
-            self.units = units.clone()
-        else:
-            self._grow(points, weight, pinned, count)
-        self._pins = torch.arange(count, device=points.device)[:, None] < len(pinned)
-
-    def _load(self, points: Tensor, weight: Tensor) -> None:
         planes = pad(points.mT, (0, 0, 0, 1), value=1)  # x, then 1
         slabs = as_slabs(planes).contiguous()
         self._slabs = slabs.to(product_dtype(slabs.dtype, slabs.device))
         self._planes, self._terms = planes[:, :-1], planes * weight[:, None]
         self._mass = self._terms[:, -1:]
+        self._grow(points, pinned, count)
+        self._pins = torch.arange(count, device=points.device)[:, None] < len(pinned)
 
-    def _grow(self, points: Tensor, weight: Tensor, pinned: Tensor, count: int) -> None:
-        self._load(points, weight)
+    def _grow(self, points: Tensor, pinned: Tensor, count: int) -> None:
         sets, _, features = points.shape
         self.units = points.new_zeros(sets, 1, features)
         self._pins = torch.zeros(sets, 1, 1, dtype=torch.bool, device=points.device)
@@ -151,21 +135,6 @@ class SplittingChains:
         )
         self.units = pairs.flatten(1, 2).take_along_dim(kept, 1)
         self._pins = pad(self._pins, (0, 1)).view(sets, -1, 1).gather(1, kept)
-
-
-@lru_cache(16)
-def _graphed_growth(
-    shape: torch.Size, count: int, pins: int, device: torch.device, thread: int
-) -> tuple[GraphedStep, Tensor]:
-    """Growth is a thousand small operations. From the third image of a size on, they are one launch."""
-    units = torch.empty(shape[0], count, shape[2], dtype=torch.float32, device=device)
-
-    def grow(points: Tensor, weight: Tensor, pinned: Tensor) -> None:
-        chains = object.__new__(SplittingChains)
-        chains._grow(points, weight, pinned, count)
-        units.copy_(chains.units)
-
-    return GraphedStep(grow, device), units
 
 
 def _principal(covariance: Tensor) -> Tensor:

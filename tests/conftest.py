@@ -1,4 +1,5 @@
 import os
+import re
 import traceback
 from contextlib import ExitStack
 from pathlib import Path
@@ -6,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from sklearn.datasets import make_moons
 from torch.overrides import TorchFunctionMode
 
 from simulated_cuda import SimulatedCuda
@@ -17,6 +17,24 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="cpu, cuda, or simulated for the stand-in for a GPU")
+    parser.addoption("--skip-missing", action="store_true", help="skip tests that need a missing package")
+
+
+def _skip_if_a_package_is_missing(report, config):
+    missing = report.failed and re.search(r"No module named '(?!torchgeosom)(\w+)", str(report.longrepr))
+    if missing and config.getoption("--skip-missing"):
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, f"needs {missing[1]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skip_if_a_package_is_missing((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skip_if_a_package_is_missing((yield), item.config)
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +93,8 @@ def data():
 
 @pytest.fixture(scope="session")
 def host_moons():
+    from sklearn.datasets import make_moons
+
     x, labels = make_moons(2000, noise=0.05, random_state=0)
     return torch.tensor(x, dtype=torch.float32), torch.tensor(labels)
 

@@ -95,7 +95,7 @@ class SimulatedCuda(TorchFunctionMode):
                 device=lambda _: nullcontext(),
             )
         )
-        stack.enter_context(patch.object(KernelDispatch, "checked", lambda twin, _: self._kernel(twin.name)))
+        stack.enter_context(patch.object(KernelDispatch, "checked", lambda twin, *_: self._kernel(twin.name)))
         return super().__enter__()
 
     def __exit__(self, *error):
@@ -224,7 +224,15 @@ class _Operations(TorchDispatchMode):
         if (name in _ATOMIC or one_run) and args[0].is_floating_point():
             gpu.note(gpu.unordered, name)
         with torch._C.DisableTorchFunction():
+            if name == "sort" and args[0].is_floating_point():
+                return _sort(function, *args, **kwargs)
             return function(*args, **kwargs)
+
+
+def _sort(sort, x, *args, **kwargs):
+    """CUDA's radix sort puts a NaN first if its sign bit is set."""
+    order = sort(x.masked_fill(x.isnan() & x.signbit(), -torch.inf), *args, **kwargs)[1]
+    return x.gather(args[0] if args else kwargs.get("dim", -1), order), order
 
 
 def _search(x, codebook, k, missing, order=2):
@@ -242,8 +250,7 @@ def _lower(out, a, b, columns):
     return out
 
 
-def _log_mixture(gaussians, x):
-    means, whitening, bias = gaussians.whitened
+def _log_mixture(x, means, whitening, bias):
     white = torch.einsum("mij,nmj->nmi", whitening, x[:, None] - means)
     return (bias - white.square().sum(2)).mul(0.6931471805599453).logsumexp(1)
 

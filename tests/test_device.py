@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -38,7 +39,8 @@ from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
 from torchgeosom.lattice import Graph, Sphere
 from torchgeosom.maps import codebook, training
-from torchgeosom.ops import cells
+from torchgeosom.ops import cells, dispatch, search, statistics
+from torchgeosom.ops.dispatch import KernelDispatch
 from torchgeosom.rules import growing, neural_gas
 
 FAIR = {"frequency_sensitive": True, "narrowing": True}
@@ -310,3 +312,58 @@ def test_a_float_image_that_fits_its_palette_is_unchanged_though_cuda_divides_by
     monkeypatch.setattr(torch.Tensor, "__truediv__", as_cuda)
     assert not torch.equal((torch.arange(256).cuda() / 255).cpu(), image.flatten())
     assert torch.equal(quantize(image.cuda()).image.cpu(), image)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_nan_with_its_sign_bit_set_is_missing_like_any_other(metric, gpu):
+    x = torch.randn(300, 3)
+    x[torch.arange(300) % 3 > 0, 1] = -torch.nan  # as NumPy's 0 / 0 gives
+    assert x[1, 1].signbit()
+    assert torch.equal(statistics.median(x.cuda()).cpu(), x.nanmedian(0).values)
+    make = partial(SOM, 3, epochs=2, metric=metric, missing=True)
+    assert_close(make().cuda().fit(x).weight.cpu(), make().fit(x).weight)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("tried to allocate"), RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")]
+)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "segment in/0.png -k 2",
+        "quantize in -k 8 -o out",
+        "quantize in -k 8 --shared -o out",
+    ],
+)
+def test_a_command_that_fills_the_gpu_goes_on_with_the_cpu(line, error, shaded_balls, tmp_path, monkeypatch):
+    def results(folder, options):
+        (tmp_path / folder).mkdir()
+        monkeypatch.chdir(tmp_path / folder)
+        for seed in range(3):
+            write_image(shaded_balls(seed, size=12)[0], f"in/{seed}.png")
+        np.save("rows.npy", np.random.default_rng(0).normal(size=(30, 2)))
+        done = CliRunner().invoke(app, f"{line} {options}", catch_exceptions=False)
+        assert done.exit_code == 0
+        return done.output, {path: path.read_bytes() for path in Path().rglob("*.[pnc][nps][gyv]")}
+
+    expected = results("cpu", "--device cpu")[1]
+    with SimulatedCuda(), patch.object(KernelDispatch, "run", side_effect=error):
+        output, files = results("gpu", "")
+    assert "the GPU ran out of memory" in output
+    assert files == expected
+
+
+def test_a_command_does_not_hide_that_a_kernel_is_off(shaded_balls, tmp_path, monkeypatch):
+    write_image(shaded_balls(size=12)[0], tmp_path / "a.png")
+    monkeypatch.setattr(dispatch, "_reported", set())
+    for module in cells, search:
+        monkeypatch.setattr(module.KERNEL, "_kernels", {})
+    broken = patch.object(KernelDispatch, "checked", side_effect=RuntimeError("no C compiler"))
+    with SimulatedCuda(), broken, pytest.warns(dispatch.KernelWarning, match="no C compiler") as warned:
+        done = CliRunner().invoke(app, ["quantize", str(tmp_path / "a.png"), "-k", "4"])
+    assert (done.exit_code, len(warned)) == (0, 1)
+
+
+def test_operators_that_synchronize_are_kept_out_of_cuda_graphs():
+    for operator in torch.ops.torchgeosom.bmus, torch.ops.torchgeosom.layer_step:
+        assert torch.Tag.cudagraph_unsafe in operator.default.tags

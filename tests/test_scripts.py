@@ -1,7 +1,9 @@
 import re
 import runpy
 import sys
+import time
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import check_gpu
-from benchmarks import gpu
+from benchmarks import gpu, gpu_checks
 from torchgeosom import GeodesicSOM, write_image
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -80,16 +82,43 @@ def test_the_comparison_stands_beside_the_published_figures(run, hurried):
 
 
 def test_the_gpu_benchmark_judges_each_target():
-    rows = list(gpu.targets(Namespace(device="cpu", repeats=1, data=None), shrink=50))
-    judged = [re.search(r"target (.*): (met|missed)$", row.note)[1] for row in rows[:-1]]
-    assert judged == ["3x", "3x", "0.15 s", "1 s", "1,000 MP/s", "500 images/s", "2 s"]
-    assert re.search("target 2x|not installed", rows[-1].note)  # its peer is in the bench extra
+    rows = [case() for case in gpu.cases(Namespace(device="cpu", repeats=1, data=None), shrink=50).values()]
+    judged = [re.search(r"target (.*): (met|missed)$", row.note) for row in rows]
+    assert [match[1] for match in judged if match and match[1] != "2x"] == [
+        *("3x", "3x", "0.15 s", "1 s", "2 s", "1,000 MP/s", "500 images/s")
+    ]
+    assert re.search("target 2x|needs vector_quantize_pytorch", rows[4].note)  # it is in the bench extra
 
 
-def test_the_gpu_script_reports_the_suite_and_needs_a_gpu(run, monkeypatch):
-    monkeypatch.setenv("PYTEST_ADDOPTS", "tests/ops/test_search.py --collect-only")
-    assert check_gpu.suite("cpu", 60)[0]
-    assert check_gpu.suite("cpu", 0.01) == (False, "stopped unfinished after 0 s")
+def test_without_its_peer_a_case_is_still_timed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastersom", None)
+    row = gpu.cases(Namespace(device="cpu", repeats=1, data=None), shrink=100)["SOM on 30x30"]()
+    assert row.ours.typical > 0
+    assert row.note == "the comparison needs fastersom"
+
+
+def test_the_gpu_script_names_what_is_missing_and_goes_on_after_a_failure(capsys):
+    def broken():
+        raise RuntimeError("illegal address")
+
+    maps = gpu_checks.cases("cpu")
+    cases = {"absent": partial(__import__, "no_such_package"), "SOM": maps["SOM"]}
+    assert check_gpu.run(cases)
+    assert not check_gpu.run({"broken": broken} | cases)
+    rows = capsys.readouterr().out.splitlines()
+    assert "skipped: needs no_such_package" in rows[0]
+    assert "failed: RuntimeError: illegal address" in rows[2]
+    assert "x1.000" in rows[4]
+
+
+def test_the_gpu_script_reports_the_suite_and_needs_a_gpu(run, monkeypatch, tmp_path):
+    (tmp_path / "kornia.py").write_text("raise ModuleNotFoundError(\"No module named 'kornia'\")")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k test_images_and_clusters")
+    row = check_gpu.suite(["tests/test_device.py"], "cpu", time.monotonic() + 100)
+    assert re.fullmatch("1 skipped.*; some need kornia", row.note)
+    with pytest.raises(RuntimeError, match="unfinished"):
+        check_gpu.suite(["tests"], "cpu", time.monotonic())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(SystemExit, match="1"):
         run("check_gpu.py")

@@ -90,3 +90,30 @@ def test_a_graphs_mask_is_never_widened_whole(monkeypatch):
     with Widenings() as seen:
         ops.floyd_warshall(torch.rand(400, 400).masked_fill(torch.rand(400, 400) > 0.02, torch.inf))
     assert 0 < seen.largest <= 2**14
+
+
+class TF32(TorchDispatchMode):
+    """Rounds the factors of each float32 matrix product to ten bits, as a GPU does where TF32 is enabled."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        def rounded(x):
+            return ((x.view(torch.int32) + 4096) & -8192).view(x.dtype) if x.dtype == torch.float32 else x
+
+        name = function.overloadpacket.__name__
+        if name == "_euclidean_dist":
+            a, b = args
+            squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1) - 2 * rounded(a) @ rounded(b).mT
+            return squares.clamp(min=0).sqrt()
+        return function(*(map(rounded, args) if name in ("mm", "bmm") else args), **kwargs or {})
+
+
+@pytest.mark.parametrize("features", [20, 80])
+def test_diffusion_resolves_distant_groups_under_tf32(features, request):
+    truth = torch.arange(600) % 6
+    x = torch.randn(600, features) + 3 * torch.randn(6, features)[truth] + 2000 * (truth[:, None] % 2)
+    matmul = torch.backends.mkldnn.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    with TF32():
+        labels = GeodesicSOM(6).fit_predict(x)
+    assert metrics.nmi(labels, truth) > 0.99

@@ -14,7 +14,7 @@ from torchgeosom import SOMLayer, metrics
 from train_autoencoder import Autoencoder
 
 from .inputs import patches
-from .timing import Row, timed
+from .timing import Row, Timing, timed
 
 PEERS = {"VectorQuantize": {}, "VectorQuantize, rotation_trick=False": {"rotation_trick": False}}
 
@@ -28,20 +28,25 @@ def training_call(args: argparse.Namespace) -> Iterator[Row]:
 def beside_the_faster_peer(args: argparse.Namespace, rows: int, dim: int, side: int, calls: int) -> Row:
     from vector_quantize_pytorch import VectorQuantize
 
-    batches = cycle([z.requires_grad_() for z in torch.randn(4, 1, rows, dim, device=args.device)])
-
-    def run(codebook: nn.Module) -> None:
-        for _ in range(calls):
-            quantized, _, loss = codebook(next(batches))
-            (quantized.sum() + loss).backward()
-
-    ours = timed(partial(run, SOMLayer((side, side), dim).to(args.device)), args.repeats)
+    ours = time_training(args, SOMLayer((side, side), dim), rows, dim, calls)
     theirs = {
-        name: timed(partial(run, VectorQuantize(dim, side**2, **options).to(args.device)), args.repeats)
+        name: time_training(args, VectorQuantize(dim, side**2, **options), rows, dim, calls)
         for name, options in PEERS.items()
     }
     peer = min(theirs, key=lambda name: theirs[name].typical)
     return Row(f"{calls} x {rows:,} x {dim}, {side**2:,} codes", ours, peer, theirs[peer])
+
+
+def time_training(args: argparse.Namespace, codebook: nn.Module, rows: int, dim: int, calls: int) -> Timing:
+    batches = cycle([z.requires_grad_() for z in torch.randn(4, 1, rows, dim, device=args.device)])
+    codebook.to(args.device)
+
+    def run() -> None:
+        for _ in range(calls):
+            quantized, _, loss = codebook(next(batches))
+            (quantized.sum() + loss).backward()
+
+    return timed(run, args.repeats)
 
 
 def autoencoder(args: argparse.Namespace) -> Iterator[Row]:

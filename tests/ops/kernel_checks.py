@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 
+from benchmarks.gpu_checks import VARIANTS
 from torchgeosom.ops import (
     cells,
     cells_triton,
@@ -84,7 +85,7 @@ def test_the_mixture_equals_the_torch_form(rows, features, count, spread):
     x = torch.cat([means[torch.randint(count, (rows,))] + torch.randn(rows, features), means[:1] + 1e30])
     expected = gaussians.Gaussians(*(part.double() for part in parts)).log_mixture(x.double()).float()
     found = gaussians_triton.log_mixture(
-        gaussians.Gaussians(*(one.to(DEVICE) for one in parts)), x.to(DEVICE)
+        *(one.to(DEVICE) for one in (x, *gaussians.Gaussians(*parts).whitened))
     )
     torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-4)
     assert found[-1] == -torch.inf
@@ -105,10 +106,16 @@ def test_offsets_past_2_to_the_31(tmp_path):
         assert torch.equal(minplus_triton.min_plus_(out.clone(), a, b, columns), (a[..., None] + b).amin(1))
 
 
-@pytest.mark.parametrize(
-    "dispatch",
-    [search.KERNEL, minplus.KERNEL, gaussians.KERNEL, cells.KERNEL],
-    ids=lambda dispatch: dispatch.name,
-)
-def test_the_check_on_first_use_passes(dispatch):
-    assert dispatch.checked(DEVICE)
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_check_on_first_use_passes(name):
+    dispatch, variant = VARIANTS[name]
+    assert dispatch.checked(DEVICE, variant)
+
+
+@pytest.mark.skipif(DEVICE.type == "cuda", reason="an assertion on a GPU ends its process's use of that GPU")
+@pytest.mark.parametrize("cell", [-1, 4, 2**40])
+def test_a_cell_out_of_range_raises_and_writes_nothing(cell):
+    sums, index = torch.zeros(1, 4, 2), torch.tensor([0, cell, 3])[None, :, None].expand(1, 3, 2)
+    with pytest.raises(RuntimeError, match="out of range"):
+        cells_triton.add_to_cells(sums, torch.ones(1, 3, 2), index)
+    assert not sums.any()

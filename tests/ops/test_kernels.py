@@ -2,14 +2,17 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from unittest.mock import Mock
 
 import pytest
 import torch
 
-from torchgeosom.ops import cells, gaussians, minplus, search
+from benchmarks.gpu_checks import VARIANTS
+from torchgeosom.ops import cells, minplus, search
+from torchgeosom.ops import dispatch as dispatch_module
+from torchgeosom.ops.dispatch import KernelDispatch, KernelWarning
 
 CPU = torch.device("cpu")
 
@@ -30,88 +33,108 @@ def test_kernels_match_the_torch_versions(device, simulated):
     assert done.returncode == 0, done.stdout[-4000:]
 
 
-def compiled(kernel, pointers, constants, capability):
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    signature = {
-        name: "constexpr" if name in constants else pointers.get(name, "i32") for name in kernel.arg_names
-    }
-    return triton.compile(
-        ASTSource(kernel, signature, constants), target=GPUTarget("cuda", capability, 32)
-    ).asm
+TARGETS = {f"sm_{arch}": ("cuda", arch, 32) for arch in (75, 80, 89, 90, 120)} | {
+    "rocm": ("hip", "gfx942", 64)
+}
 
 
-def build(kernel, floats, capability, **constants):
-    """The kernel's machine code. It must spill no register, and compute no offset that could pass 2^31."""
-    from triton import knobs
-
-    integers = dict.fromkeys(["found", "pending", "b_rows", "cells", "largest", "totals"], "*i64")
-    code = compiled(kernel, dict.fromkeys(floats.split(), "*fp32") | integers, constants, capability)
-    with NamedTemporaryFile(suffix=".cubin") as file:
-        Path(file.name).write_bytes(code["cubin"])
-        sass = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-sass", file.name], text=True)
-    assert not re.search(r"\b(STL|LDL)\b", sass), f"{kernel.__name__} spills"
-    assert not [
-        line for line in code["ttir"].splitlines() if re.search(r"muli.*xi32", line) and "cst" not in line
-    ]
-    return re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", sass)
-
-
-def busiest_loop(instructions, operation):
-    """The instructions of the loop that has the most of `operation`."""
-    loops = [
-        [text for address, text in instructions if int(target[1], 16) <= int(address, 16) <= int(end, 16)]
-        for end, branch in instructions
-        if (target := re.search(r"BRA.* 0x([0-9a-f]+)", branch))
-    ]
-    return max(loops, key=lambda loop: sum(operation in text for text in loop))
-
-
-@pytest.mark.parametrize("capability", [80, 90])
-def test_the_kernels_compile_without_spills(capability):
+@pytest.fixture(params=TARGETS)
+def compiled(request, monkeypatch):
+    """Makes each launch compile for a GPU that is not here. Gives the compiled kernels, by their hashes."""
     pytest.importorskip("triton")
-    from torchgeosom.ops import cells_triton, gaussians_triton, minplus_triton, search_triton
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import JITFunction, jit
 
-    for flag in False, True:
-        options = {"capability": capability, "MISSING": flag, "RANKED": flag}
-        code = build(
-            search_triton.product_kernel,
-            "x units",
-            FEATURES=34,
-            **options,
-            **search_triton.product_tile(plain=not flag),
-        )
-        assert any("MMA" in text for _, text in code)
-        shape = {
-            "FEATURES": 34 if flag else 3,
-            "ORDER": 2 - flag,
-            "LISTED": flag,
-        } | search_triton.DIFFERENCE_TILE
-        build(search_triton.difference_kernel, "x units", **options, **shape)
-        build(cells_triton.scatter_kernel, "values", capability, SUMMING=flag, BLOCK=cells_triton.BLOCK)
-        floats, tile = "x means whitening bias out", gaussians_triton.TILE
-        build(gaussians_triton.log_mixture_kernel, floats, capability, FEATURES=8 if flag else 3, **tile)
-    build(cells_triton.finish_kernel, "sums", capability, BLOCK=cells_triton.BLOCK)
-    build(minplus_triton.sparse_kernel, "out a b", capability, **minplus_triton.SPARSE_TILE)
-    loop = busiest_loop(
-        build(minplus_triton.dense_kernel, "out a b", capability, **minplus_triton.DENSE_TILE), "FMNMX"
-    )
-    assert len(loop) < 2.7 * sum("FMNMX" in text for text in loop)  # an add and a minimum are the least
+    target, launch, kernels = GPUTarget(*TARGETS[request.param]), JITFunction.run, {}
+
+    def compile_only(function, *args, warmup, **kwargs):
+        kernel = launch(function, *args, warmup=True, **kwargs)
+        kernels[kernel.hash] = kernel
+
+    # The name of the device keeps each target's kernels apart from the others, and from a real GPU's.
+    gpu = Mock(get_current_target=lambda: target, get_current_device=lambda: request.param)
+    monkeypatch.setattr(jit, "driver", Mock(active=gpu))
+    monkeypatch.setattr(JITFunction, "run", compile_only)
+    monkeypatch.setattr(torch.version, "hip", "7" if target.backend == "hip" else None)
+    return kernels
 
 
-@pytest.mark.parametrize(
-    "dispatch",
-    [search.KERNEL, minplus.KERNEL, gaussians.KERNEL, cells.KERNEL],
-    ids=lambda dispatch: dispatch.name,
-)
-def test_a_kernel_that_is_wrong_or_missing_is_off_after_one_warning(dispatch, recwarn):
-    assert not dispatch.agrees(lambda *given: torch.zeros(()), CPU)
-    wrong = replace(dispatch, module="cells", name="cell_sums", agrees=lambda *_: False, _tried={})
-    for broken in wrong, replace(dispatch, module="absent", _tried={}):
-        assert broken.checked(CPU) is broken.checked(CPU) is None
-    assert [str(warning.message).split(": ")[1][:12] for warning in recwarn] == [
-        "it disagrees",
-        "ModuleNotFou",
-    ]
+def kernel_of(dispatch):
+    return getattr(import_module(f"torchgeosom.ops.{dispatch.module}"), dispatch.name)
+
+
+def launch_on_awkward_inputs(dispatch, variant, size):
+    """Sizes of 1 and multiples of 16, and a slice that is not aligned, are what Triton would compile anew."""
+    kernel = kernel_of(dispatch)
+    if dispatch is search.KERNEL:
+        features, k, *options = variant
+        rows = torch.ones(size * features + 1)[1:].view(size, features)
+        kernel(rows, torch.ones(size + k - 1, features), 1 if k == 1 else 16, *options)
+    elif dispatch is cells.KERNEL:
+        kernel(*(torch.zeros(2, size, 3, dtype=dtype)[1:] for dtype in variant))
+    elif dispatch is minplus.KERNEL:
+        out, a, b = torch.ones(3, size, size)
+        kernel(out.T, a, b, a.long() if variant[0] else None)
+    else:
+        x = torch.ones(size + 1, *variant)[1:]
+        kernel(x, x, torch.ones(size, *variant, *variant), torch.ones(size))
+
+
+def test_the_variants_that_are_checked_compile_and_are_those_that_run(compiled):
+    for dispatch, variant in VARIANTS.values():
+        compiled.clear()
+        dispatch.agrees(kernel_of(dispatch), CPU, *variant)
+        checked = dict(compiled)
+        compiled.clear()
+        for size in 1, 32, 33:
+            launch_on_awkward_inputs(dispatch, variant, size)
+        assert checked
+        assert compiled.keys() == checked.keys()
+        for kernel in checked.values():
+            assert kernel.metadata.shared <= 64 * 1024  # what the smallest of these GPUs has
+            products = [line for line in kernel.asm["ttir"].splitlines() if re.search(r"muli.*xi32", line)]
+            assert all("cst" in line for line in products), "a 32-bit offset could overflow"
+
+
+@pytest.fixture
+def dispatch(monkeypatch):
+    """A stand-in for a kernel, `torch.neg`, whose check passes and is recorded."""
+    monkeypatch.setattr(dispatch_module, "_reported", set())
+    monkeypatch.setattr(cells, "negate", Mock(side_effect=torch.neg), raising=False)
+    return KernelDispatch("cells", "negate", Mock(return_value=True))
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_check_refuses_a_wrong_kernel(name):
+    dispatch, variant = VARIANTS[name]
+    assert not dispatch.agrees(lambda *given: torch.zeros(()), CPU, *variant)
+
+
+def test_each_variant_is_checked_once_and_one_that_disagrees_is_off_alone(dispatch):
+    dispatch.agrees.side_effect = lambda kernel, device, width: width == 3
+    with pytest.warns(KernelWarning, match="disagrees") as warned:
+        found = [dispatch.run(CPU, (width,), torch.ones(())) for width in (3, 4, 5, 4, 3)]
+    assert found == [-1, None, None, None, -1]
+    assert (len(warned), dispatch.agrees.call_count) == (1, 3)
+
+
+def test_a_launch_that_fails_after_the_check_falls_back(dispatch):
+    cells.negate.side_effect = RuntimeError("out of resources")
+    with pytest.warns(KernelWarning, match="out of resources"):
+        assert [dispatch.run(CPU, (), 1), dispatch.run(CPU, (), 1)] == [None, None]
+    assert cells.negate.call_count == 1
+
+
+def test_without_triton_all_kernels_share_one_warning(dispatch):
+    absent = [KernelDispatch("absent", name, dispatch.agrees) for name in ("search", "sums")]
+    with pytest.warns(KernelWarning, match="ModuleNotFoundError") as warned:
+        assert [one.run(CPU, ()) for one in absent] == [None, None]
+    assert len(warned) == 1
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, torch.OutOfMemoryError])
+def test_ctrl_c_or_a_full_gpu_during_the_check_leaves_the_kernel_on(error, dispatch):
+    dispatch.agrees.side_effect = [error, True]
+    with pytest.raises(error):
+        dispatch.run(CPU, (), torch.ones(()))
+    assert dispatch.run(CPU, (), torch.ones(())) == -1

@@ -1,19 +1,25 @@
 """Helpers shared by the commands: device selection, output and error handling."""
 
 import logging
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import typer
 
 from ..callbacks import Callback, ProgressBar, TensorBoardLogger
+from ..ops.dispatch import KernelWarning
+
+Result = TypeVar("Result")
 
 MAX_PIXELS = 250_000_000
 SOME_FAILED = 3  # exit status when only some files failed; 1 is an error, and 2 is bad usage
+
+_OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -37,6 +43,19 @@ def _problem_with(device: str) -> str | None:
     except (RuntimeError, AssertionError) as error:
         return str(error).splitlines()[0]
     return None
+
+
+def with_cpu_fallback(work: Callable[[torch.device], Result], device: torch.device, name: object) -> Result:
+    """`work(device)`. If the GPU runs out of memory on the input `name`, say so, and use the CPU."""
+    try:
+        return work(device)
+    except RuntimeError as error:
+        # torch's allocator raises OutOfMemoryError. The driver and cuBLAS only say so in their messages.
+        out_of_memory = isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))
+        if device.type == "cpu" or not out_of_memory:
+            raise
+    warn(f"note: the GPU ran out of memory on {name}, so the CPU is used")
+    return work(torch.device("cpu"))
 
 
 def training_callbacks(logdir: Path | None) -> list[Callback]:
@@ -81,13 +100,14 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def quiet_decoders() -> Iterator[None]:
-    """Decode images of up to `MAX_PIXELS`, and silence the decoders' warnings."""
+    """Decode images of up to `MAX_PIXELS`, and silence every warning but that of a kernel that is off."""
     from PIL import Image
 
     previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # Pillow raises at twice this
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
+            warnings.simplefilter("always", KernelWarning)
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -20,7 +20,7 @@ from ..image.color import on_white_and_black
 from ..image.histogram import Histogram
 from ..image.io.indexed import encode_indexed
 from ..image.io.workers import in_threads, in_workers
-from .common import counted, echo, report, warn
+from .common import counted, echo, report, warn, with_cpu_fallback
 from .quantize_plan import PIPE, Job
 
 
@@ -54,9 +54,14 @@ class Work:
                 with suppress(images.ImageError):  # `run` reports it later
                     yield _read(job).images
 
-        quantizer = images.ColorQuantizer(**self.settings, space=self.space).to(self.device)
-        quantizer.fit(readable(), [TensorBoardLogger(self.logdir)] if self.logdir else None)
-        return replace(self, settings={"palette": quantizer.palette.cpu()})
+        def fit_on(device: torch.device) -> Tensor:
+            quantizer = images.ColorQuantizer(**self.settings, space=self.space).to(device)
+            quantizer.fit(readable(), [TensorBoardLogger(self.logdir)] if self.logdir else None)
+            return quantizer.palette.cpu()
+
+        return replace(
+            self, settings={"palette": with_cpu_fallback(fit_on, self.device, "the shared palette")}
+        )
 
     def run(self, jobs: list[Job], skip_if_larger: bool, force: bool) -> Iterator[list[list[int]]]:
         """Run the jobs and report on each. Yields the palettes of those that succeed."""
@@ -81,7 +86,10 @@ class Work:
                 report(error)
 
     def quantize(self, job: Job, frames: images.Frames) -> _Quantized:
-        original = frames.images.to(self.device)
+        return with_cpu_fallback(partial(self._quantize_on, job, frames), self.device, job.source)
+
+    def _quantize_on(self, job: Job, frames: images.Frames, device: torch.device) -> _Quantized:
+        original = frames.images.to(device)
         callbacks = [TensorBoardLogger(self.logdir / job.source.stem)] if self.logdir else None
         settings: dict[str, Any] = dict(
             self.settings, space=self.space, dither=self.dither, ordered=self.ordered

@@ -42,12 +42,21 @@ def segment(
     force: Force = False,
 ) -> None:
     """Segment a photograph by colour or into regions, and fill each segment with its mean colour."""
+    import torch
+
     from .. import image as images
     from .. import metrics
     from ..callbacks import TensorBoardLogger
     from ..image.color import visible
     from ..image.io.writing import check_target
-    from .common import choose_device, counted, plain_errors, quiet_decoders, training_callbacks
+    from .common import (
+        choose_device,
+        counted,
+        plain_errors,
+        quiet_decoders,
+        training_callbacks,
+        with_cpu_fallback,
+    )
 
     with plain_errors():
         source = image or images.sample_photograph()
@@ -62,12 +71,19 @@ def segment(
             raise ValueError(f"two results cannot both be written to {max(targets, key=targets.count)}")
         with quiet_decoders():
             frames = images.read_frames(source, deep=True, still=True)
-        original = frames.images[0].to(choose_device(device))
+        original = frames.images[0]
 
         callbacks = training_callbacks(logdir)
         given = {"mode": mode, "cost": cost, "beta": beta}
         settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        result = images.segment(original, segments, seed, by=by, callbacks=callbacks, **settings)
+
+        def segment_on(device: torch.device) -> images.PaletteImage:
+            found = images.segment(
+                original.to(device), segments, seed, by=by, callbacks=callbacks, **settings
+            )
+            return images.PaletteImage(*(field.cpu() for field in found))
+
+        result = with_cpu_fallback(segment_on, choose_device(device), source)
         with all_or_none():
             images.write_image(result.image, output, overwrite=force, deep=True, dpi=frames.dpi)
             if labels:

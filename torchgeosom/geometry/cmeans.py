@@ -7,6 +7,7 @@ from ..data.randomness import Random
 from ..ops import cell_sums, nearest
 from ..ops.medoids import pam_swap
 from ..ops.runtime import chunks
+from ..ops.search import pairwise_distances
 from .seeding import best_seeds
 
 _TOLERANCE = 1e-6  # convergence threshold on the centres' mean squared step, for data of unit spread
@@ -42,7 +43,7 @@ def k_means(x: Tensor, weight: Tensor, centres: Tensor, iterations: int) -> Tens
 def best_k_means(x: Tensor, weight: Tensor, count: int, random: Random) -> Tensor:
     """Each row's cell: k-means from the best of several greedy k-means++ seedings on a subsample."""
     some = x[random.choice(weight, min(len(x), max(600, 12 * count)))]
-    loss = torch.cdist(some, some).square_()
+    loss = pairwise_distances(some, some).square_()
     medoids = pam_swap(loss, best_seeds(loss, torch.ones_like(loss[0]), count, random))
     return k_means(x, weight, some[medoids], iterations=8)
 
@@ -63,4 +64,4 @@ def fuzzy_c_means(x: Tensor, weight: Tensor, centres: Tensor, fuzziness: float, 
 
 def affinity(a: Tensor, b: Tensor, fuzziness: float) -> Tensor:
     """The log of fuzzy membership between the rows of `a` and `b`, before it is normalised."""
-    return torch.cdist(a, b).clamp_(min=1e-12).log_().mul_(-2 / (fuzziness - 1))
+    return pairwise_distances(a, b).clamp_(min=1e-12).log_().mul_(-2 / (fuzziness - 1))

@@ -9,8 +9,9 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..ops import cell_sums
+from ..ops.runtime import product_dtype
 from ..ops.scores import bottom_k
-from ..ops.search import Search
+from ..ops.search import Search, pairwise_distances
 from ..ops.statistics import principal_axes
 from ..parts import fast_path
 from ..saving import empty
@@ -100,14 +101,19 @@ class Diffusion(NearestVertex):
         return Candidates(self.means, self.mass, self.table, self.locator())
 
     def _reduced(self, x: Tensor) -> Tensor:
-        return (x - self.centre) @ self.axes if self.axes.numel() else x
+        if not self.axes.numel():
+            return x
+        dtype = product_dtype(x.dtype, x.device)
+        return ((x - self.centre).to(dtype) @ self.axes.to(dtype)).to(x.dtype)
 
     def _diffusion_distances(self, points: Tensor) -> Tensor:
         if len(points) == 1:
             return points.new_zeros(1, 1)
         points = points - points.mean(0)
         distances = (
-            torch.cdist(points, points).clamp_(min=1e-6 * points.abs().amax()).fill_diagonal_(torch.inf)
+            pairwise_distances(points, points)
+            .clamp_(min=1e-6 * points.abs().amax())
+            .fill_diagonal_(torch.inf)
         )
         scale = distances.gather(1, bottom_k(distances, min(_SCALE_RANK, len(points) - 1))).mean(1)
         squares = distances.div_(scale.sqrt()).div_(scale.sqrt()[:, None]).square_()
@@ -121,7 +127,7 @@ class Diffusion(NearestVertex):
         norm = walks.diagonal().rsqrt()
         diffusion = walks.mul_(norm).mul_(norm[:, None]).mul_(-2).add_(2).clamp_(min=0)
         # Walks that never meet are all equally far apart, so the straight distance breaks the ties.
-        straight = torch.cdist(points, points).square_()
+        straight = pairwise_distances(points, points).square_()
         return diffusion.lerp_(straight.mul_(2 / straight.amax()), 1e-4).sqrt_().fill_diagonal_(0)
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..ops.runtime import chunks
+from ..ops.search import pairwise_distances
 from ..ops.statistics import median
 
 
@@ -19,7 +20,7 @@ def connect(vertices: Tensor, edges: Tensor) -> Tensor:
     while (label := _components(edges, len(vertices))).any():
         distance, partner = vertices.new_empty(len(vertices)), torch.empty_like(label)
         for rows in chunks(len(vertices), len(vertices), vertices.device):
-            table = torch.cdist(vertices[rows], vertices)
+            table = pairwise_distances(vertices[rows], vertices)
             distance[rows], partner[rows] = table.masked_fill_(label[rows, None] == label, torch.inf).min(1)
         shortest = distance == distance.scatter_reduce(0, label, distance, "amin", include_self=False)[label]
         ends = shortest.nonzero()[:, 0]

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..data.coreset import Coreset
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..ops.runtime import widen
+from ..ops.runtime import is_exporting, widen
 from ..ops.search import Search
 from ..ops.statistics import median
 from ..ops.sync import any_without_sync
@@ -28,7 +28,7 @@ class Euclidean(Geometry):
         x, units, dtype = widen(self.project(x)), widen(self.project(units)), units.dtype
         centre = median(units.detach())
         x, units = x - centre, units - centre
-        if not (self.missing or torch.compiler.is_exporting()):  # ONNX has no cdist
+        if not (self.missing or is_exporting()):  # ONNX has no cdist
             return torch.cdist(x, units).to(dtype)
         present = ~x.isnan()
         x, present = x.where(present, 0), widen(present)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ..data.cells import Cells, Centres
-from ..ops.search import KERNEL, exact_distances
+from ..ops.runtime import is_exporting
+from ..ops.search import exact_distances, search_by_kernel
 from ..ops.statistics import median
 from ..ops.sync import any_without_sync
 from ..parts import fast_path
@@ -19,7 +20,7 @@ class Manhattan(Geometry):
     """
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():  # ONNX has no cdist
+        if is_exporting():  # ONNX has no cdist
             return paired_norm(x[:, None], units, 1, self.missing)
         if not (self.missing and any_without_sync(x.sum().isnan())):
             return exact_distances(units, x, 1).T
@@ -34,8 +35,13 @@ class Manhattan(Geometry):
 
     @fast_path("distances")
     def search(self, units: Tensor, k: int) -> Query:
-        kernel = KERNEL.kernel_for(units)
-        return (lambda x: kernel(x, units, k, self.missing, 1)) if kernel else super().search(units, k)
+        by_distances = super().search(units, k)
+
+        def search(x: Tensor) -> Tensor:
+            found = search_by_kernel(x, units, k, self.missing, order=1)
+            return by_distances(x) if found is None else found
+
+        return search
 
     @fast_path("distances")
     def paired(self, x: Tensor, units: Tensor) -> Tensor:

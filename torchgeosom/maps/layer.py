@@ -19,7 +19,7 @@ from ..geometry.metrics import Metric, as_geometry, metric_name
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..ops import cell_sums
 from ..ops.adjacency import neighbor_lists
-from ..ops.runtime import no_autocast
+from ..ops.runtime import is_exporting, no_autocast
 from ..ops.sync import CPU
 from ..rules.moving_average import Averages, MovingAverage
 from ..rules.schedules import Schedule
@@ -209,7 +209,7 @@ class SOMLayer(Codebook):
         if not self.training:
             (x, valid, _), units = _finite(x, valid), self.weight.detach()
             return self._assigned(self._search(x, units), valid, units)
-        if torch.compiler.is_exporting():
+        if is_exporting():
             raise RuntimeError("a SOMLayer is exported frozen: call eval() first")
         if torch.compiler.is_compiling():
             return _compiled_step(x, valid, self._key)
@@ -288,9 +288,9 @@ def _lookup(units: Tensor, index: Tensor) -> Tensor:
     return embedding(index.clamp(min=0), units).where(index[..., None] >= 0, 0)
 
 
-def _at_least_one(x: Tensor, valid: Tensor | None) -> Tensor | int | torch.SymInt:
+def _at_least_one(x: Tensor, valid: Tensor | None) -> Tensor | int:
     """The number of valid rows, for a mean."""
-    return torch.sym_max(1, x.shape[0]) if valid is None else valid.sum().clamp(min=1)
+    return max(1, x.shape[0]) if valid is None else valid.sum().clamp(min=1)
 
 
 # A compiled graph holds a training step as one operator, which finds its layer by key. So the step runs the

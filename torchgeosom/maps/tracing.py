@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from ..data.samples import Samples
 from ..geometry import Correlation, Cosine, Euclidean, Geometry, Manhattan
 from ..geometry.metrics import as_geometry
-from ..ops.runtime import no_autocast, widen
+from ..ops.runtime import is_exporting, no_autocast, widen
 
 Output = TypeVar("Output", bound=tuple[Tensor, ...])
 
@@ -25,7 +25,7 @@ def is_traceable(geometry: Geometry) -> bool:
 
 def traced_bmus(geometry: Geometry, x: Tensor, units: Tensor) -> Tensor:
     x, units = x.detach(), units.detach()
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         return _bmus(x, units, _FLAT[type(geometry)], geometry.missing)
     # Standard operators alone, which run without this package. In float64, runtimes agree on near ties.
     distances = geometry.distances(widen(x.reshape(-1, x.shape[-1])), widen(units))
@@ -47,10 +47,11 @@ def exportable(kind: type[Output]) -> Callable[..., Output]:
         flatten_with_keys_fn=pytree.SUPPORTED_NODES[tuple].flatten_with_keys_fn,
     )
     pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE["builtins.tuple"] = tuple  # which registering replaced
-    return lambda *items: stand_in(items) if torch.compiler.is_exporting() else kind(*items)
+    return lambda *items: stand_in(items) if is_exporting() else kind(*items)
 
 
-@torch.library.custom_op("torchgeosom::bmus", mutates_args=())
+# The search validates its rows, which synchronizes, so `mode="reduce-overhead"` must not capture it.
+@torch.library.custom_op("torchgeosom::bmus", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
 def _bmus(x: Tensor, units: Tensor, metric: str, missing: bool) -> Tensor:
     """The search as one opaque operator, which keeps its speed and its bounded memory in a compiled graph."""
     data = Samples(x, units, features=units.shape[1], missing=missing)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from .dispatch import KernelDispatch, integer_matrix
+from .dispatch import Kernel, KernelDispatch, integer_matrix
 from .runtime import NARROW, has_float64
 
 
@@ -87,8 +87,9 @@ def _nondeterministic(values: Tensor) -> bool:
 
 def _add_in_fixed_point(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
     """Add `values` `(B, N, F)` to `sums` `(B, K, F)` by their `cells`, as int64 with a scale for each sum."""
-    if values.is_cuda and (kernel := KERNEL.checked(values.device)):
-        return kernel(sums, values, cells)
+    variant = sums.dtype, values.dtype, cells.dtype
+    if values.is_cuda and KERNEL.run(values.device, variant, sums, values, cells) is not None:
+        return sums
     values, zeros = values.double(), torch.zeros(2, *sums.shape, dtype=torch.int64, device=sums.device)
     # Non-negative floats order as their bit patterns do, and a GPU has an atomic maximum for integers.
     largest = zeros[0].scatter_reduce_(1, cells, values.abs().view(torch.int64), "amax").view(torch.float64)
@@ -107,11 +108,11 @@ def _fixed_point_scale(largest: Tensor, terms: int) -> Tensor:
     return (power.clamp_(min=1) << 52).view(torch.float64)
 
 
-def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    values = integer_matrix(2100, 3, device).view(2, -1, 3)
-    cells = integer_matrix(2, 3150, device).long().view(2, -1, 3)
-    sums = [torch.ones(2, 13, 3, device=device) for _ in range(2)]
-    return torch.equal(kernel(sums[0], values - 6, cells), _add_in_fixed_point(sums[1], values - 6, cells))
+def _agrees(kernel: Kernel, device: torch.device, *dtypes: torch.dtype) -> bool:
+    operands = torch.ones(2, 13, 3), integer_matrix(2100, 3) - 6, integer_matrix(2, 3150)
+    sums, values, cells = (one.view(2, -1, 3).to(dtype) for one, dtype in zip(operands, dtypes, strict=True))
+    found = kernel(sums.to(device, copy=True), values.to(device), cells.to(device))
+    return torch.equal(found.cpu(), _add_in_fixed_point(sums, values, cells.long()))
 
 
 KERNEL = KernelDispatch("cells_triton", "add_to_cells", _agrees)

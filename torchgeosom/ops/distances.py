@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from .adjacency import neighbor_lists
-from .minplus import KERNEL, min_plus, min_plus_, sparse_min_plus
+from .dispatch import suits_kernel
+from .minplus import min_plus, min_plus_, sparse_min_plus
 from .runtime import chunks, to_working_dtype
 
 _SMALL = 320  # up to this many vertices, unblocked Floyd-Warshall over the whole batch is fastest
@@ -60,7 +61,7 @@ def floyd_warshall(weights: Tensor) -> Tensor:
     if not graphs.amin() > -torch.inf:
         raise ValueError("weights must be finite, or inf for no edge, got NaN or -inf")
 
-    if len(graphs) == 1 and size <= _GPU_SQUARING and KERNEL.kernel_for(graphs):
+    if len(graphs) == 1 and size <= _GPU_SQUARING and suits_kernel(graphs):
         graphs[0] = _squared(graphs[0])
     elif size <= _SMALL:
         for batch in chunks(len(graphs), size * size, graphs.device):

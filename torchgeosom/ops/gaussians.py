@@ -1,13 +1,12 @@
 """The log-densities of many Gaussians at many points, as matrix products."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from .dispatch import KernelDispatch, integer_matrix
+from .dispatch import Kernel, KernelDispatch, integer_matrix, suits_kernel
 from .runtime import chunks, no_autocast_no_compile, product_dtype
 from .statistics import median
 
@@ -69,9 +68,9 @@ class Gaussians:
     @no_autocast_no_compile
     def log_mixture(self, x: Tensor) -> Tensor:
         """The log of the sum of the weighted Gaussians at `x` `(N, D)`."""
-        use_kernel = x.shape[1] <= _KERNEL_FEATURES and not x.requires_grad
-        if use_kernel and (kernel := KERNEL.kernel_for(x, self._centre)):
-            return kernel(self, x)
+        use_kernel = x.shape[1] <= _KERNEL_FEATURES and not x.requires_grad and suits_kernel(x, self._centre)
+        if use_kernel and (found := KERNEL.run(x.device, (x.shape[1],), x, *self.whitened)) is not None:
+            return found
         out = x.new_empty(len(x), dtype=self.dtype)
         dtype = product_dtype(self._minimum_dtype, x.device)
         terms, axes = self._terms.to(dtype), None if self._axes is None else self._axes.to(dtype)
@@ -104,11 +103,13 @@ class Gaussians:
         return exponents + (affine.T @ axes).square().unflatten(1, (exponents.shape[1], -1)).sum(2)
 
 
-def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    x, means = integer_matrix(107, 3, device).split([70, 37])
-    direction = (means + 1) / (means + 1).norm(dim=1, keepdim=True)
-    gaussians = Gaussians(means[:, 0] + 1, means, direction[:, None], means[:, 1:2], means[:, 2] + 1)
-    return torch.allclose(kernel(gaussians, x), gaussians.log_mixture(x), atol=1e-3)
+def _agrees(kernel: Kernel, device: torch.device, features: int) -> bool:
+    x, means = integer_matrix(107, features).split([70, 37])
+    weights, variances, noise = integer_matrix(3, 37) + 1
+    direction = torch.nn.functional.normalize(means + 1)
+    gaussians = Gaussians(weights, means, direction[:, None], variances[:, None], noise)
+    found = kernel(*(operand.to(device) for operand in (x, *gaussians.whitened)))
+    return torch.allclose(found.cpu(), gaussians.log_mixture(x), rtol=1e-4, atol=1e-3)
 
 
 KERNEL = KernelDispatch("gaussians_triton", "log_mixture", _agrees)

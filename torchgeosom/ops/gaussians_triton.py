@@ -5,15 +5,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .gaussians import Gaussians
+from .jit_triton import jit
 
 TILE = {"ROWS": 64, "COMPONENTS": 16}
 _MIN_EXPONENT = tl.constexpr(-3e38)
 
 
-def log_mixture(gaussians: Gaussians, x: Tensor) -> Tensor:
-    """`Gaussians.log_mixture`. It works from differences, so there is no cancellation."""
-    (count, features), (means, whitening, bias) = x.shape, gaussians.whitened
+def log_mixture(x: Tensor, means: Tensor, whitening: Tensor, bias: Tensor) -> Tensor:
+    """`Gaussians.log_mixture`, from `Gaussians.whitened`. It takes differences, so nothing cancels."""
+    count, features = x.shape
     out = x.new_empty(count)
     with torch.cuda.device_of(x):
         log_mixture_kernel[(triton.cdiv(count, TILE["ROWS"]),)](
@@ -22,7 +22,7 @@ def log_mixture(gaussians: Gaussians, x: Tensor) -> Tensor:
     return out
 
 
-@triton.jit(do_not_specialize=["count", "size"])
+@jit()
 def log_mixture_kernel(
     x: tl.tensor, means: tl.tensor, whitening: tl.tensor, bias: tl.tensor, out: tl.tensor, count: tl.tensor,
     size: tl.tensor, FEATURES: tl.constexpr, ROWS: tl.constexpr, COMPONENTS: tl.constexpr,

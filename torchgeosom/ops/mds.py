@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .search import pairwise_distances
+
 PIVOTS = 64  # more give truer axes for large graphs, at a cost in proportion
 _STRESS_WORK = 2e8  # the pairs visited by all stress steps together, which bounds their time
 
@@ -22,6 +24,6 @@ def reduce_stress(points: Tensor, distances: Tensor) -> Tensor:
     weights = distances.pow(-2).nan_to_num_(posinf=0)
     weights /= weights.sum(1, keepdim=True).clamp_(min=1e-30)
     for _ in range(min(200, int(_STRESS_WORK / distances.numel()))):
-        stretch = (weights * distances / torch.cdist(points, points)).nan_to_num_(0, 0)
+        stretch = (weights * distances / pairwise_distances(points, points)).nan_to_num_(0, 0)
         points = (weights - stretch) @ points + stretch.sum(1, keepdim=True) * points
     return points

@@ -1,11 +1,9 @@
 """Matrix products over the (min, +) semiring, in which shortest paths are powers."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from .dispatch import KernelDispatch, integer_matrix
+from .dispatch import Kernel, KernelDispatch, integer_matrix, suits_kernel
 from .runtime import chunks
 
 
@@ -21,8 +19,9 @@ def sparse_min_plus(columns: Tensor, values: Tensor, b: Tensor) -> Tensor:
 
 def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) -> Tensor:
     """`out = min(out, min_plus(a, b))` in place. `out` must not share memory with `a` or `b`."""
-    if a.ndim == b.ndim == 2 and (kernel := KERNEL.kernel_for(out, a, b)):
-        return kernel(out, a, b, columns)
+    use_kernel = a.ndim == b.ndim == 2 and suits_kernel(out, a, b)
+    if use_kernel and KERNEL.run(out.device, (columns is not None,), out, a, b, columns) is not None:
+        return out
     for rows in chunks(a.shape[-2], b.numel() if columns is None else a.shape[1] * b.shape[1], a.device):
         if columns is None:
             terms = a[..., rows, :, None] + b[..., None, :, :]
@@ -33,13 +32,11 @@ def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) 
     return out
 
 
-def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    a, b, out = (integer_matrix(*shape, device) for shape in [(70, 9), (9, 67), (70, 67)])
-    a = a.masked_fill(a > 9, torch.inf)
-    return all(
-        torch.equal(kernel(out.clone(), a, b, columns), min_plus_(out.clone(), a, b, columns))
-        for columns in (None, integer_matrix(70, 9, device).long() % 9)
-    )
+def _agrees(kernel: Kernel, device: torch.device, sparse: bool) -> bool:
+    out, a, b = (integer_matrix(*shape) for shape in [(70, 67), (70, 9), (9, 67)])
+    operands = [out, a.masked_fill(a > 9, torch.inf), b, *([a.long() % 9] if sparse else [])]
+    found = kernel(*(operand.to(device, copy=True) for operand in operands))
+    return torch.equal(found.cpu(), min_plus_(*operands))
 
 
 KERNEL = KernelDispatch("minplus_triton", "min_plus_", _agrees)

@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .jit_triton import jit
+
 DENSE_TILE = {"ROWS": 32, "COLUMNS": 256}
 SPARSE_TILE = {"ROWS": 16, "COLUMNS": 128}
 
@@ -23,9 +25,7 @@ def min_plus_(out: Tensor, a: Tensor, b: Tensor, columns: Tensor | None = None) 
     return out
 
 
-@triton.jit(
-    do_not_specialize=["height", "width", "depth", "out_stride0", "out_stride1", "a_stride", "b_stride"]
-)
+@jit()
 def dense_kernel(
     out: tl.tensor, a: tl.tensor, b: tl.tensor, height: tl.tensor, width: tl.tensor, depth: tl.tensor,
     out_stride0: tl.tensor, out_stride1: tl.tensor, a_stride: tl.tensor, b_stride: tl.tensor,
@@ -55,7 +55,7 @@ def dense_kernel(
         tl.store(out_ptr, tl.minimum(best[n], tl.load(out_ptr, mask)), mask)
 
 
-@triton.jit(do_not_specialize=["height", "width", "depth"])
+@jit()
 def sparse_kernel(
     out: tl.tensor, a: tl.tensor, b: tl.tensor, b_rows: tl.tensor, height: tl.tensor, width: tl.tensor,
     depth: tl.tensor, out_stride0: tl.tensor, out_stride1: tl.tensor, a_stride: tl.tensor,

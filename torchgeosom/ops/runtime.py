@@ -77,6 +77,11 @@ def to_working_dtype(x: Tensor) -> Tensor:
     return x.detach().to(working_dtype(x.dtype))
 
 
+def is_exporting() -> bool:
+    """`torch.compiler.is_exporting`, which torch 2.11 takes to be True under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
 def no_autocast() -> AbstractContextManager[None]:
     enabled = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
     return _without_autocast(enabled) if enabled else nullcontext()

@@ -1,6 +1,5 @@
 """The best-matching unit (BMU) search, by Euclidean distance."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from .dispatch import KernelDispatch, integer_matrix
+from .dispatch import Kernel, KernelDispatch, integer_matrix, suits_kernel
 from .pruning import Windows
 from .runtime import (
     NARROW,
@@ -19,7 +18,7 @@ from .runtime import (
     product_dtype,
     row_chunks,
 )
-from .scores import SLAB, top_scores
+from .scores import SLAB, bottom_k, top_scores
 from .statistics import median
 from .sync import CPU
 
@@ -57,6 +56,12 @@ def distances_to(x: Tensor, codebook: Tensor, index: Tensor) -> Tensor:
     for rows in chunks(len(x), index.shape[1] * x.shape[1], x.device):
         distances[rows] = torch.linalg.vector_norm(embedding(index[rows], codebook) - x[rows, None], dim=2)
     return distances
+
+
+def pairwise_distances(x: Tensor, y: Tensor) -> Tensor:
+    """`cdist` by a matrix product, `(N, M)`, which keeps float32's precision even where TF32 is enabled."""
+    dtype = product_dtype(x.dtype, x.device)
+    return torch.cdist(x.to(dtype), y.to(dtype)).to(x.dtype)
 
 
 def exact_distances(x: Tensor, y: Tensor, order: int = 2) -> Tensor:
@@ -139,8 +144,8 @@ class Search:
 
     @no_autocast_no_compile
     def __call__(self, x: Tensor) -> Tensor:
-        if kernel := KERNEL.kernel_for(x, self.codebook):
-            return kernel(x.detach(), self.codebook, self.k, self.missing)
+        if (found := search_by_kernel(x, self.codebook, self.k, self.missing, order=2)) is not None:
+            return found
         if x.is_cpu and not self.missing and len(x) * self.codebook.numel() <= _DIRECT_WORK:
             distances = exact_distances(x.detach().double(), self.codebook.double())
             return distances.argsort(dim=1, stable=True)[:, : self.k]
@@ -197,14 +202,24 @@ class Search:
         return Search(self.codebook.to(device), self.k, self.missing, frame)
 
 
-def _agrees(kernel: Callable[..., Tensor], device: torch.device) -> bool:
-    for features in 3, 40:
-        x, codebook = integer_matrix(370, features, device).split([300, 70])
-        by_manhattan = exact_distances(x, codebook, 1).argsort(dim=1, stable=True)[:, :2]
-        for order, expected in (2, Search(codebook, 2)(x)), (1, by_manhattan):
-            if not torch.equal(kernel(x, codebook, 2, False, order), expected):
-                return False
-    return True
+def search_by_kernel(x: Tensor, codebook: Tensor, k: int, missing: bool, order: int) -> Tensor | None:
+    """The `k` nearest units in the norm of this `order`, or None if the Triton kernel cannot find them."""
+    if not suits_kernel(x, codebook):
+        return None
+    variant = x.shape[1], min(k, 2), missing, order
+    return KERNEL.run(x.device, variant, x.detach(), codebook.detach(), k, missing, order)
+
+
+def _agrees(kernel: Kernel, device: torch.device, features: int, k: int, missing: bool, order: int) -> bool:
+    x, codebook = integer_matrix(210, features).split([140, 70])
+    x[0] = codebook[-1]  # A row that lies on a unit takes the second pass, by differences.
+    if missing:
+        x[::3, 1:2] = torch.nan
+    if order == 2:
+        expected = Search(codebook, k, missing)(x)
+    else:
+        expected = bottom_k(torch.stack([(row - codebook).abs().nansum(1) for row in x]), k)
+    return torch.equal(kernel(x.to(device), codebook.to(device), k, missing, order).cpu(), expected)
 
 
 KERNEL = KernelDispatch("search_triton", "search", _agrees)

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .jit_triton import jit
 from .search import RESOLVED
 
 REGISTER_FEATURES = 16
@@ -21,7 +22,7 @@ _RESOLVED = tl.constexpr(RESOLVED)
 
 def search(x: Tensor, codebook: Tensor, k: int, missing: bool, order: int = 2) -> Tensor:
     """The `k` nearest units to each row, `(N, k)`, in the norm of `order` 1 or 2. Ties go to the lowest."""
-    (count, features), x, codebook = x.shape, x.contiguous(), codebook.contiguous()
+    (count, features), x, codebook = x.shape, _aligned(x), _aligned(codebook)
     found = torch.empty(count, k, dtype=torch.int64, device=x.device)
     listed = order == 2 and features > REGISTER_FEATURES
     pending = found.new_zeros(1 + count) if listed else found  # the number of listed rows, then those rows
@@ -29,24 +30,29 @@ def search(x: Tensor, codebook: Tensor, k: int, missing: bool, order: int = 2) -
     options = {"FEATURES": features, "MISSING": missing, "RANKED": k > 1}
     with torch.cuda.device_of(x):
         if listed:
-            tile = product_tile(plain=k == 1 and not missing)
-            product_kernel[(triton.cdiv(count, tile["ROWS"]),)](*arguments, **options, **tile)
+            # Ranks and missing values take more registers, and a smaller tile keeps them from spilling.
+            tile = {"ROWS": 64, "UNITS": 64 if k == 1 and not missing else 32, "DEPTH": 16}
+            precision = "ieee" if torch.version.hip else "tf32x3"  # ROCm has no three-pass TF32 product.
+            product_kernel[(triton.cdiv(count, tile["ROWS"]),)](
+                *arguments, **options, PRECISION=precision, **tile
+            )
         difference_kernel[(triton.cdiv(count, DIFFERENCE_TILE["ROWS"]),)](
             *arguments, **options, ORDER=order, LISTED=listed, **DIFFERENCE_TILE
         )
     return found
 
 
-def product_tile(plain: bool) -> dict[str, int]:
-    """Ranks and missing values take more registers, and a smaller tile keeps them from spilling."""
-    return {"ROWS": 64, "UNITS": 64 if plain else 32, "DEPTH": 16}
+def _aligned(rows: Tensor) -> Tensor:
+    """`rows`, contiguous and starting on a multiple of 16 bytes, which a slice may not."""
+    rows = rows.contiguous()
+    return rows.clone() if rows.data_ptr() % 16 else rows
 
 
-@triton.jit(do_not_specialize=["count", "size", "k"])  # avoid recompiling for each size
+@jit(aligned=("x", "units"))
 def product_kernel(
     x: tl.tensor, units: tl.tensor, found: tl.tensor, pending: tl.tensor, count: tl.tensor, size: tl.tensor,
-    k: tl.tensor, FEATURES: tl.constexpr, MISSING: tl.constexpr, RANKED: tl.constexpr, ROWS: tl.constexpr,
-    UNITS: tl.constexpr, DEPTH: tl.constexpr,
+    k: tl.tensor, FEATURES: tl.constexpr, MISSING: tl.constexpr, RANKED: tl.constexpr,
+    PRECISION: tl.constexpr, ROWS: tl.constexpr, UNITS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     row_ptr = x + tl.minimum(row, count - 1) * FEATURES
@@ -69,11 +75,11 @@ def product_kernel(
                 right = _centred(unit_ptr, centre, factor, start, FEATURES, DEPTH)
                 if MISSING:  # a unit's squares count where the row has a value
                     halves = tl.where(left == left, -0.5, 0.0)
-                    products = tl.dot(halves, tl.trans(right * right), products, input_precision="tf32x3")
+                    products = tl.dot(halves, tl.trans(right * right), products, input_precision=PRECISION)
                     left = tl.where(left == left, left, 0.0)
                 else:
                     squares += tl.sum(right * right, 1)
-                products = tl.dot(left, tl.trans(right), products, input_precision="tf32x3")
+                products = tl.dot(left, tl.trans(right), products, input_precision=PRECISION)
             scores = tl.where(unit < size, squares, float("inf"))[None, :] - 2 * products
             best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu, RANKED, 1)
         last_score, bmu = best, best_unit
@@ -86,7 +92,7 @@ def product_kernel(
     tl.store(pending + 1 + slot, row, unresolved)
 
 
-@triton.jit(do_not_specialize=["count", "size", "k"])
+@jit()
 def difference_kernel(
     x: tl.tensor, units: tl.tensor, found: tl.tensor, pending: tl.tensor, count: tl.tensor, size: tl.tensor,
     k: tl.tensor, FEATURES: tl.constexpr, MISSING: tl.constexpr, RANKED: tl.constexpr, ORDER: tl.constexpr,
@@ -101,7 +107,8 @@ def difference_kernel(
         valid, row = row < rows, tl.minimum(row, rows - 1)
         if LISTED:
             row = tl.load(pending + 1 + row)
-        row_ptr, (_, factor) = x + row * FEATURES, _frame(units, size, FEATURES)
+        row_ptr = x + row * FEATURES
+        _, factor = _frame(units, size, FEATURES)
         last_score, bmu = tl.full([ROWS], -float("inf"), tl.float32), tl.full([ROWS], -1, tl.int32)
         for rank in range(k):
             best, best_unit = tl.full([ROWS], float("inf"), tl.float32), tl.full([ROWS], _NONE, tl.int32)

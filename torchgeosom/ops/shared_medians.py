@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from .cells import cumsum, plane_sums
 from .medians import BALANCED
 from .runtime import chunks
+from .statistics import sort_nan_last
 
 
 def shared_medians(
@@ -42,7 +43,7 @@ def shared_medians(
     group = torch.arange(count, device=x.device)[:, None, None]
     medians, mass = x.new_empty(count, x.shape[1]), weight.new_empty(count, x.shape[1])
     for columns in chunks(x.shape[1], max(len(x), count * length), x.device):
-        values, order = x.T[columns].contiguous().sort(dim=1)  # NaN sorts last
+        values, order = sort_nan_last(x.T[columns].contiguous(), 1)
         weights, run_cells, values = (
             pad(plane, (0, runs * length - len(x))).unflatten(1, (runs, length))
             for plane in (weight[order] * ~values.isnan(), cells[order], values.nan_to_num())

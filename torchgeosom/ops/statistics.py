@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .runtime import has_float64
+from .runtime import has_float64, is_exporting
 
 
 def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> tuple[Tensor, Tensor]:
@@ -27,7 +27,12 @@ def median(x: Tensor) -> Tensor:
 
     It sorts for ONNX, which has no median, and on a GPU, whose median `use_deterministic_algorithms` refuses.
     """
-    if x.is_cpu and not torch.compiler.is_exporting():
+    if x.is_cpu and not is_exporting():
         return x.nanmedian(0).values
     index = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) // 2
-    return x.sort(0).values.gather(0, index)[0]
+    return sort_nan_last(x, 0)[0].gather(0, index)[0]
+
+
+def sort_nan_last(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """`x.sort(dim)`. CUDA alone sorts a NaN first if its sign bit is set, as it is in NumPy's `0 / 0`."""
+    return (x if x.is_cpu else x.masked_fill(x.isnan(), torch.nan)).sort(dim)

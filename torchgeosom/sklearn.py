@@ -63,7 +63,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
-        standardize: bool = False,
+        standardize: bool | None = None,
         random_state: int | np.random.RandomState | None = 0,
         device: str = "cpu",
     ) -> None:
@@ -113,7 +113,7 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
     Attributes:
         som_: The fitted `SOM`.
-        cluster_centers_: Its units, `(K, D)`.
+        cluster_centers_: Its units, `(K, D)`. For a data frame, they are in the columns' own units.
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -147,7 +147,8 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
     @property
     def cluster_centers_(self) -> NDArray:
-        return self.som_.weight.cpu().numpy()
+        of_frame = self.som_.encoder and self.som_.encoder.names
+        return (self.som_._restored(self.som_.weight) if of_frame else self.som_.weight).cpu().numpy()
 
     @property
     def _n_features_out(self) -> int:

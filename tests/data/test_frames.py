@@ -33,7 +33,7 @@ from torchgeosom.sklearn import GeodesicClusterer, SOMClassifier
 Y = np.arange(600) % 3
 MODELS = [
     partial(SOM, (3, 3), standardize=True),
-    partial(SOM, (3, 3)),
+    partial(SOM, (3, 3), standardize=False),
     partial(MedianSOM, (3, 3), standardize=True),
     partial(GeodesicSOM, 3, standardize=True),
     partial(GrowingSOM, 5, standardize=True),
@@ -67,7 +67,8 @@ def test_columns_are_matched_by_name_in_any_library_and_after_saving(make, tmp_p
     other = frame[frame.columns[::-1]].assign(unrelated="x")
     for rows in other, pl.from_pandas(other), pyarrow.table(other), other.astype({"town": "category"}):
         assert torch.equal(load(tmp_path / "model.pt").predict(rows), model.predict(frame))
-    assert model.predict(frame.assign(town="Graz")).shape == (600,)
+    with pytest.warns(UserWarning, match="'town' has categories.*'Graz'"):
+        assert model.predict(frame.assign(town="Graz")).shape == (600,)
     with pytest.raises(ValueError, match=r"lacks columns.*: income"):
         model.predict(frame.drop(columns="income"))
     with pytest.raises(TypeError, match="positional"):
@@ -120,12 +121,6 @@ def test_few_rows_of_many_columns_in_one_unit(seed):
     )
 
 
-def test_coordinates_keep_their_proportions():
-    x = np.random.default_rng(0).normal(size=(200, 2)) * [1, 5]
-    assert not GeodesicClustering().fit(pd.DataFrame(x, columns=["x", "y"])).preprocessor.standardized
-    assert GeodesicClustering().fit(pd.DataFrame(x, columns=["a", "b"])).preprocessor.standardized
-
-
 def test_gaps_and_names_are_used_or_named():
     frame = people().assign(
         spend=lambda frame: 3 * frame.income + 1e3 * frame.age, name=[f"p{n}" for n in range(600)]
@@ -137,7 +132,7 @@ def test_gaps_and_names_are_used_or_named():
     frame = frame.drop(columns="name")
     with pytest.raises(ValueError, match="'income' must be finite, got nan in row 0"):
         SOM(3).fit(frame)
-    filled = SOM((6, 6), missing=True, standardize=True).fit(frame).impute(frame).numpy()
+    filled = SOM((6, 6), missing=True, standardize=True).fit(frame).impute(frame).to_numpy()
     assert np.abs(filled[::20, 1] - people().income[::20]).mean() < 5000
 
 

@@ -100,9 +100,9 @@ def test_allowing_gaps_changes_nothing_without_them(settings, rows):
 def test_data_frames():
     x = torch.randint(50, (80, 3)).float()
     frame = pd.DataFrame(x.numpy()).astype({0: "Int64", 1: "float64"})
-    assert torch.equal(SOM((3, 3)).fit(frame).weight, SOM((3, 3)).fit(x).weight)
+    assert torch.equal(SOM((3, 3), standardize=False).fit(frame).weight, SOM((3, 3)).fit(x).weight)
     frame.loc[7, 0] = pd.NA
-    with pytest.raises(ValueError, match="row 7, column 0"):
+    with pytest.raises(ValueError, match="'0' must be finite, got nan in row 7"):
         SOM(3).fit(frame)
 
 

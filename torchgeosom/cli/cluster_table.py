@@ -48,11 +48,7 @@ def cluster_table(
     imputed = sum(int(np.isnan(values).sum()) for values in numbers)
     del numbers
     if model is None:
-        numbered = [str(index) for index in range(len(indices))]
-        as_array = not table.named and set(indices) <= set(table.numeric)
-        model = job.geodesic(
-            frame.rename_columns(numbered) if as_array else frame, scale=scale, columns=frame.column_names
-        )
+        model = job.geodesic(frame, scale=scale, columns=frame.column_names)
     elif wanted:
         frame = frame.rename_columns(wanted)
     labels = model.to(job.device).predict(frame).cpu()

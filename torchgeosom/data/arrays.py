@@ -1,5 +1,7 @@
 """Any kind of array, as the tensor that it stands for."""
 
+from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..ops.runtime import wide_dtype
-from ..ops.sync import to_device
+from ..ops.sync import CPU, to_device
 from .lazy import LazyRows, is_sparse, sparse_rows
 
-# A tensor, a sparse matrix, or what `numpy.asarray` takes: arrays, memory maps, lists, frames.
+# A tensor, an array, a memory map, a list, a sparse matrix, a data frame or an AnnData object.
 ArrayLike = Any
 Array = Tensor | np.ndarray[Any, Any] | LazyRows
 
@@ -19,8 +21,11 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
     """`x` as a tensor or an array of real numbers, copied only if it is neither."""
     if isinstance(x, LazyRows):
         return x
+    if hasattr(type(x), "X") and hasattr(x, "obs"):  # an AnnData object, whose sparse matrix may be on disk
+        x = x.X.to_memory() if hasattr(x.X, "to_memory") else x.X
     if is_sparse(x):
         return sparse_rows(x)
+    _require_array(name, x)
     array = x.detach() if isinstance(x, Tensor) else np.asarray(x)
     if isinstance(array, np.ndarray) and array.dtype == object:  # a data frame of mixed column types
         try:
@@ -30,6 +35,39 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
     if array.is_complex() if isinstance(array, Tensor) else array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
     return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else array
+
+
+def _require_array(name: str, x: Any) -> None:
+    """Refuse other objects, since NumPy would index them item by item, which can take minutes."""
+    while isinstance(x, Sequence) and not isinstance(x, str) and len(x):
+        x = x[0]
+    known = x is None or isinstance(x, Sequence | Number)
+    if not (known or hasattr(x, "__array__") or hasattr(x, "__array_interface__")):
+        raise TypeError(
+            f"{name} must hold real numbers in an array, a list or a frame, got {type(x).__name__}"
+        )
+
+
+def known_labels(y: ArrayLike) -> tuple[list[str] | None, Array, Tensor]:
+    """The classes' names if they are text, the labels that are given as numbers, and their flat mask."""
+    if isinstance(y, Tensor) or np.asarray(y).dtype.kind not in "OUT":
+        labels: Any = as_numbers("y", y).reshape(-1)
+        known = labels == labels
+    else:
+        labels = np.asarray(y, object).ravel()
+        known = np.array([not _is_gap(label) for label in labels], bool)
+    if not len(labels := labels[known]):
+        raise ValueError("y must have a label for at least one row, got none")
+    names = None
+    if labels.dtype == object and any(isinstance(label, str) for label in labels):
+        texts, labels = np.unique(labels.astype(str), return_inverse=True)
+        names = texts.tolist()
+    return names, labels, to_tensor(known, torch.bool, CPU)
+
+
+def _is_gap(value: Any) -> bool:
+    """Whether a value is None, NaN, or pandas' NA, which cannot be compared."""
+    return value is None or type(value).__name__ == "NAType" or value != value
 
 
 def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torch.device) -> Tensor:

@@ -1,8 +1,7 @@
-"""The step from a table to the numbers that a model reads."""
+"""The step from a table to the numbers that a model reads, and back."""
 
-import re
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,13 @@ from ..ops.statistics import median
 from ..ops.sync import CPU
 from . import frames
 from .arrays import ArrayLike, as_numbers, to_tensor
+from .frames import MAX_CATEGORIES as MAX_CATEGORIES
+from .frames import MISSING_CATEGORY
 from .lazy import LazyRows, NDArray
-from .validation import check_shape
-
-MAX_CATEGORIES = 100  # a column with more, or with under two rows for each, holds names or free text
+from .validation import check_shape, sample_weights
 
 _SCALING_ROWS = 20_000
-_SERIES_LENGTH = 16  # so many columns with one name but for a number share a unit, as pixels do
-_COORDINATES = (
-    {"x", "y", "z"},
-    {"lat", "latitude", "lon", "lng", "long", "longitude"},
-    {"easting", "northing"},
-)
+_NEW, _GAP = -1, -2  # in place of a category's index
 
 
 @dataclass
@@ -42,38 +36,47 @@ class TableEncoder:
 
     Attributes:
         names: The columns that are used, in order. It is empty for an array.
-        categories: Those of each column that holds text.
-        unused: The columns of names or free text, which are left out.
+        categories: The categories of each column that has them.
+        decimal_marks: The decimal mark of each column that holds numbers as text.
+        unused: The columns that hold neither numbers nor categories, which are left out.
         centre, scale: What is subtracted from each feature, and what it is then divided by; or empty.
         standardized: Whether every feature is scaled. If so, far values are also compressed.
+        category_gaps: Whether a gap among categories is a missing value, and not a category of its own.
     """
 
     names: list[str] = field(default_factory=list)
     categories: dict[str, list[str]] = field(default_factory=dict)
+    decimal_marks: dict[str, str] = field(default_factory=dict)
     unused: list[str] = field(default_factory=list)
     centre: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
     standardized: bool = False
+    category_gaps: bool = False
 
     @staticmethod
-    def of(x: ArrayLike) -> "TableEncoder | None":
-        """For a frame, an encoder that scales nothing. Columns that are only numbered count as an array's."""
+    def of(x: ArrayLike, category_gaps: bool = False) -> "TableEncoder | None":
+        """An encoder for a frame's columns that scales nothing, or None if `x` is not a frame."""
         if not frames.is_frame(x):
             return None
-        encoder, columns = TableEncoder(), frames.frame_columns(x)
-        for name, column in columns.items():
-            if not (frames.is_numeric(column) or frames.is_time(column)):
-                if not is_categorical(column):
-                    encoder.unused.append(name)
-                    continue
-                encoder.categories[name] = sorted(set(frames.categories(column)[0]))
-            encoder.names.append(name)
+        from .numerals import decimal_mark, parse
+
+        encoder = TableEncoder(category_gaps=category_gaps)
+        for name, column in frames.frame_columns(x).items():
+            kind = frames.kind(column)
+            if kind == "categories":
+                values = {*frames.categories(column)[0], *frames.declared_categories(column)}
+                encoder.categories[name] = sorted(values - {MISSING_CATEGORY} if category_gaps else values)
+            elif kind == "numbers" and frames.is_text(column):
+                encoder.decimal_marks[name] = mark = decimal_mark(frames.text(column)) or "."
+                kind = kind if parse(frames.text(column), mark)[1] < 0 else "other"
+            (encoder.unused if kind == "other" else encoder.names).append(name)
         if not encoder.names:
             raise ValueError(f"x has no column of numbers or categories among {encoder.unused}")
         if encoder.unused:
-            warnings.warn(f"left out, as names or free text: {', '.join(encoder.unused)}", stacklevel=2)
-        numbered = list(columns) == [str(index) for index in range(len(columns))]
-        return None if numbered and not (encoder.categories or encoder.unused) else encoder
+            warnings.warn(
+                f"left out, as dates, codes or free text: {', '.join(encoder.unused)}", stacklevel=2
+            )
+        return encoder
 
     @property
     def features(self) -> list[str]:
@@ -84,41 +87,42 @@ class TableEncoder:
             for feature in ([f"{name} = {value}" for value in self.categories.get(name, ())] or [name])
         ]
 
-    def unit_groups(self) -> Tensor:
-        """For each feature, a number that it shares with those in the same unit: a series, or coordinates."""
-        features, members = self.features, dict[Any, list[int]]()
-        for index, name in enumerate(features):
-            axes = next((frozenset(axes) for axes in _COORDINATES if name.lower() in axes), None)
-            members.setdefault(axes or re.sub(r"\d+", "", name), []).append(index)
-        groups = torch.arange(len(features), device=CPU)
-        for key, indices in members.items():
-            if isinstance(key, frozenset) or (len(indices) >= _SERIES_LENGTH and " = " not in key):
-                groups[indices] = indices[0]
-        return groups
+    def fit_scales(self, x: ArrayLike, standardize: bool, weight: ArrayLike | None = None) -> None:
+        """Scale every column, or only the categories. Rows count by their `weight`.
 
-    def fit_scales(self, x: ArrayLike, standardize: bool) -> None:
-        """Scale all features; or else the categories alone, to the spread within a cluster of the others."""
+        The step between two categories is about the spread of the other columns within a cluster.
+        """
         if not (standardize or self.categories):
             return
         if isinstance(x, DataLoader):
             raise ValueError(
                 "standardize needs an array or a frame: scale a DataLoader's rows in its dataset"
             )
-        rows = self(x, missing=True) if self.names else as_numbers("x", x)
+        rows = as_numbers("x", self(x, missing=True))
         check_shape("x", tuple(rows.shape), None)
-        sample = to_tensor(rows[:: 1 + len(rows) // _SCALING_ROWS], torch.float64, CPU)
+        weights = np.ones(len(rows)) if weight is None else sample_weights(weight, (len(rows),)).numpy()
+        index = np.flatnonzero(weights)
+        if len(index) > _SCALING_ROWS:
+            index = np.sort(np.random.default_rng(0).choice(index, _SCALING_ROWS, replace=False))
+        sample = to_tensor(rows[index], torch.float64, CPU)
         sample = sample.where(sample.isfinite(), median(sample).nan_to_num(0, 0, 0))
-        found = ColumnStatistics.of(sample, sample.new_full((len(sample),), 1 / len(sample)))
+        found = ColumnStatistics.of(sample, sample.new_tensor(weights[index] / weights[index].sum()))
+        numeric = set(self.names) - set(self.categories)
+        is_number = torch.tensor([feature in numeric for feature in self.features] or True, device=CPU)
         if standardize:
-            centre, scale = found.mean, found.scales().nan_to_num(posinf=1)
+            # A constant column keeps its unit, so that a later change shows, unless rounding would show too.
+            centre, scale, typical = found.mean, found.scales(), 1.0
+            scale = scale.where(scale.isfinite(), (1e-4 * centre.abs()).clamp(min=1))
         else:
-            is_number = torch.tensor([feature in self.names for feature in self.features], device=CPU)
-            typical = found.spread[is_number & (found.spread > 0)].median().nan_to_num(1)
-            centre, scale = 0 * found.mean, (1 / (typical * found.cluster_spread())).where(~is_number, 1)
+            centre, scale = torch.zeros_like(found.mean), torch.ones_like(found.mean)
+            typical = float(found.spread[is_number & (found.spread > 0)].median().nan_to_num(1))
+        scale = scale.where(is_number, 1 / (typical * found.cluster_spread()))
         self.centre, self.scale, self.standardized = centre.tolist(), scale.tolist(), standardize
 
     def __call__(self, x: ArrayLike, missing: bool) -> ArrayLike:
         """The features of a frame, or of rows that are laid out as they are. A tensor keeps its gradient."""
+        if self.names and frames.is_named_row(x):
+            return self(x.to_frame().T.infer_objects(), missing)[:][0]
         rows = self._of_frame(x, missing) if self.names and frames.is_frame(x) else x
         if not self.scale:
             return rows
@@ -137,12 +141,39 @@ class TableEncoder:
         return LazyRows((len(source), len(self.scale)), np.dtype(np.float64), read)
 
     def restore(self, x: Tensor) -> Tensor:
-        """Features `(*, D)` in the columns' own units. A category's is then its share."""
+        """Features `(*, D)` in the columns' own units. A category's feature is then its share."""
         if not self.scale:
             return x
-        return (expand_tails(x) if self.standardized else x) * x.new_tensor(self.scale) + x.new_tensor(
-            self.centre
-        )
+        x = expand_tails(x) if self.standardized else x
+        return x * x.new_tensor(self.scale) + x.new_tensor(self.centre)
+
+    def fill(self, x: ArrayLike, features: Tensor) -> Any:
+        """A copy of the frame `x`, with its gaps filled from the same rows of `features` `(N, D)`.
+
+        A number comes back in its column's unit. A missing category becomes that of the strongest feature.
+        """
+        columns = frames.frame_columns(x)
+        if not self.names:  # The model was fitted on an array, so the columns are taken in their order.
+            return replace(self, names=list(columns)).fill(x, features)
+        parts = self.restore(features.detach().cpu().double()).split(self._widths, 1)
+        changes = {}
+        for name, part in zip(self.names, parts, strict=True):
+            if name in self.categories:
+                known = np.array(self.categories[name])
+                strongest = np.where(known == MISSING_CATEGORY, -np.inf, part.numpy()).argmax(1)
+                found, indices = frames.categories(columns[name])
+                gaps, values = (np.array(found) == MISSING_CATEGORY)[indices], known[strongest]
+            else:
+                numbers = self._numbers(name, columns[name], missing=True)
+                values = np.where(gaps := np.isnan(numbers), part[:, 0].numpy(), numbers)
+            if gaps.any():
+                changes[name] = gaps, values
+        return frames.with_values(x, changes)
+
+    @property
+    def _widths(self) -> list[int]:
+        """Each column's number of features."""
+        return [len(self.categories[name]) if name in self.categories else 1 for name in self.names]
 
     def _scaled(self, x: Tensor) -> Tensor:
         x = x.to(torch.promote_types(x.dtype, torch.float32))
@@ -150,30 +181,48 @@ class TableEncoder:
         return compress_tails(x) if self.standardized else x
 
     def _of_frame(self, x: ArrayLike, missing: bool) -> LazyRows:
-        columns = frames.frame_columns(x)
+        columns, widths = frames.frame_columns(x), self._widths
         if absent := [name for name in self.names if name not in columns]:
             raise ValueError(f"x lacks columns that the model was fitted on: {', '.join(absent[:12])}")
-        parts = [self._column(name, columns[name], missing) for name in self.names]
-        widths = [len(self.categories.get(name, "1")) for name in self.names]
+        parts = [
+            self._indices(name, columns[name])
+            if name in self.categories
+            else self._numbers(name, columns[name], missing)
+            for name in self.names
+        ]
         dtype = np.result_type(np.float32, *(part.dtype for part in parts if part.dtype.kind == "f"))
 
+        def features(values: NDArray, width: int) -> NDArray:
+            if values.dtype.kind == "f":
+                return values[None]
+            return np.where(values == _GAP, np.float32("nan"), np.arange(width)[:, None] == values)
+
         def read(index: slice | NDArray) -> NDArray:
-            planes = [
-                part[index][None] if part.dtype.kind == "f" else np.arange(width)[:, None] == part[index]
-                for part, width in zip(parts, widths, strict=True)
-            ]
+            planes = [features(part[index], width) for part, width in zip(parts, widths, strict=True)]
             return np.concatenate(planes, dtype=dtype).T
 
         return LazyRows((len(parts[0]), sum(widths)), dtype, read)
 
-    def _column(self, name: str, column: frames.Column, missing: bool) -> NDArray:
-        """A column's numbers; or its categories' indices, with -1 for a new one."""
-        if name in self.categories:
-            values, indices = frames.categories(column)
-            known = {value: index for index, value in enumerate(self.categories[name])}
-            return np.array([known.get(value, -1) for value in values] or [-1], np.int8)[indices]
-        if not (frames.is_numeric(column) or frames.is_time(column)):
-            raise TypeError(f"the column {name!r} must hold numbers, as in fit, got {column.type}")
+    def _indices(self, name: str, column: frames.Column) -> NDArray:
+        """Each row's index among the column's categories."""
+        values, indices = frames.categories(column)
+        found = np.array(frames.positions(values, self.categories[name]) or [_NEW], np.int8)
+        is_gap = np.array(values or [""], object) == MISSING_CATEGORY
+        if len(new := np.flatnonzero((found == _NEW) & ~is_gap)) and values:
+            message = f"the column {name!r} has categories that the model lacks, such as {values[new[0]]!r}"
+            warnings.warn(f"{message}: they count as none of its categories", stacklevel=2)
+        return np.where(is_gap & self.category_gaps, _GAP, found)[indices]
+
+    def _numbers(self, name: str, column: frames.Column, missing: bool) -> NDArray:
+        from .numerals import decimal_mark, parse
+
+        if frames.is_text(column):
+            cells = frames.text(column)
+            column, row = parse(cells, decimal_mark(cells) or self.decimal_marks.get(name, "."))
+            if row >= 0:
+                raise TypeError(
+                    f"the column {name!r} must hold numbers, as in fit, got {cells[row]} in row {row}"
+                )
         numbers = frames.numbers(column)
         if len(invalid := np.flatnonzero(np.isinf(numbers) if missing else ~np.isfinite(numbers))):
             hint = "" if np.isinf(numbers[invalid[0]]) else "; missing=True, where a map has it, takes gaps"
@@ -184,8 +233,4 @@ class TableEncoder:
 
 
 def is_categorical(column: frames.Column) -> bool:
-    """Whether a column of text has few enough values. Its first rows show most columns of names."""
-    most = min(MAX_CATEGORIES, max(2, len(column) // 2))
-    return not frames.is_time(column) and all(
-        0 < len(frames.categories(part)[0]) <= most for part in (column[: 2 * MAX_CATEGORIES], column)
-    )
+    return frames.kind(column) == "categories"

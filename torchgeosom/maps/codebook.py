@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import checks
-from ..data.arrays import ArrayLike, as_labels
+from ..data.arrays import ArrayLike, as_labels, known_labels
+from ..data.encoder import TableEncoder
+from ..data.frames import is_frame
 from ..data.inputs import as_samples
 from ..data.samples import Samples
 from ..geometry import Geometry
@@ -129,8 +131,13 @@ class Codebook(TableModel):
         return ((distances - distances.detach().amin(-1, keepdim=True)) / -temperature).softmax(-1)
 
     @no_autocast_no_compile
-    def impute(self, x: ArrayLike) -> Tensor:
-        """A copy of the rows in the map's dtype, with each NaN replaced by the BMU's value."""
+    def impute(self, x: ArrayLike) -> Any:
+        """A copy of the rows, with each gap filled from the BMU.
+
+        A data frame gives a frame of the same kind. Other rows give a tensor in the map's dtype.
+        """
+        if is_frame(x):
+            return (self.encoder or TableEncoder()).fill(x, self.weight[self.predict(x)])
         data, search = self._samples(x), self.geometry.search(self.weight, 1)
 
         def filled(rows: Tensor) -> Tensor:
@@ -194,13 +201,14 @@ class Codebook(TableModel):
     def label_units(self, x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Give each unit the class with the most weight among the rows whose BMU it is, for `classify`.
 
-        `y` holds an integer or a name for each row. A tie goes to the lowest class, and a unit with no row
-        takes the class of the nearest unit that has one. Further training drops the labels.
+        `y` holds an integer or a name for each row, or None or NaN for a row without a label. A tie goes to
+        the lowest class, and a unit with no labelled row takes the class of the nearest unit that has one.
+        Further training drops the labels.
         """
         data = self._samples(x, sample_weight)
         names, classes, y = numbered_classes(y, data)
-        pairs, pair = (self.predict(x).flatten() * len(classes) + y).unique(return_inverse=True)
-        votes = cell_sums(torch.ones_like(y) if data.weight is None else data.weight, pair, len(pairs))
+        pairs, pair = (self.predict(x).flatten() * len(classes) + y.clamp(min=0)).unique(return_inverse=True)
+        votes = cell_sums((y >= 0) * (1 if data.weight is None else data.weight), pair, len(pairs))
         unit, count = pairs // len(classes), len(self.weight)
         chosen = pairs[segment_argmin(-votes, unit, count)] % len(classes)
         hit = cell_sums(votes, unit, count) > 0
@@ -249,12 +257,12 @@ class Codebook(TableModel):
 
 
 def numbered_classes(y: ArrayLike, data: Samples) -> tuple[list[str] | None, Tensor, Tensor]:
-    """The classes' names if they are text, the distinct classes, and each row's index among those."""
+    """The classes' names if they are text, the distinct classes, and each row's index among those or -1."""
     if not data.random_access or data.group.distributed:
         raise ValueError("labels cannot be matched to a DataLoader's rows or to shards: pass an array")
-    names = None
-    if not isinstance(y, Tensor) and any(isinstance(value, str) for value in np.asarray(y).flat[:100]):
-        texts, y = np.unique(np.asarray(y).astype(str), return_inverse=True)
-        names = texts.tolist()
-    classes, index = as_labels("y", y, data.leading_shape, data.device).flatten().unique(return_inverse=True)
-    return names, classes, index
+    if (shape := tuple(np.shape(y))) != data.leading_shape:
+        raise ValueError(f"y must have one label a row, {data.leading_shape}, and some rows, got {shape}")
+    names, labels, known = known_labels(y)
+    classes, index = as_labels("y", labels, (len(labels),), data.device).unique(return_inverse=True)
+    known = known.to(data.device)
+    return names, classes, index.new_full(known.shape, -1).masked_scatter(known, index)

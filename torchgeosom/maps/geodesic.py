@@ -72,7 +72,7 @@ class GeodesicSOM(Preset):
         missing: Literal[False] = False,
         init: ArrayLike | None = None,
         subsample: bool = True,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
         **settings: Any,
     ) -> None:

@@ -43,7 +43,7 @@ class GHSOM(Preset):
         *,
         epochs: int = 8,
         metric: Metric = "euclidean",
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
     ) -> None:
         rule = rules.Hierarchical(tau1=tau1, tau2=tau2, epochs=epochs)

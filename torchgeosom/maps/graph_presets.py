@@ -39,7 +39,7 @@ class GrowingSOM(Preset):
         *,
         metric: Metric = "euclidean",
         init: ArrayLike | None = None,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
         **options: Any,
     ) -> None:
@@ -89,7 +89,7 @@ class NeuralGas(Preset):
         missing: bool = False,
         init: ArrayLike = "sample",
         subsample: bool = True,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
     ) -> None:
         rule = rules.BatchNeuralGas(epochs=epochs, sigma=sigma, subsample=subsample)
@@ -134,7 +134,7 @@ class DynamicSOM(Preset):
         missing: bool = False,
         init: ArrayLike = "sample",
         subsample: bool = True,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
     ) -> None:
         rule = rules.DynamicGraph(links=links, epochs=epochs, sigma=sigma, subsample=subsample)

@@ -43,7 +43,7 @@ class GTM(Preset):
         topology: Topology = "rect",
         periodic: Periodic = False,
         init: ArrayLike = "pca",
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
         **options: Any,
     ) -> None:

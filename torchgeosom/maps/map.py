@@ -1,5 +1,6 @@
 """A self-organizing map: a lattice, a geometry and an update rule."""
 
+import copy
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -11,11 +12,12 @@ from .. import checks
 from ..data.arrays import ArrayLike
 from ..data.distributed import Collectives, ProcessGroup
 from ..data.encoder import TableEncoder
+from ..data.frames import is_frame
 from ..data.inputs import training_samples
 from ..data.randomness import Random, resolve_seed
 from ..data.samples import Samples
 from ..data.shards import ShardedSamples
-from ..geometry import Geometry
+from ..geometry import Geometry, LearningMetric
 from ..lattice import Lattice
 from ..ops.runtime import wide_dtype
 from ..rules import Rule
@@ -36,8 +38,8 @@ class Map(Codebook):
         geometry: How far a row is from a unit, which way leads there, and where a cell's centre is.
         rule: How the units move.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`. By default the rule chooses.
-        standardize: Give each column a variance of 1, by a scale that stray values do not move. `weight` is
-            then in those coordinates.
+        standardize: Give each column a variance of 1, by a scale that stray values do not move. `weight` and
+            `init` are then in those coordinates. By default a frame is standardized, and an array is not.
         seed: Seeds `fit`. None is a new seed each time.
 
     Attributes:
@@ -80,7 +82,7 @@ class Map(Codebook):
         rule: Rule,
         *,
         init: ArrayLike | None = None,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
     ) -> None:
         for name, part, kind in (
@@ -93,7 +95,8 @@ class Map(Codebook):
         super().__init__(lattice, geometry)
         self.rule = rule.configure(lattice, geometry)
         self.init = None if init is None else checked_init(init)
-        self.standardize, self.seed = checks.flag("standardize", standardize), checks.seed(seed)
+        self.standardize = None if standardize is None else checks.flag("standardize", standardize)
+        self.seed = checks.seed(seed)
         self._buffers.update(self._untrained_buffers())
 
     @property
@@ -130,15 +133,15 @@ class Map(Codebook):
             group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
             until: Pause once this many epochs of the schedule are done; `resume` continues.
             labels: `(N,)` classes, for `label_units` after training, and for `metric="learning"` to learn
-                from.
+                from. None or NaN leaves a row unlabelled.
         """
-        last, encoder = self._last_epoch(until), self._new_encoder(x, group)
+        last, encoder = self._last_epoch(until), self._new_encoder(x, sample_weight, group)
         data = self._training_samples(x, sample_weight, group, encoder, fresh=True)
         if labels is not None:
             data.classes = numbered_classes(labels, data)[2]
         with restored_on_error(*self.modules()):
             random = self._reset(data)
-            self.geometry.fit(data, random)
+            self.geometry.fit(_labelled(data) if isinstance(self.geometry, LearningMetric) else data, random)
             step = self.rule.start(self, data, random)
             self.seen = self.seen + data.total_weight
         self.encoder, self._saved_settings = encoder, None
@@ -164,7 +167,7 @@ class Map(Codebook):
         data = self._training_samples(x, sample_weight, group, self.encoder, fresh=False)
         own = describe(self.settings())
         for name, saved in (self._saved_settings or {}).items():
-            if name not in ("init", "seed") and own.get(name, saved) != saved:
+            if name not in ("init", "seed", "standardize") and own.get(name, saved) != saved:
                 raise ValueError(
                     f"the saved run has {name}={saved}, but this map has {own[name]}: "
                     "`load` restores the saved schedule"
@@ -205,7 +208,7 @@ class Map(Codebook):
                 raise ValueError(
                     "half_life has no meaning for an online rule, which forgets at its learning rate"
                 )
-        encoder = self.encoder if self.fitted else self._new_encoder(batch, group)
+        encoder = self.encoder if self.fitted else self._new_encoder(batch, sample_weight, group)
         data = self._training_samples(batch, sample_weight, group, encoder, fresh=not self.fitted)
         with restored_on_error(*self.modules()):
             if not self.fitted:
@@ -229,16 +232,18 @@ class Map(Codebook):
         """`fit`, then `predict` on the same rows."""
         return self.fit(x, sample_weight=sample_weight, callbacks=callbacks, group=group).predict(x)
 
-    def _new_encoder(self, x: ArrayLike, group: ProcessGroup | None) -> TableEncoder | None:
-        """All ranks use that of the lowest one with rows."""
-        encoder, ranks = TableEncoder.of(x), Collectives(group, self.device)
-        if encoder is None and not self.standardize:
+    def _new_encoder(
+        self, x: ArrayLike, weight: ArrayLike | None, group: ProcessGroup | None
+    ) -> TableEncoder | None:
+        """The encoder for these rows. All ranks use that of the lowest rank that has rows."""
+        if not (self.standardize or is_frame(x)):
             return None
+        ranks = Collectives(group, self.device)
         with ranks.propagate_errors():
-            encoder = encoder or TableEncoder()
             has_rows = group is None or len(x) > 0
             if has_rows:
-                encoder.fit_scales(x, self.standardize)
+                encoder = TableEncoder.of(x, self.geometry.missing) or TableEncoder()
+                encoder.fit_scales(x, self.standardize is not False, weight)
         return next(filter(None, ranks.all_gather_object(encoder if has_rows else None)), None)
 
     def _untrained_buffers(self) -> dict[str, Tensor]:
@@ -285,3 +290,12 @@ class Map(Codebook):
 
     def _last_epoch(self, until: int | None) -> int:
         return self.epochs if until is None else checks.count("until", until, minimum=0, maximum=self.epochs)
+
+
+def _labelled(data: Samples) -> Samples:
+    """The same rows, with a weight of 0 for those that have no class."""
+    if data.classes is None or (known := data.classes.cpu() >= 0).all():
+        return data
+    data = copy.copy(data)
+    data._set_weight(known if data.cpu_weight is None else known * data.cpu_weight)
+    return data

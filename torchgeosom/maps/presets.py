@@ -85,7 +85,8 @@ class SOM(Preset):
         missing: Take NaN for a missing value, which neither picks a BMU nor moves a unit.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`.
         subsample: Let an epoch read only as many rows as its neighbourhood needs. False is the textbook rule.
-        standardize: Give each column a variance of 1. `weight` is then in those coordinates.
+        standardize: Give each column a variance of 1. `weight` and `init` are then in those coordinates.
+            By default a data frame is standardized, and an array is not.
         seed: Seeds `fit`. None is a new seed each time.
 
     Example:
@@ -111,7 +112,7 @@ class SOM(Preset):
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
     ) -> None:
         shared: dict[str, Any] = {"epochs": epochs, "sigma": sigma, "subsample": subsample}
@@ -167,7 +168,7 @@ class MedianSOM(Preset):
         missing: bool = False,
         init: ArrayLike = "pca",
         subsample: bool = True,
-        standardize: bool = False,
+        standardize: bool | None = None,
         seed: int | None = 0,
     ) -> None:
         if epochs is None:

@@ -37,6 +37,12 @@ class TextTable(Table):
         self._path, self._decimal = path, decimal
         with self._bytes() as file:
             self._encoding = "utf-16" if file.read(2) in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8"
+        try:
+            with io.TextIOWrapper(self._bytes(), self._encoding) as text:
+                while text.read(1 << 24):
+                    pass
+        except UnicodeDecodeError:
+            self._encoding = "latin-1"
         head = list(self._head())
         self._separator = self._find_separator(head)
         if self._separator == " ":

@@ -67,7 +67,7 @@ MAPS = {  # each with its rows and features
     "online-manhattan": (partial(SOM, 4, mode="online", epochs=1, metric="manhattan", missing=True), 70, 3),
     "online-fair": (partial(SOM, (3, 3), mode="online", epochs=1, metric="cosine", **FAIR), 70, 3),
     "online-median": (partial(MedianSOM, 3, mode="online", epochs=1, warmup=1), 20, 3),
-    "online-geodesic": (partial(PUBLISHED, 6, tolerance=1e-2, **FAIR), 300, 3),
+    "online-geodesic": (partial(PUBLISHED, 6, **FAIR), 300, 3),
     "online-rattray": (partial(PUBLISHED, (2, 2), cost="rattray", epochs=1), 300, 2),
     "online-growing": (partial(GrowingSOM, 6), 70, 3),
     "online-growing-to-rest": (partial(GrowingSOM, 2, epochs=6, tolerance=2e-3), 70, 3),

@@ -1,25 +1,10 @@
-"""What lattices, geometries, rules and models share: settings that rebuild them, and safe fast paths."""
+"""What lattices, geometries, rules and models share: settings that rebuild them."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from functools import cache
+from typing import Any
 
 _CLASSES: dict[str, dict[str, type]] = {}  # every subclass of Configurable, by name and then by origin
-
-
-def fast_path(*methods: str) -> Callable[[Method], Method]:
-    """Mark a method as a faster form of its base class's, which does not call `methods`.
-
-    A user's subclass that overrides any of those gets the base class's form back, so it is never bypassed.
-    """
-
-    def mark(method: Method) -> Method:
-        vars(method)["bypasses"] = methods
-        return method
-
-    return mark
 
 
 class Configurable:
@@ -28,27 +13,28 @@ class Configurable:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _CLASSES.setdefault(cls.__name__, {})[origin(cls)] = cls
-        if origin(cls) == __package__:
-            return
-        for name, method in inspect.getmembers_static(cls, lambda member: hasattr(member, "bypasses")):
-            if any(origin(getattr(cls, bypassed)) != __package__ for bypassed in method.bypasses):
-                inherited = (vars(base)[name] for base in cls.__mro__ if name in vars(base))
-                setattr(cls, name, next(form for form in inherited if not hasattr(form, "bypasses")))
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments. By default each is read from the attribute of its name."""
-        return {name: getattr(self, name) for name in argument_names(type(self))}
-
-
-def argument_names(kind: type[Any]) -> list[str]:
-    """The named arguments of a class's constructor."""
-    _, *parameters = inspect.signature(kind.__init__).parameters.values()
-    return [item.name for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+        _, *parameters = inspect.signature(type(self).__init__).parameters.values()
+        named = [item.name for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+        return {name: getattr(self, name) for name in named}
 
 
 def origin(definition: Any) -> str:
     """Where a class or function is defined: this package's name, or else a user's module."""
     return __package__ if definition.__module__.startswith(f"{__package__}.") else definition.__module__
+
+
+def is_built_in(part: object, *methods: str) -> bool:
+    """Whether a user's subclass overrides none of these `methods`, so that a shortcut may bypass them."""
+    kind: type = type(part)
+    return _defined_here(kind, methods)
+
+
+@cache
+def _defined_here(kind: type, methods: tuple[str, ...]) -> bool:
+    return all(origin(getattr(kind, name)) == __package__ for name in methods)
 
 
 def find_class(name: str, module: str) -> Any:

@@ -16,9 +16,11 @@ import torch.distributed as distributed
 from torch import nn
 from torch.testing import assert_close
 
+from helpers import checking_map, side_of
 from torchgeosom import SOM, Callback, GeodesicSOM, GrowingSOM, MedianSOM, SOMLayer, StopOnCDbw, load
 
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+LOOPBACK["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # The ranks import the tests' helpers.
 CASES = {  # a map, the rows, those of rank 0, and whether they are weighted
     "batch": (partial(SOM, (4, 5)), 500, 120, False),
     "empty shard": (partial(SOM, (4, 5)), 500, 0, True),
@@ -86,6 +88,10 @@ def run_cases(rank, group):
         seen[name] = (
             make().fit(x[own], sample_weight=None if weight is None else weight[own], group=group).weight
         )
+
+    for cut in 0, 4000:
+        x = torch.arange(9000.0)[cut * rank : 9000 if rank else cut, None]
+        seen[f"side data {cut}"] = checking_map().fit(x, group=group, side_data=side_of(x)).weight
 
     x, stop = table("batch")[1][250 * rank :][:250], StopOnCDbw(patience=1)
     seen["stopped"] = MedianSOM((4, 4), seed=None).fit(x, callbacks=[stop], group=group).weight
@@ -196,3 +202,8 @@ def test_the_autoencoder_script_under_torchrun(tmp_path):
 
 if __name__ == "__main__":
     member(int(sys.argv[1]), sys.argv[2])
+
+
+@pytest.mark.parametrize("cut", [0, 4000])
+def test_side_data_stays_with_its_rows_over_ranks(cut, ranks):
+    assert [seen[f"side data {cut}"].item() for seen in ranks] == [9000, 9000]

@@ -1,4 +1,4 @@
-"""What holds for every geometry, and that no fast path bypasses a user's. A new one joins `GEOMETRIES`."""
+"""What holds for every geometry, and that no shortcut bypasses a user's. A new one joins `GEOMETRIES`."""
 
 from collections import Counter
 from functools import partial
@@ -8,10 +8,10 @@ import torch
 from scipy.spatial.distance import cdist
 from torch.testing import assert_close
 
-from torchgeosom import SOM, GrowingSOM, Map, MedianSOM, NeuralGas, geometry, load, rules, save
+from torchgeosom import SOM, GrowingSOM, Map, MedianSOM, NeuralGas, geometry, load, metrics, rules, save
 from torchgeosom.data.randomness import Random
 from torchgeosom.data.samples import Samples
-from torchgeosom.lattice import Grid
+from torchgeosom.lattice import Grid, Sphere
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -31,17 +31,33 @@ GEOMETRIES = {
     "function": partial(geometry.Function, chebyshev),
     "geodesic": partial(geometry.Geodesic, vertices=30),
     "diffusion": partial(geometry.Diffusion, vertices=60, steps=2),
+    "learning": geometry.LearningMetric,
 }
 RULES = {
-    "batch": partial(rules.Batch, epochs=4, sigma=(1, 0.1)),
-    "online": partial(rules.Online, epochs=1),
-    "median": partial(rules.Median, epochs=2, warmup=2, blend=1),
-    "online median": partial(rules.Median, epochs=1, warmup=2, blend=1, mode="online"),
-    "medoid": partial(rules.Medoid, epochs=3, sigma=0),
-    "growing": partial(rules.Growing, units=9, epochs=1),
-    "neural gas": partial(rules.BatchNeuralGas, epochs=4),
+    "batch": partial(rules.Batch, epochs=6, sigma=(1, 0.1)),
+    "online": partial(rules.Online, epochs=2, sigma=(1, 0.1)),
+    "geodesic online": partial(rules.GeodesicOnline, epochs=3, sigma=(1, 0.1)),
+    "median": partial(rules.Median, epochs=12, blend=1),
+    "blended median": partial(rules.Median, epochs=12),
+    "online median": partial(rules.Median, epochs=1, blend=1, mode="online"),
+    "medoid": partial(rules.Medoid, epochs=6, sigma=(1, 0.1)),
+    "growing": partial(rules.Growing, units=12, epochs=1),
+    "neural gas": partial(rules.BatchNeuralGas, epochs=6),
+    "dynamic": partial(rules.DynamicGraph, epochs=6),
+    "generative": partial(rules.Generative, epochs=20, basis=6),
+    "hierarchical": partial(rules.Hierarchical, epochs=2, tau1=0.3, tau2=0.2),
+    "moving average": partial(rules.MovingAverage, epochs=12, anneal_steps=6, decay=0.5, sigma=(1, 0.1)),
 }
-MEANINGLESS = {("missing", "medoid"), ("missing", "growing"), ("geodesic", "growing")}
+MEANINGLESS = {
+    *(("missing", rule) for rule in ("blended median", "medoid", "growing", "hierarchical")),
+    *((name, "geodesic online") for name in GEOMETRIES if name != "geodesic"),
+    *((name, "generative") for name in GEOMETRIES if name != "euclidean"),
+    *(
+        (name, "moving average")
+        for name in ("missing", "manhattan", "dtw", "banded", "geodesic", "diffusion")
+    ),
+    ("geodesic", "growing"),
+}
 every_geometry = pytest.mark.parametrize("make", GEOMETRIES.values(), ids=GEOMETRIES)
 
 
@@ -51,9 +67,24 @@ def blobs(rows=120):
     return centres[labels] + torch.randn(rows, 6), labels
 
 
+@pytest.fixture(autouse=True)
+def _a_short_training_of_the_learning_metric(monkeypatch):
+    monkeypatch.setattr("torchgeosom.geometry.learning._STEPS", 15)
+
+
+def arc(rows=90):
+    """A curve along which every geometry sees a change, and its thirds as classes."""
+    place = torch.linspace(0, 1, rows)[:, None]
+    a, b, c = torch.tensor([[0.0, 2, 4, 6, 8, 10], [12, -6, 12, -6, 12, -6], [20, 16, 12, 8, 4, 0]])
+    x = a.lerp(b, place).lerp(b.lerp(c, place), place)
+    return x + 0.1 * torch.randn(rows, 6), torch.arange(rows) * 3 // rows
+
+
 def prepared(make):
-    space, x = make(), blobs()[0]
-    space.fit(Samples(x, x), Random(0, x.device))
+    space, (x, y) = make(), blobs()
+    data = Samples(x, x)
+    data.attach("classes", y)
+    space.fit(data, Random(0, x.device))
     return space, x, space.project(x[:7] + 0.3)
 
 
@@ -96,25 +127,63 @@ def test_a_move_brings_units_nearer_and_a_move_of_zero_leaves_them(make):
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("name", GEOMETRIES)
-def test_every_rule_separates_blobs_in_it_or_is_refused(name, rule, tmp_path):
+def test_every_pairing_lowers_its_error_from_a_bad_start_or_is_refused(name, rule, tmp_path):
     parts = Grid((2, 3)), GEOMETRIES[name](), RULES[rule]()
     if (name, rule) in MEANINGLESS:
         with pytest.raises(ValueError, match="no meaning"):
             Map(*parts)
         return
-    x, y = blobs(60)
-    init = x[:6] if (name, rule) == ("geodesic", "online") else None  # such units cannot cross a void
-    som = Map(*parts, init=init).fit(x)
-    assert torch.equal(som.label_units(x, y).classify(x), y)
+    x, y = arc()
+    som = Map(*parts, init=x[:18:3]).fit(x, labels=y, until=0)  # All the units start at one end.
+    before = som.quantization_error(x)
+    assert som.resume(x).quantization_error(x) < 0.6 * before
     save(som, tmp_path / "map.pt")
     given = {"geometry": GEOMETRIES[name]()} if name == "function" else {}
-    assert torch.equal(load(tmp_path / "map.pt", **given).to(x.device).classify(x), y)
+    assert torch.equal(load(tmp_path / "map.pt", **given).to(x.device).predict(x), som.predict(x))
 
 
-@pytest.mark.parametrize("name", [name for name in GEOMETRIES if name not in ("geodesic", "diffusion")])
+@pytest.mark.parametrize("rule", ["neural gas", "dynamic", "hierarchical"])
+@pytest.mark.parametrize("lattice", [Sphere(12), Grid(6, periodic=True), Grid((2, 3), "hex")], ids=repr)
+def test_a_rule_that_learns_its_lattice_refuses_one_with_a_structure(rule, lattice):
+    with pytest.raises(ValueError, match="learns its own lattice"):
+        Map(lattice, geometry.Euclidean(), RULES[rule]())
+
+
+@pytest.mark.parametrize("name", sorted(GEOMETRIES.keys() - {"geodesic", "diffusion", "learning"}))
 def test_distances_have_the_true_gradient_for_rows_and_units(name):
     x, units = (torch.randn(rows, 6, dtype=torch.float64, requires_grad=True) for rows in (3, 2))
     assert torch.autograd.gradcheck(GEOMETRIES[name]().distances, (x, units))
+
+
+class Hours(geometry.Geometry):
+    def difference(self, x, units):
+        return (x - units + 12) % 24 - 12
+
+    def distances(self, x, units):
+        return self.difference(x[:, None], units).norm(dim=2)
+
+    def move(self, units, x, fraction):
+        return (units + fraction * self.difference(x, units)) % 24
+
+    def centres(self, cells):
+        scale = 2 * torch.pi / 24
+        means, mass = cells.means(lambda x, bmus: torch.cat([(x * scale).sin(), (x * scale).cos()], 1))
+        return torch.atan2(*means.chunk(2, 1)) / scale % 24, mass
+
+
+@pytest.mark.parametrize("mode", ["batch", "online"])
+@pytest.mark.parametrize("blend", [0, 0.35, 1])
+@pytest.mark.parametrize("init", ["pca", [[18.0]]])
+def test_a_median_map_takes_its_medians_in_a_users_geometry(mode, blend, init):
+    hours = torch.tensor([[22.5], [23], [23.5], [0], [0.5], [1], [4]])
+    som = MedianSOM(1, blend, mode=mode, metric=Hours(), init=init).fit(hours)
+    assert Hours().difference(som.weight, 0).abs() < 0.05
+
+
+def test_a_map_of_time_series_starts_on_what_its_geometry_measures():
+    height, time = 1 + 2 * (torch.arange(90) % 2), torch.arange(40)
+    pulses = height[:, None] * (-(((time - 8 - 24 * torch.rand(90, 1)) / 2) ** 2)).exp()
+    assert metrics.ari(SOM(2, metric="dtw").fit_predict(pulses + 0.02 * torch.randn(90, 40)), height) == 1
 
 
 def test_correlation_is_scipys_and_a_constant_row_has_none():

@@ -63,7 +63,6 @@ def test_weights_fall_with_distance_and_smoothing_sums_them(make, neighborhood, 
         assert_close(h, (-distances.square() / (2 * sigma**2)).exp())
     assert_close(lattice.smooth(values, sigma), h @ values, rtol=1e-4, atol=1e-5)
     assert_close(lattice.weights(sigma, values, 0.5)(units[-1]), h[:, -1:] / 2)
-    assert h.count_nonzero(1).max() <= lattice.support(sigma, h.dtype)
     assert 1 <= lattice.area(sigma) <= len(lattice)
 
 

@@ -1,5 +1,4 @@
 import itertools
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -7,7 +6,6 @@ from sklearn.metrics import adjusted_rand_score
 from torch.testing import assert_close
 
 from torchgeosom import Callback, GeodesicSOM
-from torchgeosom.geometry import Geodesic
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -150,18 +148,3 @@ def test_bad_settings_are_refused(settings, message):
 
 def test_a_sheet_with_more_units_than_rows_gives_each_row_its_own():
     assert len(GeodesicSOM((13, 13)).fit_predict(torch.randn(150, 4)).unique()) == 150
-
-
-@pytest.mark.parametrize("shape", [1, 5, (5, 6)], ids=str)
-def test_online_steps_in_rounds_equal_steps_in_turn(shape, moons):
-    x, settings = moons[0].double(), {"mode": "online", "vertices": 50, "epochs": 2}
-    start = GeodesicSOM(shape, **settings | {"epochs": 0}).double().fit(x).weight
-    in_rounds = GeodesicSOM(shape, **settings).double().fit(x).weight
-    with patch.object(
-        Geodesic,
-        "online_step",
-        lambda *given, step=Geodesic.online_step: step(*given)._replace(apply_all=None),
-    ):
-        in_turn = GeodesicSOM(shape, **settings).double().fit(x).weight
-    torch.testing.assert_close(in_rounds, in_turn, atol=1e-6, rtol=0)
-    assert not torch.allclose(in_turn, start)

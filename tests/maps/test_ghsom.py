@@ -53,3 +53,12 @@ def test_the_plot_tiles_the_square_with_the_leaves_and_is_logged(tmp_path):
     assert len({(box.x0, box.y0) for box in boxes}) == 16
     assert sum(box.width * box.height for box in boxes) == pytest.approx(1)
     assert cells.get_array().tolist() == [50] * 16
+
+
+@pytest.mark.parametrize("stray", [200.0, 999_999.0, -1e9])
+def test_one_stray_cell_leaves_the_tree_as_good_as_without_it(stray):
+    y = torch.arange(2000) % 4
+    x = torch.randn(2000, 5) + 8 * torch.eye(5)[y]
+    expected, dirty = GHSOM().fit(x).quantization_error(x), x.clone()
+    dirty[5, 1] = stray
+    assert GHSOM().fit(dirty).quantization_error(x) < 1.15 * expected

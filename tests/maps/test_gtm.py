@@ -76,5 +76,5 @@ def test_a_run_logs_its_likelihood(sheet, tmp_path):
 
 
 def test_another_geometry_is_refused():
-    with pytest.raises(ValueError, match="Euclidean distance, got Cosine"):
+    with pytest.raises(ValueError, match="Cosine geometry: it is defined for Euclidean"):
         Map(lattice.Grid(4), geometry.Cosine(), rules.Generative())

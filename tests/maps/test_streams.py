@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
 import torch
 from sklearn.datasets import make_moons
 
-from torchgeosom import GTM, SOM, GeodesicSOM, MedianSOM, load, save
+from torchgeosom import GHSOM, GTM, SOM, GeodesicSOM, MedianSOM, NeuralGas, load, save
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -92,4 +94,25 @@ def test_a_stream_may_lose_a_column():
         som.partial_fit((x + 9).index_fill(1, torch.tensor(1), torch.nan), half_life=2)
         .weight.isfinite()
         .all()
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [partial(NeuralGas, 36), partial(SOM, (6, 6)), partial(MedianSOM, (6, 6)), GHSOM]
+)
+@pytest.mark.parametrize("rows", [900, 1020])
+def test_a_few_odd_rows_move_a_few_units(make, rows):
+    x = torch.randn(rows, 4) + 8 * torch.eye(4)[torch.arange(rows) % 3]
+    som = make().fit(x)
+    before = som.predict(x)
+    som.partial_fit(x[:30:3] + 5 * torch.eye(4)[3])
+    assert (som.predict(x) != before).float().mean() < 0.2
+
+
+def test_a_stream_with_gaps_is_saved_and_goes_on(tmp_path):
+    x = torch.randn(200, 3)
+    x[::4, 1] = torch.nan
+    save(som := SOM(4, missing=True).partial_fit(x), tmp_path / "map.pt")
+    assert torch.equal(
+        load(tmp_path / "map.pt").to(x.device).partial_fit(x).weight, som.partial_fit(x).weight
     )

@@ -10,9 +10,9 @@ from .. import checks
 from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..lattice import Graph
 from ..maps.codebook import Codebook
+from ..ops.linkage import spanning_tree
 from ..ops.perspective import perspective_steps
 from ..ops.sync import CPU
-from ..rules.links import tree_edges
 
 MAX_UNITS = 2048  # each step visits all pairs
 
@@ -75,7 +75,9 @@ def in_perspective(som: Codebook, rigidity: float = 0.0) -> Codebook:
 def as_tree(som: Codebook) -> Codebook:
     """A copy of a map, for the plots to draw as its units' minimum spanning tree, as FlowSOM does."""
     som._require_fit(som.weight)
-    return _with_lattice(som, Graph(tree_edges(som.geometry, som.weight), len(som.weight)))
+    return _with_lattice(
+        som, Graph(spanning_tree(som.geometry.distances(som.weight, som.weight)), len(som.weight))
+    )
 
 
 def _with_lattice(som: Codebook, lattice: Graph) -> Codebook:

@@ -68,9 +68,10 @@ class Cells:
         assert sums is not None
         return means_of(self.smoothing.smooth(self.group.all_reduce(sums)), self.missing)
 
-    def medians(self) -> Centres:
-        """For each unit, the weighted median of each column. All the rows are held in memory for this."""
+    def medians(self, function: RowFunction | None = None) -> Centres:
+        """As `means`, with the weighted median of each column. All the rows are held in memory for this."""
         x, weight, bmus = self._gathered()
+        x = x if function is None else function(x, bmus)
         _, _, smooth, weights = self.smoothing
         medians, mass = shared_medians(x, weight, bmus, len(self.units), weights, smooth)
         return Centres(widen(medians), mass)

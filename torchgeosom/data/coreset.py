@@ -1,6 +1,6 @@
 """Importance sampling of rows, for batch epochs that need not read them all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,17 +9,17 @@ from torch import Tensor
 from ..ops.runtime import NARROW, chunks, widen
 from ..ops.sync import CPU, to_device
 from .randomness import Random
-from .samples import Samples
+from .samples import Samples, Subset
 from .sampling import weighted_sample
 
 _PILOT_ROWS = 1024  # for estimating the mean and the spread
 
 
-class Subsample(NamedTuple):
+class Draw(NamedTuple):
     """Some rows of a coreset."""
 
-    index: Tensor  # type: ignore[assignment]  # into the coreset, ascending
-    weight: Tensor  # float64, such that weighted sums are unbiased
+    positions: Tensor  # in the coreset, ascending
+    rows: Subset  # with weights under which sums are unbiased
 
 
 class Coreset:
@@ -52,7 +52,7 @@ class Coreset:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def draw(self, size: int, random: Random) -> Subsample:
+    def draw(self, size: int, random: Random) -> Draw:
         """`size` of the rows, or as many as there are, by stratified sampling."""
         size = min(size, len(self))
         first, step = random.seed() % (len(self) - size + 1), self._total / size
@@ -60,13 +60,13 @@ class Coreset:
         index = torch.searchsorted(
             self._ends, torch.add(start, self._marks[first : first + size], alpha=step)
         )
-        return Subsample(index, self._weight.gather(0, to_device(index, self._data.device)).div_(size))
+        weight = self._weight.gather(0, to_device(index, self._data.device)).div_(size)
+        return Draw(index, Subset(self._data, self._rows.gather(0, index), weight))
 
-    def read(self, index: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
-        """The rows at `index`, or all, in chunks, each with its slice of `index`."""
-        rows = self._rows if index is None else self._rows.gather(0, index)
-        for part in chunks(len(rows), self._data.features, self._data.device):
-            yield part, self._data.take(rows[part])
+    @property
+    def rows(self) -> Subset:
+        """All of its rows, without their weights."""
+        return Subset(self._data, self._rows)
 
 
 def _poisson_sample(

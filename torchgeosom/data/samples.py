@@ -1,12 +1,13 @@
 """Rows of any array type, streamed to a device in chunks."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ..ops.runtime import row_chunks, wide_dtype, widen
+from ..ops.runtime import chunks, row_chunks, wide_dtype, widen
 from ..ops.sync import to_device
 from .arrays import Array, ArrayLike, as_numbers, to_tensor
 from .distributed import SINGLE_PROCESS
@@ -29,6 +30,7 @@ class Samples:
     Attributes:
         weight: The weights in float64, divided by the largest, which is `weight_scale`.
         cpu_weight: The same on the CPU, where rows are sampled without a GPU synchronization.
+        side: Further values for each row, such as classes, by name. Each is `(N, F)`, and may hold NaN.
     """
 
     random_access = True
@@ -36,7 +38,7 @@ class Samples:
     weight: Tensor | None = None
     cpu_weight: Tensor | None = None
     weight_scale = 1.0
-    classes: Tensor | None = None  # (N,) from 0, if the rows were given labels
+    side: Mapping[str, "Samples"] = {}
 
     def __init__(
         self,
@@ -100,6 +102,24 @@ class Samples:
             return to_tensor(rows.index_select(0, to_device(index, rows.device)), self.dtype, self.device)
         return to_tensor(rows[index.cpu().numpy()], self.dtype, self.device)
 
+    def attach(self, name: str, values: ArrayLike) -> None:
+        """Give each row side data, `(N,)` or `(N, F)`. It is read in the rows' dtype."""
+        array, like = as_numbers(name, values), torch.empty(0, dtype=self.dtype, device=self.device)
+        if not self.random_access:
+            raise ValueError(f"{name} cannot be matched to a DataLoader's rows: pass an array")
+        if len(array.shape) not in (1, 2) or len(array) != len(self):
+            raise ValueError(f"{name} must have {len(self)} rows, as x does, got shape {tuple(array.shape)}")
+        side = Samples(array.reshape(len(self), math.prod(array.shape[1:])), like, name=name)
+        side.validated = True  # Any value is allowed.
+        self.side = {**self.side, name: side}
+
+    def side_of(self, rows: slice) -> dict[str, Tensor]:
+        """The side data of one of the slices that iteration yields."""
+        return {name: values._read(rows) for name, values in self.side.items()}
+
+    def _read(self, rows: slice) -> Tensor:
+        return to_tensor(self.source[rows], self.dtype, self.device)
+
     def _source_chunks(self) -> Iterator[Array]:
         return (self.source[rows] for rows in row_chunks(len(self), self.features, self.device))
 
@@ -108,6 +128,44 @@ class Samples:
         self.weight_scale = float(weight.max())
         self.cpu_weight = weight / self.weight_scale
         self.weight = to_device(self.cpu_weight, self.device)
+
+
+class Subset(Samples):
+    """The rows of `data` at `index`, with new weights, and with their side data. They are read on demand.
+
+    Every rank reads the whole of a subset, even if `data` is sharded.
+    """
+
+    def __init__(self, data: Samples, index: Tensor, weight: Tensor | None = None) -> None:
+        self._data, self._index, self.weight = data, index, weight
+        self.name, self.missing, self.dtype, self.device = data.name, data.missing, data.dtype, data.device
+        self.leading_shape, self.features = (len(index),), data.features
+        self.side = {name: Subset(values, index) for name, values in data.side.items()}
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
+        return ((rows, self._read(rows)) for rows in chunks(len(self), self.features, self.device))
+
+    @cached_property
+    def cpu_weight(self) -> Tensor | None:  # type: ignore[override]
+        return None if self.weight is None else self.weight.cpu()
+
+    def shares(self) -> Tensor:
+        """The weights, scaled to sum to 1, in the rows' dtype."""
+        if self.weight is None:
+            return torch.full((len(self),), 1 / len(self), dtype=self.dtype, device=self.device)
+        return (self.weight / self.weight.sum()).to(self.dtype)
+
+    def whole(self) -> Tensor:
+        return self._data.take(self._index)
+
+    def take(self, index: Tensor) -> Tensor:
+        return self._data.take(self._index[to_device(index, self._index.device)])
+
+    def _read(self, rows: slice) -> Tensor:
+        return self._data.take(self._index[rows])
 
 
 def column_means(data: Samples) -> Tensor:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from ..ops.runtime import chunks
-from .arrays import to_tensor
+from ..ops.sync import CPU, to_device
 from .randomness import Random
-from .samples import Samples
+from .samples import Samples, Subset
 
 
 def sample_indices(data: Samples, count: int, random: Random) -> Tensor:
@@ -22,17 +23,20 @@ def sample_rows(data: Samples, count: int, random: Random) -> Tensor:
     return data.take(sample_indices(data, count, random))
 
 
-def weighted_sample(data: Samples, count: int, random: Random) -> tuple[Tensor, Tensor]:
-    """At most `count` rows that represent the data, with positive weights that sum to 1."""
+def subsample(data: Samples, count: int, random: Random) -> Subset:
+    """At most `count` rows that represent the data, with their side data. None of them has a weight of 0."""
     if data.weighted_rows > count:
-        x = sample_rows(data, count, random)
-    elif data.cpu_weight is None:
-        x = data.whole()
-    else:
-        index = data.cpu_weight.nonzero()[:, 0]
-        weight = data.cpu_weight[index] / data.cpu_weight.sum()
-        return data.take(index), to_tensor(weight, data.dtype, data.device)
-    return x, x.new_full((len(x),), 1 / len(x))
+        return Subset(data, sample_indices(data, count, random))
+    if data.cpu_weight is None:
+        return Subset(data, torch.arange(len(data), device=CPU))
+    index = data.cpu_weight.nonzero()[:, 0]
+    return Subset(data, index, to_device(data.cpu_weight[index], data.device))
+
+
+def weighted_sample(data: Samples, count: int, random: Random) -> tuple[Tensor, Tensor]:
+    """The rows of a `subsample`, and their weights, which sum to 1."""
+    rows = subsample(data, count, random)
+    return rows.whole(), rows.shares()
 
 
 def shuffled(data: Samples, count: int, random: Random) -> Iterator[Tensor]:

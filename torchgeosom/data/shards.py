@@ -1,5 +1,6 @@
 """Rows that are sharded over several processes."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -80,3 +81,18 @@ class ShardedSamples(Samples):
             here = ((self.offset <= index) & (index < self.offset + len(self._local))).nonzero()[:, 0]
             rows[to_device(here, self.device)] = self._local.take(index[here] - self.offset)
         return self.group.all_reduce(rows)
+
+    def attach(self, name: str, values: ArrayLike) -> None:
+        """Give this rank's rows side data. Every rank must call it."""
+        with self.group.propagate_errors():
+            if self._local:
+                self._local.attach(name, values)
+        side = copy.copy(self)
+        side._local = self._local.side[name] if self._local else None
+        side.side, side.weight, side.cpu_weight = {}, None, None
+        side.features = max(self.group.all_gather_object(side._local.features if side._local else 0))
+        self.side = {**self.side, name: side}
+
+    def _read(self, rows: slice) -> Tensor:
+        assert self._local
+        return self._local._read(slice(rows.start - self.offset, rows.stop - self.offset))

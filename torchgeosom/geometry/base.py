@@ -1,63 +1,63 @@
 """What every geometry offers to the rules and to a fitted map."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.cells import Assigned, Cells, Centres, Smoothing
-from ..data.coreset import Coreset, Subsample
-from ..data.distributed import SINGLE_PROCESS, Collectives
+from ..data.cells import Cells, Centres
 from ..data.randomness import Random
-from ..data.samples import Samples, WeightedRows
-from ..data.sampling import weighted_sample
+from ..data.samples import Samples
 from ..ops.runtime import chunks
 from ..ops.scores import bottom_k
-from ..parts import Configurable
+from ..ops.statistics import principal_axes
+from ..ops.sync import to_device
+from ..parts import Configurable, is_built_in
 from ..saving import Fitted
 
 Query = Callable[[Tensor], Tensor]
 
 _PAIR_BLOCK = 64  # rows per call in `paired`: more waste work off the diagonal, and fewer add calls
+_EXACT_PCA_FEATURES = 48  # with more, a randomized PCA is faster
 
 
-class Candidates(NamedTuple):
-    """The points among which medoids are chosen."""
+class Support(NamedTuple):
+    """A finite set of points that stands for the data, such as a graph's vertices."""
 
     points: Tensor  # (V, D)
     mass: Tensor  # (V,): the share of the data that each stands for
     distances: Tensor  # (V, V)
     search: Query  # from (N, D) rows to their nearest point, (N, 1)
-
-
-class OnlineStep(NamedTuple):
-    """`apply(rates, *row)` moves the units in place toward one row, which is a slice of each of `inputs`.
-
-    `rates` maps the row's distances from the units, `(K,)`, to the fraction that each moves, `(K, 1)`. A
-    geometry may also offer `apply_all(rates, *inputs)`, a faster way for a CPU to take many rows, each with
-    its `rates`.
-    """
-
-    inputs: tuple[Tensor, ...]
-    apply: Callable[..., None]
-    apply_all: Callable[..., None] | None = None
+    power: float = 1  # a cell's centre minimises the sum of this power of the distances
+    sample: Callable[[int, int], Tensor] | None = None  # draws from a density, given a count and a seed
 
 
 class Geometry(Configurable, Fitted, ABC):
     """A way to measure rows against units. It is a module, so its buffers move and are saved with the map.
 
-    A subclass defines `distances`. By default a unit moves in a straight line and a centre is a mean:
-    override `move` and `centres` where that is wrong.
+    A subclass defines `distances`. By default a unit may lie anywhere, it moves in a straight line, and a
+    centre is a mean. Override `project`, `move`, `centres` and `initial_units` where that is wrong, and `fit`
+    to learn from the data. `search`, `paired` and `error` follow from `distances`.
+
+    A rule never asks which geometry it has. What it may need to know is declared in these attributes.
 
     Args:
         missing: Take NaN for a missing value, which moves no unit.
+
+    Attributes:
+        streams: Whether `fit` on the first batch serves a whole stream. If not, it is repeated on a sample.
+        median_centres: Whether a centre is a median, which an online rule reaches by steps of a fixed size.
+        follows_data: Whether distances run along the training data, and so differ from one fit to the next.
+        exponential: Whether distances span so many orders of magnitude that no threshold suits them.
     """
 
-    streams: ClassVar[bool] = True  # whether `fit` on the first batch serves a stream; else it is repeated
+    streams: ClassVar[bool] = True
+    median_centres: ClassVar[bool] = False
+    follows_data: ClassVar[bool] = False
+    exponential: ClassVar[bool] = False
 
     def __init__(self, missing: bool = False) -> None:
         super().__init__()
@@ -65,6 +65,21 @@ class Geometry(Configurable, Fitted, ABC):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value)
+
+    @property
+    def has_mean_centres(self) -> bool:
+        """Whether a centre is the mean of the projected rows."""
+        return type(self).centres is Geometry.centres
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether projected rows have Euclidean BMUs and mean centres, which a rotation leaves unchanged."""
+        return False
+
+    @property
+    def support(self) -> Support | None:
+        """The points on which a fitted geometry has put the data, if it has any."""
+        return None
 
     def fit(self, data: Samples, random: Random) -> None:
         """Learn what the geometry needs from the training rows, before any unit moves."""
@@ -85,9 +100,43 @@ class Geometry(Configurable, Fitted, ABC):
         """For each unit, the point that best represents the rows in its neighbourhood."""
         return cells.means()
 
+    def initial_units(self, x: Tensor, weight: Tensor, coordinates: Tensor, random: Random) -> Tensor:
+        """Lay a lattice on the principal axes of the rows, with their variances (Kohonen 2001).
+
+        Args:
+            x: Complete, projected rows, `(N, D)`.
+            weight: Their weights, `(N,)`, which sum to 1.
+            coordinates: The units' places on the lattice, `(K, d)`, on the CPU. Each axis has variance 1.
+            random: The source of randomness.
+        """
+        mean, count = x[0] + weight @ (x - x[0]), coordinates.shape[1]
+        wide = x.shape[1] > _EXACT_PCA_FEATURES
+        sketch = random.normal(x.shape[1], count + 6, dtype=x.dtype) if wide else None
+        variances, axes = principal_axes((x - mean).mul_(weight.sqrt()[:, None]), sketch)
+        # Equal units may never separate. So if the data has fewer axes than the lattice, each spare axis of
+        # the lattice shears its first one.
+        rank = max(1, int((variances[:count] > 1e-8 * variances[0]).sum()))
+        for spare in range(rank, count):
+            coordinates[:, 0] += 0.13**spare * coordinates[:, spare]
+        offsets = to_device(coordinates[:, :rank], x.device) @ (axes * variances.sqrt()).T[:rank]
+        return self.project(mean + offsets)
+
     def search(self, units: Tensor, k: int) -> Query:
         """A function from `(N, D)` rows to their `k` nearest units, `(N, k)`. Ties go to the lowest index."""
+        return self._search(units, k) if is_built_in(self, "distances") else Geometry._search(self, units, k)
 
+    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+        """The distance of each row from the unit at the same index, `(N,)`. A single row pairs with all."""
+        return self._paired(x, units) if is_built_in(self, "distances") else Geometry._paired(self, x, units)
+
+    def error(self, x: Tensor, units: Tensor) -> Tensor:
+        """Each row's quantization error. Along the data it is Euclidean, so that two maps can be compared."""
+        return torch.linalg.vector_norm(x - units, dim=-1) if self.follows_data else self.paired(x, units)
+
+    # A built-in geometry overrides these two with forms that build no table. They do not call `distances`,
+    # so they are passed over in a subclass that has its own.
+
+    def _search(self, units: Tensor, k: int) -> Query:
         def search(x: Tensor) -> Tensor:
             found = torch.empty(len(x), k, dtype=torch.int64, device=x.device)
             for rows in chunks(len(x), len(units), x.device):
@@ -96,64 +145,8 @@ class Geometry(Configurable, Fitted, ABC):
 
         return search
 
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
-        """The distance of each row from the unit at the same index, `(N,)`. A single row pairs with all."""
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         if len(x) == 1:
             return self.distances(x, units)[0]
         blocks = zip(x.split(_PAIR_BLOCK), units.split(_PAIR_BLOCK), strict=True)
         return torch.cat([self.distances(*block).diagonal() for block in blocks])
-
-    def error(self, x: Tensor, units: Tensor) -> Tensor:
-        """The quantization error of each row, given its BMU."""
-        return self.paired(x, units)
-
-    def candidates(self, data: Samples, count: int, random: Random) -> Candidates:
-        """Points that can serve as medoids: about `count` of the rows."""
-        x, mass = weighted_sample(data, count, random)
-        points = self.project(x)
-        return Candidates(points, mass, self.distances(points, points), self.search(points, 1))
-
-    def recall(self, units: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
-        """`count` rows, in random order, that stand for the data behind units of this `mass`."""
-        return units[random.choice(mass, count)[random.permutation(count)]]
-
-    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
-        """Prepare to present the rows `x` one at a time. At most `moving` units move in a step."""
-
-        def apply(rates: Query, row: Tensor) -> None:
-            units.copy_(self.move(units, row, rates(self.paired(row, units))))
-
-        return OnlineStep((x,), apply)
-
-    def batch_step(self, data: Samples, coreset: Coreset | None, count: int, random: Random) -> "BatchStep":
-        """Prepare for batch epochs of `count` units on `data`, or on subsamples of `coreset`."""
-        return BatchStep(self, data, coreset)
-
-
-@dataclass
-class BatchStep:
-    """Assigns rows to their BMUs, and finds the centres of the cells."""
-
-    geometry: Geometry
-    data: Samples
-    coreset: Coreset | None
-
-    def __call__(
-        self, units: Tensor, smoothing: Smoothing, sample: Subsample | None = None, final: bool = False
-    ) -> Centres:
-        """Read all the rows, or a `sample` of the coreset. Only a `final` step must be at full precision."""
-        return self.geometry.centres(self.cells(units, smoothing, sample))
-
-    def cells(self, units: Tensor, smoothing: Smoothing, sample: Subsample | None) -> Cells:
-        geometry, search = self.geometry, self.geometry.search(units, 1)
-        assigned = (Assigned(geometry.project(x), weight, search(x)[:, 0]) for x, weight in self.rows(sample))
-        return Cells(assigned, units, smoothing, geometry.missing, self.group(sample))
-
-    def group(self, sample: Subsample | None) -> Collectives:
-        """The ranks over which the rows are sharded. Every rank reads the whole of a sample."""
-        return self.data.group if sample is None else SINGLE_PROCESS
-
-    def rows(self, sample: Subsample | None) -> Iterator[WeightedRows]:
-        if sample is None or self.coreset is None:
-            return self.data.weighted()
-        return ((x, sample.weight[rows]) for rows, x in self.coreset.read(sample.index))

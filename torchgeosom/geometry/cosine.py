@@ -2,13 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from ..ops.runtime import widen
 from ..ops.search import Search
 from ..ops.sync import any_without_sync
-from ..parts import fast_path
-from .base import OnlineStep, Query
+from .base import Query
 from .euclidean import Euclidean
 
 
@@ -28,29 +27,17 @@ class Cosine(Euclidean):
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         return (1 - self.project(widen(x)) @ self.project(widen(units)).T).clamp(min=0).to(units.dtype)
 
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         cosines = (self.project(widen(x)) * self.project(widen(units))).sum(-1)
         return (1 - cosines).clamp(min=0).to(units.dtype)
 
-    @fast_path("distances")
-    def search(self, units: Tensor, k: int) -> Query:
+    def _search(self, units: Tensor, k: int) -> Query:
         directions = self.project(units)
         zero = (directions == 0).all(1, keepdim=True)
         if not any_without_sync(zero):
-            return super().search(units, k)
+            return super()._search(units, k)
         search = Search(torch.cat([directions, zero], 1), k)  # on an extra axis, orthogonal to every row
         return lambda x: search(pad(self.project(x), (0, 1)))
-
-    @fast_path("distances", "paired", "move", "project")
-    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
-        inputs, straight, _ = super().online_step(units, x, moving)
-
-        def apply(rates: Query, row: Tensor) -> None:
-            straight(rates, row)
-            normalize(units, out=units)
-
-        return OnlineStep(inputs, apply)
 
 
 class Correlation(Cosine):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..ops.search import Search
 from ..saving import empty
-from .base import Query
+from .base import Query, Support
 from .vertices import NearestVertex
 
 
@@ -23,17 +23,22 @@ class Dendrogram(NearestVertex):
     heights: Tensor
 
     def __init__(self) -> None:
-        super().__init__(missing=False)
+        super().__init__()
         self._buffers.update(leaves=empty(), heights=torch.empty(0, dtype=torch.int64))
 
     def cut(self, count: int) -> Tensor:
         """Each leaf's cluster, `(V,)`, numbered in the leaves' order, once the top merges are undone."""
         return (self.heights > len(self.leaves) - count).cumsum(0)
 
-    def locator(self) -> Query:
+    def _support(self) -> Support:
+        every = torch.arange(len(self.leaves), device=self.leaves.device)
+        mass = self.leaves.new_full(every.shape, 1 / len(every))
+        return Support(self.leaves, mass, self._from_vertices(every).to(mass), self._locator())
+
+    def _locator(self) -> Query:
         return Search(self.leaves)
 
-    def from_vertices(self, targets: Tensor) -> Tensor:
+    def _from_vertices(self, targets: Tensor) -> Tensor:
         later = torch.arange(len(self.leaves), device=targets.device) > targets[:, None]
         onward = self.heights.where(later, 0).cummax(1).values
         back = self.heights.where(~later, 0).flip(1).cummax(1).values.flip(1)

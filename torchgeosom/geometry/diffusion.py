@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.cells import Cells, Centres
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
@@ -13,9 +12,8 @@ from ..ops.runtime import product_dtype
 from ..ops.scores import bottom_k
 from ..ops.search import Search, pairwise_distances
 from ..ops.statistics import principal_axes
-from ..parts import fast_path
 from ..saving import empty
-from .base import Candidates, Query
+from .base import Query, Support
 from .cmeans import draw_seeds, k_means
 from .vertices import NearestVertex
 
@@ -53,7 +51,7 @@ class Diffusion(NearestVertex):
     def __init__(
         self, vertices: int | None = None, neighbors: int = 10, steps: int = 16, subsample: bool = True
     ) -> None:
-        super().__init__(missing=False)
+        super().__init__()
         self.vertices = None if vertices is None else checks.count("vertices", vertices, maximum=MAX_VERTICES)
         self.neighbors, self.steps = checks.count("neighbors", neighbors), checks.count("steps", steps)
         self.subsample = checks.flag("subsample", subsample)
@@ -76,29 +74,19 @@ class Diffusion(NearestVertex):
         )
         self.table = self._diffusion_distances(self._reduced(self.means))
 
-    def recall(self, units: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
-        return super().recall(self.means, self.mass, count, random)
+    def _support(self) -> Support:
+        return Support(self.means, self.mass, self.table, self._locator(), power=2)
 
-    def locator(self) -> Query:
+    def _locator(self) -> Query:
         search = Search(self._reduced(self.means))
         return lambda x: search(self._reduced(x))
 
-    def from_vertices(self, targets: Tensor) -> Tensor:
+    def _from_vertices(self, targets: Tensor) -> Tensor:
         return self.table[targets].T
 
-    def centres(self, cells: Cells) -> Centres:
-        locate, squares = self.locator(), self.table.square()
-        means, mass = cells.means(lambda x, _: squares[locate(x)[:, 0]], width=len(squares))
-        return Centres(self.means[means.nan_to_num().argmin(1)].double(), mass)
-
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
-        locate = self.locator()
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
+        locate = self._locator()
         return self.table[locate(x)[:, 0], locate(units)[:, 0]]
-
-    @fast_path("distances")
-    def candidates(self, data: Samples, count: int, random: Random) -> Candidates:
-        return Candidates(self.means, self.mass, self.table, self.locator())
 
     def _reduced(self, x: Tensor) -> Tensor:
         if not self.axes.numel():

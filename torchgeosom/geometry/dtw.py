@@ -5,11 +5,16 @@ from torch import Tensor
 
 from .. import checks
 from ..data.cells import Cells, Centres
+from ..data.randomness import Random
+from ..ops import nearest
 from ..ops.cells import plane_sums
 from ..ops.dtw import squared_dtw, warping_paths
+from ..ops.mds import pivot_mds
 from ..ops.runtime import chunks
-from ..parts import fast_path
+from ..ops.sync import to_device
 from .base import Geometry
+
+_INITIAL_ROWS, _PIVOTS = 512, 16  # each of these rows is measured against each pivot for the initial units
 
 
 class DTW(Geometry):
@@ -43,8 +48,7 @@ class DTW(Geometry):
                 table[rows] = self._between(x[rows, None], units[None])
         return table
 
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         return self._between(x, units)
 
     def move(self, units: Tensor, x: Tensor, fraction: Tensor) -> Tensor:
@@ -55,6 +59,17 @@ class DTW(Geometry):
         means, mass = cells.means(lambda x, bmus: torch.cat(self._aligned(x, cells.units[bmus]), 1))
         sums, counts = means.chunk(2, 1)
         return Centres(sums / counts, mass)
+
+    def initial_units(self, x: Tensor, weight: Tensor, coordinates: Tensor, random: Random) -> Tensor:
+        """The rows that lie under the lattice in the principal coordinates of their DTW distances.
+
+        The principal axes of the values would mostly capture timing, which this geometry ignores.
+        """
+        x = x[random.choice(weight, min(len(x), _INITIAL_ROWS))]
+        pivots = x[:: 1 + len(x) // _PIVOTS]
+        places = pivot_mds(self.distances(pivots, x).square()).T[:, : coordinates.shape[1]]
+        places = (places / places.square().mean(0).sqrt()).nan_to_num_()
+        return x[nearest(to_device(coordinates[:, : places.shape[1]], x.device), places)[:, 0]]
 
     def _between(self, a: Tensor, b: Tensor) -> Tensor:
         """The distances between rows `(*, D)` that broadcast."""

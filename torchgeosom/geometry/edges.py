@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..ops.adjacency import distinct_edges
+from ..ops.linkage import components
 from ..ops.runtime import chunks
 from ..ops.search import pairwise_distances
 from ..ops.statistics import median
@@ -11,35 +13,18 @@ from ..ops.statistics import median
 def from_links(links: Tensor) -> Tensor:
     """Join each vertex to its row of `links` `(V, k)`. Duplicates and self-loops are dropped."""
     source = torch.arange(len(links), device=links.device)[:, None].expand_as(links)
-    return _distinct(source.flatten(), links.flatten(), len(links))
+    return distinct_edges(source.flatten(), links.flatten(), len(links))
 
 
 def connect(vertices: Tensor, edges: Tensor) -> Tensor:
     """Add the shortest straight edges that make the graph connected, by Borůvka's algorithm."""
     vertices = vertices - median(vertices)
-    while (label := _components(edges, len(vertices))).any():
+    while (label := components(edges, len(vertices))[0]).any():
         distance, partner = vertices.new_empty(len(vertices)), torch.empty_like(label)
         for rows in chunks(len(vertices), len(vertices), vertices.device):
             table = pairwise_distances(vertices[rows], vertices)
             distance[rows], partner[rows] = table.masked_fill_(label[rows, None] == label, torch.inf).min(1)
         shortest = distance == distance.scatter_reduce(0, label, distance, "amin", include_self=False)[label]
         ends = shortest.nonzero()[:, 0]
-        edges = torch.cat([edges, _distinct(ends, partner[ends], len(vertices))])
+        edges = torch.cat([edges, distinct_edges(ends, partner[ends], len(vertices))])
     return edges
-
-
-def _distinct(a: Tensor, b: Tensor, size: int) -> Tensor:
-    codes = (torch.minimum(a, b) * size + torch.maximum(a, b))[a != b].unique()
-    return torch.stack([codes // size, codes % size], 1)
-
-
-def _components(edges: Tensor, size: int) -> Tensor:
-    """Label each vertex with the lowest one that it is connected to."""
-    label = torch.arange(size, device=edges.device)
-    while True:
-        ends = label[edges]
-        merged = label.scatter_reduce(0, ends.flatten(), ends.flip(1).flatten(), "amin")
-        merged = merged[merged]
-        if torch.equal(merged, label):
-            return label
-        label = merged

@@ -5,16 +5,12 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from ..data.coreset import Coreset
-from ..data.randomness import Random
-from ..data.samples import Samples
 from ..ops.runtime import is_exporting, widen
 from ..ops.search import Search
 from ..ops.statistics import median
 from ..ops.sync import any_without_sync
-from ..parts import fast_path
-from .base import BatchStep, Geometry, OnlineStep, Query
-from .euclidean_steps import fastest_batch_step
+from ..parts import is_built_in
+from .base import Geometry, Query
 
 
 class Euclidean(Geometry):
@@ -22,6 +18,10 @@ class Euclidean(Geometry):
 
     With `missing`, a row is measured over the features that it has, scaled up to the full number.
     """
+
+    @property
+    def is_linear(self) -> bool:
+        return self.has_mean_centres and not self.missing and is_built_in(self, "distances", "search")
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         # The terms of a matrix product cancel, so it is taken about the units' centre, and in float64.
@@ -37,30 +37,12 @@ class Euclidean(Geometry):
         # The clamp keeps the gradient finite at 0.
         return squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().where(squares > 0, 0).to(dtype)
 
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         return paired_norm(self.project(x), self.project(units), 2, self.missing)
 
-    @fast_path("distances")
-    def search(self, units: Tensor, k: int) -> Query:
+    def _search(self, units: Tensor, k: int) -> Query:
         searches = cache(partial(Search, self.project(units), k))
         return lambda x: searches(self._has_missing(x))(self.project(x))
-
-    @fast_path("distances", "paired", "move", "project")
-    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
-        has_missing = self._has_missing(x)
-
-        def apply(rates: Query, row: Tensor) -> None:
-            differences = row - units
-            if has_missing:
-                differences.nan_to_num_()
-            units.addcmul_(rates(torch.linalg.vector_norm(differences, 2, 1)), differences)
-
-        return OnlineStep((x,), apply)
-
-    @fast_path("distances", "search", "centres")
-    def batch_step(self, data: Samples, coreset: Coreset | None, count: int, random: Random) -> BatchStep:
-        return fastest_batch_step(self, data, coreset, count, random)
 
     def _has_missing(self, x: Tensor) -> bool:
         return self.missing and any_without_sync(x.sum().isnan())

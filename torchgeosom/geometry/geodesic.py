@@ -1,6 +1,5 @@
 """Geodesic distance under the data's density."""
 
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -8,19 +7,15 @@ from torch import Tensor
 
 from .. import checks
 from ..choices import Cost
-from ..data.cells import Cells, Centres
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import sample_rows, weighted_sample
 from ..ops.search import Search
-from ..ops.sync import nonzero_without_sync
-from ..parts import fast_path
 from ..saving import rebuild
-from .base import Candidates, Geometry, OnlineStep, Query
+from .base import Query, Support
 from .graph import MAX_VERTICES, GeodesicGraph
 from .parzen import SmoothParzen, default_samples
-from .routes import Anchors
-from .speculation import present_in_rounds
+from .vertices import OnGraph
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "kmeans": {"vertices": 192, "neighbors": 12, "entries": 3, "steps": 3, "alpha": 1.0, "gamma": 0.0},
@@ -36,7 +31,7 @@ _KMEANS_DENSITY: dict[str, Any] = {
 }
 
 
-class Geodesic(Geometry):
+class Geodesic(OnGraph):
     """Shortest paths on which travel is cheap where the data is dense (Díaz Ramos 2010).
 
     `fit` estimates the density, and builds a `GeodesicGraph` on its components. Distances are in units of the
@@ -61,7 +56,7 @@ class Geodesic(Geometry):
         graph: The fitted `GeodesicGraph`, which answers queries about any points.
     """
 
-    streams = False
+    exponential = True
 
     def __init__(
         self,
@@ -78,7 +73,7 @@ class Geodesic(Geometry):
         gamma: float | None = None,
         subsample: bool = True,
     ) -> None:
-        super().__init__(missing=False)
+        super().__init__()
         self.estimator = checks.choice("estimator", estimator, *_DEFAULTS)
 
         def or_default(name: str, value: Any) -> Any:
@@ -101,6 +96,12 @@ class Geodesic(Geometry):
         assert isinstance(self.graph.log_density, SmoothParzen)
         return self.graph.log_density
 
+    def _support(self) -> Support:
+        graph, density = self.graph, self.density
+        return Support(
+            graph.vertices, density.weights, graph.distances, Search(graph.vertices), sample=density.sample
+        )
+
     def sample_count(self, data: Samples) -> int:
         """How many rows to draw. Weighted rows may repeat, so there can be more draws than rows."""
         count = self.samples if self.subsample else len(data)
@@ -120,54 +121,19 @@ class Geodesic(Geometry):
             graph.fit(density.fit(x).means, density.likeliest_neighbors(self.neighbors))
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
-        if torch.is_grad_enabled() and (x.requires_grad or units.requires_grad):
-            raise ValueError("geodesic distances have no gradient: detach x, or use a flat SOM")
+        self._refuse_gradients(x, units)
         return self.graph.router.table(x, units)
 
     def move(self, units: Tensor, x: Tensor, fraction: Tensor) -> Tensor:
         router = self.graph.router
         return router.move(router.routes(router.anchor(units), router.anchor(x)), fraction[:, 0])
 
-    def centres(self, cells: Cells) -> Centres:
-        graph, search = self.graph, Search(self.graph.vertices)
-        lengths = graph.distances.clamp(max=torch.finfo(graph.distances.dtype).max)
-        means, mass = cells.means(lambda x, _: lengths[search(x)[:, 0]], width=len(lengths))
-        return Centres(graph.vertices[means.nan_to_num().argmin(1)].double(), mass)
-
-    def recall(self, units: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
-        return self.density.sample(count, seed=random.seed())[random.permutation(count)]
-
-    def error(self, x: Tensor, units: Tensor) -> Tensor:
-        """It is Euclidean, so that it compares between maps, whose graphs have different units."""
-        return torch.linalg.vector_norm(x - units, dim=-1)
-
-    @fast_path("distances")
-    def search(self, units: Tensor, k: int) -> Query:
+    def _search(self, units: Tensor, k: int) -> Query:
         return self.graph.router.search(units, k)
 
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         router = self.graph.router
         return router.routes(router.anchor(x), router.anchor(units)).length
-
-    @fast_path("distances")
-    def candidates(self, data: Samples, count: int, random: Random) -> Candidates:
-        graph = self.graph
-        return Candidates(graph.vertices, self.density.weights, graph.distances, Search(graph.vertices))
-
-    @fast_path("distances", "paired", "move")
-    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
-        """Each point's ways into the graph are measured once, and a unit's again only when it moves."""
-        router = self.graph.router.with_next_hops
-        anchors = router.anchor(units)
-
-        def apply(rates: Query, *row: Tensor) -> None:
-            routes = router.routes(anchors, Anchors(*row))
-            fraction = rates(routes.length)[:, 0]
-            movers = nonzero_without_sync(fraction > 0, at_most=moving)
-            anchors.put(movers, router.anchor(router.move(routes.select(movers), fraction[movers])))
-
-        return OnlineStep(router.anchor(x), apply, partial(present_in_rounds, router, anchors))
 
     def _unfitted_graph(self, features: int, samples: int, seed: int) -> GeodesicGraph:
         kmeans, beta = self.estimator == "kmeans", self.beta

@@ -9,10 +9,9 @@ from torch.nn.functional import cross_entropy
 
 from .. import checks
 from ..data.randomness import Random
-from ..data.samples import Samples
+from ..data.samples import Samples, Subset
 from ..data.sampling import sample_indices
 from ..ops.statistics import principal_axes
-from ..parts import fast_path
 from ..saving import empty
 from .base import Geometry
 
@@ -48,18 +47,20 @@ class LearningMetric(Geometry):
 
     def fit(self, data: Samples, random: Random) -> None:
         """Without labels, as when a run resumes, what was learnt before is kept."""
-        if data.classes is None:
+        if "classes" not in data.side:
             if len(self.centre) != data.features:
                 raise ValueError("a learning metric needs the rows' classes: call fit(x, labels=y)")
             return
-        random = random.fork("classes")
+        random, all_classes = random.fork("classes"), data.side["classes"].whole()[:, 0].long()
+        (known,) = torch.where(all_classes >= 0)
+        data = Subset(data, known, None if data.weight is None else data.weight[known])
         index = sample_indices(data, _ROWS, random)[random.on_cpu().permutation(_ROWS)]
-        x, classes = data.take(index), data.classes[index.to(data.device)]
+        x, classes = data.take(index), data.side["classes"].take(index)[:, 0].long()
         scale, centre = torch.std_mean(x.double(), 0)
         self.centre, self.scale = centre.to(x.dtype), scale.where(scale > 0, 1).to(x.dtype)
         z = self._standardized(x).to(x.dtype)
         self.hidden = random.normal(z.shape[1], _HIDDEN, dtype=z.dtype) / math.sqrt(z.shape[1])
-        self.output = z.new_zeros(_HIDDEN + z.shape[1], int(data.classes.max()) + 1)
+        self.output = z.new_zeros(_HIDDEN + z.shape[1], int(all_classes.max()) + 1)
         with torch.enable_grad():
             self._train(z, classes, _PENALTY / math.sqrt(min(_ROWS, data.weighted_rows)))
             self.axes = self._fisher_axes(z[:2048], random)
@@ -74,8 +75,7 @@ class LearningMetric(Geometry):
         )
         return _length(chords, straight).to(units.dtype)
 
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         chords, straight = (
             (a - b).norm(dim=1) for a, b in zip(self._embed(x), self._embed(units), strict=True)
         )

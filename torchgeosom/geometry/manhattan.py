@@ -1,15 +1,12 @@
 """Manhattan distance."""
 
-import torch
 from torch import Tensor
 
 from ..data.cells import Cells, Centres
 from ..ops.runtime import is_exporting
 from ..ops.search import exact_distances, search_by_kernel
-from ..ops.statistics import median
 from ..ops.sync import any_without_sync
-from ..parts import fast_path
-from .base import Geometry, OnlineStep, Query
+from .base import Geometry, Query
 from .euclidean import paired_norm
 
 
@@ -18,6 +15,8 @@ class Manhattan(Geometry):
 
     With `missing`, a row is measured over the features that it has, scaled up to the full number.
     """
+
+    median_centres = True
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         if is_exporting():  # ONNX has no cdist
@@ -33,9 +32,8 @@ class Manhattan(Geometry):
     def centres(self, cells: Cells) -> Centres:
         return cells.medians()
 
-    @fast_path("distances")
-    def search(self, units: Tensor, k: int) -> Query:
-        by_distances = super().search(units, k)
+    def _search(self, units: Tensor, k: int) -> Query:
+        by_distances = super()._search(units, k)
 
         def search(x: Tensor) -> Tensor:
             found = search_by_kernel(x, units, k, self.missing, order=1)
@@ -43,19 +41,5 @@ class Manhattan(Geometry):
 
         return search
 
-    @fast_path("distances")
-    def paired(self, x: Tensor, units: Tensor) -> Tensor:
+    def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         return paired_norm(x, units, 1, self.missing)
-
-    @fast_path("move")
-    def online_step(self, units: Tensor, x: Tensor, moving: int) -> OnlineStep:
-        """Step by the sign of each difference, times the feature's mean deviation, which finds the median."""
-        points = torch.cat([x, units])
-        deviation = (points - median(points)).abs().nanmean(0)
-
-        def apply(rates: Query, row: Tensor) -> None:
-            units.addcmul_(
-                rates(self.paired(row, units)), (row - units).nan_to_num_().sign_().mul_(deviation)
-            )
-
-        return OnlineStep((x,), apply)

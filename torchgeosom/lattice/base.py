@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from .. import checks
 from ..ops.runtime import chunks
 from ..ops.sync import CPU, to_device
-from ..parts import Configurable
+from ..parts import Configurable, find_class, origin
 
 Neighborhood = Literal["gaussian", "cut_gaussian", "bubble", "triangular"]
 Weights = Callable[..., Tensor]  # see `Lattice.weights`
@@ -33,9 +33,7 @@ class Lattice(Configurable, ABC):
     neighborhood: str = "gaussian"
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        from .grid import Grid
-
-        return super().__new__(Grid if cls is Lattice else cls)
+        return super().__new__(find_class("Grid", origin(Lattice)) if cls is Lattice else cls)
 
     @abstractmethod
     def points(self) -> Tensor:
@@ -132,10 +130,6 @@ class Lattice(Configurable, ABC):
         """About how many units share a sample: the sum of a Gaussian `h` around a typical unit."""
         distances = self.distances(torch.arange(0, len(self), 1 + len(self) // 32, device=CPU))
         return float((distances / (sigma + 1e-15)).square_().mul_(-0.5).exp_().sum(1).mean())
-
-    def support(self, sigma: float, dtype: torch.dtype) -> int:
-        """An upper bound on the number of units whose `h` from any one unit is not zero."""
-        return len(self)
 
     def _radius(self) -> float:
         """Where a neighbourhood other than the Gaussian ends, in sigmas."""

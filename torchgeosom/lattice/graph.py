@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 from .. import checks
 from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..ops import floyd_warshall
+from ..ops.adjacency import distinct_edges
 from ..ops.mds import PIVOTS, pivot_mds, reduce_stress
 from ..ops.sync import CPU
 from .base import Lattice
@@ -37,9 +38,7 @@ class Graph(Lattice):
             raise ValueError(f"edges must hold unit indices, got {pairs[invalid][0]:g}")
         needed = int(pairs.max()) + 1 if len(pairs) else 1
         self.units = checks.count("units", needed if units is None else units, needed, MAX_UNITS)
-        low, high = pairs.long().aminmax(dim=1)
-        codes = (low * self.units + high)[low < high].unique()
-        self.edges = torch.stack([codes // self.units, codes % self.units], 1)
+        self.edges = distinct_edges(pairs[:, 0].long(), pairs[:, 1].long(), self.units)
 
     def __repr__(self) -> str:
         return f"Graph({self.units} units, {len(self.edges)} edges)"

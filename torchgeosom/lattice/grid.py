@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..ops.adjacency import distinct_edges
 from ..ops.runtime import chunks, widen
 from ..ops.sync import CPU, to_device
-from ..parts import fast_path
+from ..parts import is_built_in
 from .base import Lattice, Neighborhood, Weights
 
 Shape = int | Sequence[int]
@@ -119,17 +120,18 @@ class Grid(Lattice):
         sites = _sites(self, a.device)
         return sites.lengths.take(sites.code[a] - sites.code[b]).float()
 
-    @fast_path("between", "adjacent")
     def links(self, device: torch.device) -> Tensor:
+        if not is_built_in(self, "between", "adjacent"):
+            return super().links(device)
         unit, step = torch.arange(len(self), device=device)[:, None, None], torch.arange(-1, 2, device=device)
         row, column = (unit // self.columns + step[:, None]) % self.rows, (unit + step) % self.columns
         a, b = torch.broadcast_tensors(unit, row * self.columns + column)
-        pairs = (a * len(self) + b)[(a < b) & self.adjacent(a, b)].unique()
-        return torch.stack([pairs // len(self), pairs % len(self)], 1)
+        return distinct_edges(a, b.where(self.adjacent(a, b), a), len(self))
 
-    @fast_path("between")
     def weights(self, sigma: float | Tensor, like: Tensor, scale: float | Tensor = 1) -> Weights:
         """`h` depends on the offset between two units alone, so it is looked up in a table of offsets."""
+        if not is_built_in(self, "between"):
+            return super().weights(sigma, like, scale)
         sites = _sites(self, like.device)
         table, codes = self._kernel(sites.lengths, sigma, like.dtype).mul_(scale), sites.code[:, None]
         return lambda a, b=None: table.take((codes if b is None else codes.take(b)) - codes.take(a))
@@ -138,13 +140,10 @@ class Grid(Lattice):
         width = math.sqrt(2 * math.pi) * sigma
         return math.prod(min(max(width, 1), side) for side in self.shape)
 
-    @fast_path("between")
-    def support(self, sigma: float, dtype: torch.dtype) -> int:
-        return min(len(self), int(self._kernel(_sites(self, CPU).lengths, sigma, dtype).count_nonzero()))
-
-    @fast_path("between", "weights")
     def smooth(self, values: Tensor, sigma: float | Tensor) -> Tensor:
         """Convolve along each axis, which needs no K x K table."""
+        if not is_built_in(self, "between", "weights"):
+            return super().smooth(values, sigma)
         if not isinstance(sigma, Tensor) and sigma == 0:
             return values
         filled = None

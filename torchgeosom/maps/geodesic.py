@@ -1,6 +1,7 @@
 """The preset whose units compete, and move, along geodesics."""
 
 import math
+from dataclasses import fields
 from typing import Any, Literal
 
 from .. import checks, rules
@@ -13,22 +14,10 @@ from ..geometry.graph import MAX_VERTICES
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .presets import Preset, as_lattice, refuse_unused
 
-_GEOMETRY_SETTINGS = "cost", "beta", "vertices", "samples", "neighbors", "entries", "steps", "alpha", "gamma"
+_GRAPH_SETTINGS = "vertices", "neighbors", "steps"  # Both estimators take these.
 _DENSITY_SETTINGS = "cost", "beta", "samples", "entries", "alpha", "gamma"
 _DENSITY_FEATURES = 16  # with more, a Gaussian for each vertex has too few rows, and is slow to evaluate
-_THESIS_RULE: dict[str, Any] = {"schedule": "two-phase", "epochs": 2, "present": "vertices"}
-_RULE_SETTINGS = {
-    "batch": ("epochs", "sigma", "power", "exchanges"),
-    "online": (
-        "epochs",
-        "sigma",
-        "learning_rate",
-        "present",
-        "tolerance",
-        "frequency_sensitive",
-        "narrowing",
-    ),
-}
+_RULES: dict[str, type[rules.Rule]] = {"batch": rules.Medoid, "online": rules.GeodesicOnline}
 
 
 class GeodesicSOM(Preset):
@@ -36,8 +25,7 @@ class GeodesicSOM(Preset):
 
     Args:
         mode: `"batch"` is `rules.Medoid` on `geometry.Geodesic("kmeans")`, with 4 vertices per unit, from 192
-            to 4,096. `"online"` is the thesis's: two epochs of `rules.Online`, two-phase, presenting the
-            vertices of `geometry.Geodesic("parzen")`.
+            to 4,096. `"online"` is the thesis's: `rules.GeodesicOnline` on `geometry.Geodesic("parzen")`.
         estimator: `"density"` is those geometries, and `"diffusion"` is `geometry.Diffusion`. `"auto"` takes
             diffusion in batch mode for over 16 features, unless a setting of the density is given.
         metric: `"euclidean"` only: the density is one of straight-line distances.
@@ -84,31 +72,23 @@ class GeodesicSOM(Preset):
             raise ValueError(
                 "missing=True has no meaning for a geodesic map: fill in the values with SOM.impute"
             )
-        if unknown := settings.keys() - {
-            *_GEOMETRY_SETTINGS,
-            *_RULE_SETTINGS["batch"],
-            *_RULE_SETTINGS["online"],
-        }:
-            raise TypeError(f"GeodesicSOM got an unexpected keyword argument {unknown.pop()!r}")
         given = {name: value for name, value in settings.items() if value is not None}
-        own = (*_GEOMETRY_SETTINGS, *_RULE_SETTINGS[checks.choice("mode", mode, *_RULE_SETTINGS)])
-        refuse_unused(mode, **{name: value for name, value in given.items() if name not in own})
-        checks.choice("estimator", estimator, "auto", "density", "diffusion")
-        of_density = [name for name in _DENSITY_SETTINGS if name in given]
-        if estimator == "diffusion" and (of_density or mode == "online"):
-            raise ValueError(f"{[*of_density, 'online mode'][0]} has no meaning with estimator='diffusion'")
-        self._estimator = "density" if of_density or mode == "online" else estimator
-        self._given: dict[str, Any] = {name: given[name] for name in own if name in given} | {
-            "subsample": subsample
+        of_geometry = {
+            name: given.pop(name) for name in (*_GRAPH_SETTINGS, *_DENSITY_SETTINGS) if name in given
         }
-        self._mode = mode
-        super().__init__(
-            lattice,
-            *self._parts(count, estimator == "diffusion"),
-            init=init,
-            standardize=standardize,
-            seed=seed,
-        )
+        rule = _rule(checks.choice("mode", mode, *_RULES), given)
+        checks.choice("estimator", estimator, "auto", "density", "diffusion")
+        needs_density = [name for name in _DENSITY_SETTINGS if name in of_geometry]
+        needs_density += ["online mode"] if mode == "online" else []
+        if estimator == "diffusion" and needs_density:
+            raise ValueError(f"{needs_density[0]} has no meaning with estimator='diffusion'")
+        self._estimator = "density" if needs_density else estimator
+        self._geometry_settings: dict[str, Any] = of_geometry | {"subsample": subsample}
+        if mode == "online":
+            geometry: Geometry = Geodesic("parzen", **self._geometry_settings)
+        else:
+            geometry = self._batch_geometry(count, diffusion=estimator == "diffusion")
+        super().__init__(lattice, geometry, rule, init=init, standardize=standardize, seed=seed)
 
     @property
     def graph(self) -> GeodesicGraph:
@@ -127,39 +107,37 @@ class GeodesicSOM(Preset):
         return self.geometry
 
     def settings(self) -> dict[str, Any]:
-        flat = self._flat_settings()
-        names = (*_GEOMETRY_SETTINGS, *_RULE_SETTINGS[self._mode])
-        return super().settings() | {name: flat.get(name) for name in names}
+        estimator = "diffusion" if isinstance(self.geometry, Diffusion) else "density"
+        of_geometry = dict.fromkeys(_DENSITY_SETTINGS) | self.geometry.settings()
+        return super().settings() | of_geometry | {"metric": "euclidean", "estimator": estimator}
 
-    def _parts(self, units: int, diffusion: bool) -> tuple[Geometry, rules.Rule]:
-        of_rule = {name: value for name, value in self._given.items() if name in _RULE_SETTINGS[self._mode]}
-        of_geometry = {name: value for name, value in self._given.items() if name not in of_rule}
-        if self._mode == "online":
-            return Geodesic("parzen", **of_geometry), rules.Online(**_THESIS_RULE | of_rule)
+    def _batch_geometry(self, units: int, diffusion: bool) -> Geometry:
+        settings = dict(self._geometry_settings)
         if not diffusion or units > 125:
-            of_geometry.setdefault("vertices", max(192, min(4 * units, 4096), units))
-        if diffusion:  # a walk must reach across a unit's share of the graph
-            of_geometry.setdefault("steps", 2 ** max(4, round(math.log2(1600 / units))))
-        return (Diffusion if diffusion else Geodesic)(**of_geometry), rules.Medoid(**of_rule)
+            settings.setdefault("vertices", max(192, min(4 * units, 4096), units))
+        if diffusion:  # A walk must reach across a unit's share of the graph.
+            settings.setdefault("steps", 2 ** max(4, round(math.log2(1600 / units))))
+        return (Diffusion if diffusion else Geodesic)(**settings)
 
-    def _use_diffusion(self, diffusion: bool) -> None:
+    def _choose_estimator(self, diffusion: bool) -> None:
+        """Settle `estimator="auto"`, which has to wait for the rows' width or for a saved state."""
         if self._estimator == "auto" and diffusion != isinstance(self.geometry, Diffusion):
-            geometry, rule = self._parts(len(self._lattice), diffusion)
+            geometry = self._batch_geometry(len(self._lattice), diffusion)
             self.geometry = geometry.to(self.weight).train(self.training)
-            self.rule = rule.configure(self._lattice, geometry)
 
     def _reset(self, data: Samples) -> Random:
-        self._use_diffusion(data.features > _DENSITY_FEATURES)
+        self._choose_estimator(diffusion=data.features > _DENSITY_FEATURES)
         return super()._reset(data)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        self._use_diffusion(prefix + "geometry.table" in state_dict)
+        self._choose_estimator(diffusion=prefix + "geometry.table" in state_dict)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def _flat_settings(self) -> dict[str, Any]:
-        estimator = "diffusion" if isinstance(self.geometry, Diffusion) else "density"
-        return (
-            super()._flat_settings()
-            | self.geometry.settings()
-            | {"metric": "euclidean", "estimator": estimator}
-        )
+
+def _rule(mode: str, settings: dict[str, Any]) -> rules.Rule:
+    """The rule of a mode. A setting of the other mode's rule is refused."""
+    names = {name: {field.name for field in fields(kind)} for name, kind in _RULES.items()}
+    if unknown := set(settings).difference(*names.values()):
+        raise TypeError(f"GeodesicSOM got an unexpected keyword argument {unknown.pop()!r}")
+    refuse_unused(mode, **{name: value for name, value in settings.items() if name not in names[mode]})
+    return _RULES[mode](**{name: value for name, value in settings.items() if name in names[mode]})

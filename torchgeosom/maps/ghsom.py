@@ -34,6 +34,8 @@ class GHSOM(Preset):
         (16, torch.Size([160, 2]))
     """
 
+    nodes: Tensor
+    tree: Tensor
     structural = ("metric",)
 
     def __init__(

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from torch import Tensor
+
 from .. import checks, rules
 from ..data.arrays import ArrayLike, as_numbers
 from ..geometry.metrics import Metric, as_geometry
@@ -30,6 +32,7 @@ class GrowingSOM(Preset):
         [50, 50, 50, 50]
     """
 
+    edges: Tensor
     structural = ("metric",)
 
     def __init__(
@@ -55,9 +58,6 @@ class GrowingSOM(Preset):
             seed=seed,
         )
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | self.rule.settings()
-
 
 class NeuralGas(Preset):
     """Neural gas (Martinetz and Schulten 1991): a map with no fixed lattice, ordered by distance ranks.
@@ -77,6 +77,7 @@ class NeuralGas(Preset):
         [0.5, 10.5]
     """
 
+    edges: Tensor
     structural = "units", "metric"
 
     def __init__(
@@ -121,6 +122,7 @@ class DynamicSOM(Preset):
         3
     """
 
+    edges: Tensor
     structural = "units", "metric"
 
     def __init__(

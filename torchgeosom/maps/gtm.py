@@ -34,6 +34,7 @@ class GTM(Preset):
         (torch.Size([200, 2]), True)
     """
 
+    variance: Tensor
     structural = "shape", "topology", "periodic"
 
     def __init__(
@@ -49,9 +50,6 @@ class GTM(Preset):
     ) -> None:
         lattice, rule = as_lattice(shape, topology, periodic, "gaussian"), rules.Generative(**options)
         super().__init__(lattice, Euclidean(), rule, init=init, standardize=standardize, seed=seed)
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | self.rule.settings()
 
     def log_prob(self, x: ArrayLike) -> Tensor:
         """Each row's log density, `(*,)`. With `standardize`, it is that of the standardized row."""

@@ -12,16 +12,16 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, mse_loss
 
 from .. import checks
+from ..data.cells import sum_terms
 from ..data.distributed import SINGLE_PROCESS, Collectives, ProcessGroup
-from ..data.randomness import resolve_seed
-from ..geometry import Geometry
+from ..data.randomness import Random
 from ..geometry.metrics import Metric, as_geometry, metric_name
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..ops import cell_sums
 from ..ops.adjacency import neighbor_lists
-from ..ops.runtime import is_exporting, no_autocast
+from ..ops.runtime import is_exporting, no_autocast, widen
 from ..ops.sync import CPU
-from ..rules.moving_average import Averages, MovingAverage
+from ..rules.moving_average import MovingAverage
 from ..rules.schedules import Schedule
 from ..saving import empty
 from .codebook import Codebook
@@ -104,8 +104,6 @@ class SOMLayer(Codebook):
         seed: int | None = 0,
     ) -> None:
         lattice, geometry = as_lattice(shape, topology, periodic, neighborhood), as_geometry(metric)
-        if type(geometry).centres is not Geometry.centres or not geometry.streams or geometry.missing:
-            raise ValueError(f"a layer needs a metric whose centre is a mean of whole rows, got {metric!r}")
         super().__init__(lattice, geometry)
         self.dim = checks.count("dim", dim)
         self.channel_dim = checks.count("channel_dim", channel_dim, -64, 63)
@@ -113,14 +111,9 @@ class SOMLayer(Codebook):
         self.neighbor_weight = checks.number("neighbor_weight", neighbor_weight)
         self.learnable, self.sync = checks.flag("learnable", learnable), checks.flag("sync", sync)
         self.group, self.seed = group, checks.seed(seed)
-        self.rule = MovingAverage(
-            lattice,
-            geometry,
-            checks.endpoints("sigma", (max(lattice.side / 4, 0.3), 0.3) if sigma is None else sigma),
-            checks.count("anneal_steps", anneal_steps),
-            None if decay is None else checks.number("decay", decay, high=1),
-        )
-        weight = geometry.project(self.rule.template(self.dim, resolve_seed(self.seed))).to(empty())
+        rule = MovingAverage(sigma=sigma, anneal_steps=anneal_steps, decay=decay)
+        self.rule = rule.configure(lattice, geometry)
+        weight = geometry.project(_template(lattice, self.dim, self.seed)).to(empty())
         self.weight = nn.Parameter(weight) if learnable else weight
         self.register_buffer("mass", weight.new_zeros(len(weight), 1))
         self.register_buffer("counts", weight.new_zeros(len(weight)))
@@ -229,7 +222,7 @@ class SOMLayer(Codebook):
 
     def _step(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
         """Search, and learn from the batch."""
-        state, ranks = Averages(self.weight.detach(), self.mass, self.counts, self.steps), self._ranks()
+        ranks = self._ranks()
         with torch.inference_mode():  # which saves each small operation a third of its time
             x, valid, fingerprint = _finite(x, valid)
             # A call within a backward pass is activation checkpointing's replay of an earlier call.
@@ -241,12 +234,24 @@ class SOMLayer(Codebook):
             else:
                 if self._calls < _INITIALIZING_CALLS:
                     self._calls += 1
-                    self.rule.initialize(state, x, valid, ranks)
-                units = state.weight.clone()
+                    self._fit_scale(x, valid, ranks)
+                units = self.weight.detach().clone()
                 self._history.appendleft((fingerprint, units))
                 bmus = self._search(x, units)
-                self.rule.update(state, x, valid, bmus, ranks, move=not self.learnable)
+                for name, value in self.rule.step(self, x, valid, bmus, ranks, not self.learnable).items():
+                    getattr(self, name).copy_(value)  # It is in place, as a compiled graph holds the buffers.
         return self._assigned(bmus, valid, units)
+
+    def _fit_scale(self, x: Tensor, valid: Tensor | None, ranks: Collectives) -> None:
+        """Give the units the mean and the spread of the rows, unless a batch has been learnt from."""
+        x, units = widen(x), self.weight.detach()
+        sums = ranks.all_reduce(sum_terms(torch.cat([x, x.square()], 1), valid, missing=False).sum(0))
+        mean, square = (sums[:-1] / sums[-1]).chunk(2)
+        # Equal rows have no spread, and equal units might never separate.
+        spread = (square - mean.square()).maximum(1e-6 * square.mean() + 1e-12).sqrt()
+        placed = self.geometry.project(mean + spread * units)
+        # It is written through `data`, or autograd would refuse an earlier call's graph as changed.
+        units.data.copy_(placed.where((self.steps == 0) & (sums[-1] > 0), units))
 
     def _ranks(self) -> Collectives:
         if not (self.sync and distributed.is_available() and distributed.is_initialized()):
@@ -264,6 +269,14 @@ class SOMLayer(Codebook):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._register()
+
+
+def _template(lattice: Lattice, features: int, seed: int | None) -> Tensor:
+    """The lattice on random axes, with mean 0 and variance 1, for the first batch to shift and scale."""
+    random, points = Random(seed, CPU), lattice.embedding(CPU)
+    units = (points - points.mean(0)) @ random.normal(points.shape[1], features, dtype=points.dtype)
+    units += 0.1 * random.normal(*units.shape, dtype=units.dtype)  # so that no two units are equal
+    return units / units.square().mean().sqrt()
 
 
 def _finite(x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor]:

@@ -1,5 +1,6 @@
 """Named maps. Each builds a lattice, a geometry and a rule from flat settings."""
 
+import inspect
 from typing import Any, ClassVar
 
 from .. import checks, rules
@@ -7,7 +8,6 @@ from ..choices import Mode
 from ..data.arrays import ArrayLike
 from ..geometry.metrics import Metric, as_geometry, metric_name
 from ..lattice import Grid, Lattice, Neighborhood, Periodic, Shape, Topology
-from ..parts import argument_names
 from ..rules.schedules import Schedule
 from .map import Map
 
@@ -26,19 +26,21 @@ class Preset(Map):
             return settings[name]
 
     def settings(self) -> dict[str, Any]:
-        flat = self._flat_settings()
-        return {name: flat[name] for name in argument_names(type(self))}
-
-    def _flat_settings(self) -> dict[str, Any]:
-        geometry = self.geometry
-        return (
-            lattice_settings(self._lattice)
+        """The constructor's arguments, read back from the parts. One that no part uses has its default."""
+        geometry, of_rule = self.geometry, self.rule.settings()
+        known = (
+            super().settings()
+            | lattice_settings(self._lattice)
             | {"units": len(self._lattice)}
             | {"metric": metric_name(geometry) or geometry, "missing": geometry.missing}
-            | {"mode": "online" if isinstance(self.rule, rules.Online) else "batch"}
-            | self._own_settings()
-            | self.rule.settings()
+            | {"mode": "online" if isinstance(self.rule, rules.Online | rules.GeodesicOnline) else "batch"}
+            | of_rule
         )
+        settings: dict[str, Any] = {}
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            for_the_rule = parameter.kind is parameter.VAR_KEYWORD
+            settings |= of_rule if for_the_rule else {name: known.get(name, parameter.default)}
+        return settings
 
 
 def as_lattice(
@@ -128,13 +130,6 @@ class SOM(Preset):
         super().__init__(
             lattice, as_geometry(metric, missing), rule, init=init, standardize=standardize, seed=seed
         )
-
-    def _flat_settings(self) -> dict[str, Any]:
-        return {
-            "learning_rate": None,
-            "frequency_sensitive": False,
-            "narrowing": False,
-        } | super()._flat_settings()
 
 
 class MedianSOM(Preset):

@@ -1,115 +1,143 @@
-"""Learning from a stream: its memory of earlier rows, and the two ways in which a map follows it."""
-
-import math
-from typing import TYPE_CHECKING
+"""Learning from a stream of batches, with a sample of the earlier rows, which is called the reservoir."""
 
 import torch
 from torch import Tensor
 
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..data.sampling import weighted_sample
+from ..data.sampling import subsample
 from ..geometry import Geometry
 from ..ops import cell_sums
 from ..ops.cells import cumsum
 from ..ops.runtime import widen
 from ..rules import Epoch
 from ..saving.fitted import restored_on_error
+from .trainable import Trainable
 
-if TYPE_CHECKING:
-    from .map import Map
-
-# The rows that are remembered, at least and for each unit. More give a better map, and a larger file.
+# The reservoir's least size, and its rows for each unit. More rows give a better map, and a larger file.
 _ROWS_TO_REORDER = 1024, 8
-_ROWS_TO_REPLAY = 8192, 32
+_ROWS_TO_RETRAIN = 8192, 32
 _REFINING_EPOCHS = 2
-_ERROR_RATIO = 1.5  # of a batch's error to the past's, above which the data may have moved
-_SHARED_ERROR = 0.5  # and the part of it that a cell's rows share, above which it has
+# A batch lies away from the map if its error is this many times that of the past, and if this share of its
+# squared error is common to the rows of a cell.
+_ERROR_RATIO, _SHARED_ERROR = 1.5, 0.5
+_NOTABLE_SHARE = 0.05  # New rows reorder the whole map only once they are this share of what it remembers.
 
 
-def replays(som: "Map") -> bool:
-    """Whether the map learns a stream from its remembered rows, since a part needs all the rows at once."""
+def retrains(som: Trainable) -> bool:
+    """Whether each batch trains the map on its reservoir, because a part needs all the rows at once."""
     return not (som.geometry.streams and som.rule.streams)
 
 
-def learn_batch(som: "Map", data: Samples, half_life: float | None, batches: int) -> Epoch:
+def learn_batch(som: Trainable, data: Samples, half_life: float | None, batches: int) -> Epoch:
     """One step of `partial_fit`."""
     random, seen = Random(int(som.run_seed), som.device), som.seen + data.total_weight
-    memory = 1 if half_life is None else 0.5 ** (data.total_weight / half_life)
-    remembers = som.rule.uses_mass or replays(som)
-    moved = remembers and _remember(som, data, memory, random.fork(f"memory {batches}"))
+    retained = 1 if half_life is None else 0.5 ** (data.total_weight / half_life)
+    reorder = False
+    if som.rule.uses_mass or retrains(som):
+        away = _remember(som, data, retained, random.fork(f"memory {batches}"))
+        reorder = _should_reorder(som, data, away)
     start = float(som.epoch)
     stop = start + som.rule.batch_epochs(som, data)
-    som.mass = widen(som.mass) * ((som.seen / seen) ** 2 if half_life is None else memory)
-    if replays(som):
-        # Units that were placed on a few early rows are placed anew, each time that the stream doubles.
-        before, after = (_rows_worth(som, weight, data).bit_length() for weight in (som.seen, seen))
-        afresh = (moved or after > before or not som.rule.refines) and _has_every_column(som)
-        outcome, stop = _replay(som, random, afresh), som.epochs
-    elif moved and _has_every_column(som):
-        outcome, stop = _replay(som, random, afresh=True), max(stop, som.epochs)
+    som.mass = widen(som.mass) * ((som.seen / seen) ** 2 if half_life is None else retained)
+    if reorder or retrains(som):
+        outcome, stop = _retrain(som, random, reorder), som.epochs if retrains(som) else max(stop, som.epochs)
     else:
         outcome = som.rule.update(som, data, start, stop, random.fork(repr(stop)))
     som.epoch, som.seen, som.batches = torch.full_like(som.epoch, stop), seen, som.batches + 1
     return Epoch(scalars=(outcome or Epoch()).scalars)
 
 
-def _has_every_column(som: "Map") -> bool:
-    """New units cannot be placed in a column of which the reservoir has forgotten every value."""
-    return not (som.geometry.missing and som.reservoir.isnan().all(0).any())
+def _should_reorder(som: Trainable, batch: Samples, away: bool) -> bool:
+    """Whether to train from new units. That renumbers them, so a few rows must never cause it."""
+    som.since_ordering = som.since_ordering + batch.total_weight * som.since_ordering.new_tensor([1, away])
+    if not (away or retrains(som)):
+        return False
+    new, displaced = (som.since_ordering / som.reservoir_weight).tolist()
+    reorder = displaced >= _NOTABLE_SHARE
+    if retrains(som) and som.rule.refines:
+        # The units were placed on the rows that the reservoir then held. Place them anew when those double.
+        reorder |= new >= 0.5 and (1 - new) * _rows_like(batch, som.reservoir_weight) < _capacity(som)
+    elif retrains(som):
+        reorder |= new >= _NOTABLE_SHARE
+    if som.geometry.missing and som.reservoir.isnan().all(0).any():
+        return False  # New units cannot be placed in a column of which no value is remembered.
+    if reorder:
+        som.since_ordering = torch.zeros_like(som.since_ordering)
+    return reorder
 
 
-def _capacity(som: "Map") -> int:
-    least, per_unit = _ROWS_TO_REPLAY if replays(som) else _ROWS_TO_REORDER
+def _capacity(som: Trainable) -> int:
+    least, per_unit = _ROWS_TO_RETRAIN if retrains(som) else _ROWS_TO_REORDER
     return max(least, per_unit * len(som._lattice))
 
 
-def _rows_worth(som: "Map", weight: Tensor, data: Samples) -> int:
-    """How many rows like those of `data` have this `weight`, up to the reservoir's capacity."""
-    return math.ceil(min(float(weight) * data.weighted_rows / data.total_weight - 1e-6, _capacity(som)))
+def _rows_like(batch: Samples, weight: Tensor) -> float:
+    """How many rows of the batch's mean weight would have this total `weight`."""
+    return float(weight) * batch.weighted_rows / batch.total_weight
 
 
-def _remember(som: "Map", data: Samples, retained: float, random: Random) -> bool:
-    """Add a batch to the reservoir, whose rows stand for equal shares.
-
-    Tell whether it lies away from the map.
-    """
+def _remember(som: Trainable, data: Samples, retained: float, random: Random) -> bool:
+    """Merge a batch into the reservoir, and tell whether that batch lies away from the map."""
     past, past_weight, capacity = som.reservoir, widen(som.reservoir_weight), _capacity(som)
-    batch, shares = weighted_sample(data, capacity, random)
-    if not len(past) and som.seen:  # after `fit`
-        past, past_weight = som.rule.recall(som, _rows_worth(som, som.seen, data), random), som.seen
+    sample = subsample(data, capacity, random)
+    batch = sample.whole()
+    if not len(past) and som.seen:  # The stream continues a `fit`, which keeps no rows.
+        count = max(1, round(min(_rows_like(data, som.seen), capacity)))
+        past, past_weight = som.rule.recall(som, count, random), som.seen
     past = past.to(batch).reshape(-1, data.features)
-    past_shares = (retained * past_weight / max(1, len(past))).expand(len(past))
-    rows, weight = torch.cat([past, batch]), torch.cat([past_shares, widen(shares) * data.total_weight])
-    # Systematic resampling, which repeats no row unless it weighs more than a share.
-    order = random.permutation(len(rows))
+    past_weights = (retained * past_weight / max(1, len(past))).expand(len(past))
+    weight = torch.cat([past_weights, widen(sample.shares()) * data.total_weight])
+    kept = _resample(weight, capacity, random)
+
+    side, past_side = {name: values.whole() for name, values in sample.side.items()}, som._side_buffers()
+    if past_side and past_side.keys() != side.keys():
+        raise ValueError(f"each batch must have the same side data, {list(past_side)}, got {list(side)}")
+    for name, values in side.items():
+        unknown = values.new_full((len(past), values.shape[1]), torch.nan)
+        side[name] = torch.cat([past_side.get(name, unknown).to(values), values])[kept]
+    som._set_side_buffers(side)
+    som.reservoir, som.reservoir_weight = torch.cat([past, batch])[kept], weight.sum()
+    return len(past) > 0 and _lies_away(
+        som.geometry, som.weight, past[:2048], batch[:: 1 + len(batch) // 2048]
+    )
+
+
+def _resample(weight: Tensor, capacity: int, random: Random) -> Tensor:
+    """The indices of rows that each stand for an equal share of the weight, in random order.
+
+    This is systematic resampling, which repeats a row only if it weighs more than one share.
+    """
+    order = random.permutation(len(weight))
     size = min(capacity, round(float((weight.sum() / weight.min()).clamp(max=capacity))))
     total = cumsum(weight[order])
-    marks = (torch.arange(size, device=rows.device) + 0.25 + random.uniform(1) / 2) * (total[-1] / size)
-    som.reservoir, som.reservoir_weight = rows[order[torch.searchsorted(total, marks)]], total[-1]
-    if not len(past):
-        return False
-    return _has_moved(som.geometry, som.weight, past[:2048], batch[:: 1 + len(batch) // 2048])
+    marks = (torch.arange(size, device=weight.device) + 0.25 + random.uniform(1) / 2) * (total[-1] / size)
+    return order[torch.searchsorted(total, marks)]
 
 
-def _replay(som: "Map", random: Random, afresh: bool) -> Epoch | None:
+def _retrain(som: Trainable, random: Random, from_new_units: bool) -> Epoch | None:
     """Train on the reservoir: the whole schedule from new units, or its last epoch from the present ones."""
+    if not (from_new_units or som.rule.refines):
+        return None
     data, outcome = Samples(som.reservoir, som.weight, missing=som.geometry.missing), None
+    for name, values in som._side_buffers().items():
+        data.attach(name, values)
+    epochs = list(range(som.epochs))
     with restored_on_error(*som.modules()), torch.inference_mode(False), torch.no_grad():
         if not som.geometry.streams:
             som.geometry.fit(data, random)
-        if afresh:
+        if from_new_units:
             som.weight = som.weight.new_empty(len(som.weight), 0)
         step = som.rule.start(som, data, random)
         with torch.inference_mode():
-            for epoch in range(som.epochs) if afresh else list(range(som.epochs))[-1:] * _REFINING_EPOCHS:
+            for epoch in epochs if from_new_units else epochs[-1:] * _REFINING_EPOCHS:
                 if (outcome := step(epoch)) and outcome.converged:
                     break
     som.mass = som.mass * (som.reservoir_weight / len(data))
     return outcome
 
 
-def _has_moved(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -> bool:
+def _lies_away(geometry: Geometry, units: Tensor, past: Tensor, batch: Tensor) -> bool:
     """Whether a batch lies much farther from the units than the past does, and to one side of them.
 
     Rows that are only noisier than before lie all around their units.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -13,9 +13,7 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..rules.base import Epoch, Step
 from ..saving.fitted import restored_on_error
-
-if TYPE_CHECKING:
-    from .map import Map
+from .trainable import Trainable
 
 _CALLBACK_ROWS = 20_000  # of sharded data, the sample that rank 0's callbacks get
 
@@ -24,7 +22,7 @@ _CALLBACK_ROWS = 20_000  # of sharded data, the sample that rank 0's callbacks g
 class Progress:
     """A run as its callbacks see it. The map can be used for prediction in every hook."""
 
-    som: "Map"
+    som: Trainable
     data: Samples
     scalars: Mapping[str, float | Tensor] = field(default_factory=dict)  # of the last epoch, for logging
     epoch: int = 0  # how many are finished; in a stream, how many batches
@@ -110,7 +108,7 @@ def _run_epoch(step: Step, progress: Progress) -> None:
             som.converged = torch.ones_like(som.converged)
 
 
-def _leave_inference_mode(som: "Map") -> None:
+def _leave_inference_mode(som: Trainable) -> None:
     """Copy the buffers that were made in inference mode, which autograd would refuse in a network."""
     for name, value in som._buffers.items():
         if value is not None and value.is_inference():

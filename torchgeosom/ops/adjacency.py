@@ -1,9 +1,15 @@
-"""Per-vertex quantities from edge lists."""
+"""Edge lists, and what follows from them for each vertex."""
 
 import torch
 from torch import Tensor
 
 from .cells import cell_sums
+
+
+def distinct_edges(a: Tensor, b: Tensor, count: int) -> Tensor:
+    """The undirected edges between `a` and `b`, `(E, 2)`, sorted. Repeats and self-loops are dropped."""
+    codes = (a.minimum(b) * count + a.maximum(b))[a != b].unique()
+    return torch.stack([codes // count, codes % count], 1)
 
 
 def neighbor_lists(source: Tensor, target: Tensor, padding: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .cells import cell_sums, cumsum, segment_argmin, segment_min
-from .centrality import MedoidCosts
 from .runtime import chunk_budget, chunks, has_float64, no_autocast_no_compile, to_working_dtype
+from .vector_medians import mean_distances
 
 BALANCED = 1e-9  # relative tolerance within which the weights on the two sides of a median are equal
 
@@ -133,7 +133,7 @@ class _Block:
         if norm == 1:
             return segment_argmin(self._excess(), self.cell, len(self.sizes), margin=1e-9)
         offsets = self.x.double() - self.medians[self.cell]
-        costs = MedoidCosts(offsets, self.weight, self.cell, self.sizes).costs()
+        costs = mean_distances(offsets, self.weight, self.cell, self.sizes)
         return segment_argmin(costs, self.cell, len(self.sizes), share=1e-12)
 
     def _excess(self) -> Tensor:

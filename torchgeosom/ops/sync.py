@@ -29,13 +29,9 @@ def number_without_sync(scalar: Tensor) -> Any:
     return float(scalar) if scalar.is_cpu else widen(scalar)
 
 
-def nonzero_without_sync(mask: Tensor, at_most: int | None = None) -> Tensor:
-    """Indices that include every True entry of `mask` `(N,)`, which has `at_most` of them. Exact on a CPU."""
-    if mask.is_cpu:
-        return mask.nonzero()[:, 0]
-    if at_most is None:
-        return torch.arange(len(mask), device=mask.device)
-    return mask.byte().argsort(descending=True, stable=True)[:at_most]
+def nonzero_without_sync(mask: Tensor) -> Tensor:
+    """Indices that include every True entry of `mask` `(N,)`: exactly those on a CPU, and all on a GPU."""
+    return mask.nonzero()[:, 0] if mask.is_cpu else torch.arange(len(mask), device=mask.device)
 
 
 @cache

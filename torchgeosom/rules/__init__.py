@@ -4,10 +4,12 @@ from .base import Epoch, Rule
 from .batch import Batch
 from .dynamic import DynamicGraph
 from .generative import Generative
+from .geodesic_online import GeodesicOnline
 from .growing import Growing
 from .hierarchical import Hierarchical
 from .median import Median
 from .medoid import Medoid
+from .moving_average import MovingAverage
 from .neural_gas import BatchNeuralGas
 from .online import Online
 
@@ -17,10 +19,12 @@ __all__ = [
     "DynamicGraph",
     "Epoch",
     "Generative",
+    "GeodesicOnline",
     "Growing",
     "Hierarchical",
     "Median",
     "Medoid",
+    "MovingAverage",
     "Online",
     "Rule",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from torch import Tensor
 
@@ -16,20 +16,15 @@ from .init import Init, initial_units
 
 
 class MapState(Protocol):
-    """A `Map` as a rule sees it. The rule assigns new tensors to its buffers, which `Map` describes."""
+    """A `Map` as a rule sees it. The rule assigns new tensors to the buffers, its own and the map's."""
 
     geometry: Geometry
     init: Init | None
     weight: Tensor
-    wins: Tensor
-    mass: Tensor
-    edges: Tensor
-    scale: Tensor
-    variance: Tensor
-    score: Tensor
-    nodes: Tensor
-    tree: Tensor
-    reservoir: Tensor
+
+    def __getattr__(self, buffer: str) -> Any: ...
+
+    def __setattr__(self, buffer: str, value: Any) -> None: ...
 
     @property
     def lattice(self) -> Lattice: ...
@@ -65,6 +60,7 @@ class Rule(Configurable):
     default_init: ClassVar[str] = "pca"
     uses_mass: ClassVar[bool] = False  # whether a stream's past is weighed by the map's `mass`
     refines: ClassVar[bool] = True  # whether its last epoch can adapt trained units to other rows
+    defined_for: ClassVar[type[Geometry] | None] = None  # its one geometry, if the map must refuse any other
 
     def __post_init__(self) -> None:
         self.epochs = checks.count("epochs", self.epochs, minimum=0)
@@ -102,9 +98,14 @@ class Rule(Configurable):
 
     def recall(self, som: MapState, count: int, random: Random) -> Tensor:
         """`count` rows that stand for the data of an earlier `fit`, when a stream goes on from it."""
-        return som.geometry.recall(
-            som.weight, som.mass.mean(1).expand(len(som.weight)) + 1e-30, count, random
-        )
+        support = som.geometry.support
+        if support is None:
+            rows = som.weight[random.choice(som.mass.mean(1).expand(len(som.weight)) + 1e-30, count)]
+        elif support.sample is None:
+            rows = support.points[random.choice(support.mass, count)]
+        else:
+            rows = support.sample(count, random.seed())
+        return rows[random.permutation(count)]
 
     def batch_epochs(self, som: MapState, data: Samples) -> float:
         """How far a batch of a stream advances the schedule: one epoch if it has two rows per unit."""

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 from .. import checks
-from ..data.cells import Centres, Smoothing
+from ..data.cells import Assigned, Cells, Centres, Smoothing
 from ..data.coreset import Coreset
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry import Geometry
-from ..geometry.base import BatchStep
 from ..lattice import Lattice
 from ..ops.runtime import widen
 from .base import Epoch, MapState, Rule, Step
+from .principal_step import PrincipalStep
 from .schedules import Schedule, exponential, sigma_schedule
 
 _ROWS_PER_NEIGHBORHOOD = 100  # in a subsample: more lower the noise in the centres, and take longer
@@ -23,6 +23,9 @@ _MIN_SUBSAMPLE = 4096
 @dataclass(kw_only=True)
 class Batch(Rule):
     """Move each unit to the centre of all rows, weighted by `h` from their BMUs (Kohonen 2001).
+
+    With means for centres, `w_i = sum_n h(i, c_n) x_n / sum_n h(i, c_n)`, where `c_n` is the best-matching
+    unit (BMU) of the row `x_n`, and h is the lattice's neighbourhood function.
 
     In a stream, a batch is weighed against the `mass` that earlier ones have left.
 
@@ -36,6 +39,7 @@ class Batch(Rule):
     subsample: bool = True
 
     uses_mass = True
+    _plain_cells: ClassVar[bool] = True  # False if `_cells` is overridden, which `PrincipalStep` would bypass
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
         checks.flag("subsample", self.subsample)
@@ -43,25 +47,31 @@ class Batch(Rule):
 
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         self.initialize(som, data, random)
-        coreset = None
+        coreset = principal = None
         if self.subsample and data.random_access and len(data) > 2 * _MIN_SUBSAMPLE:
             narrowest = min(exponential(self.sigma, end, 2) for end in (0, 1))
             size = 4 * _rows_needed(som, self._smoothing(som, narrowest))
             coreset = Coreset(data, som.geometry.project, size, random.fork("pool"))
-        find_centres = self._batch_step(som, data, coreset, random.fork("shadows"))
+            if self._plain_cells and PrincipalStep.is_faster(som.geometry, som.weight):
+                principal = PrincipalStep(som.geometry, coreset, random.fork("shadows"))
+
+        def centres(smoothing: Smoothing, random: Random, final: bool) -> Centres:
+            if coreset is None:
+                return som.geometry.centres(self._cells(som, data, smoothing))
+            draw = coreset.draw(min(_rows_needed(som, smoothing), len(data) // 2), random)
+            if principal and smoothing.sigma > 0.99:  # A narrower neighbourhood fits detail in all features.
+                return principal.centres(som.weight, smoothing, draw, final)
+            return som.geometry.centres(self._cells(som, draw.rows, smoothing))
 
         def step(epoch: int) -> Epoch:
-            smoothing = self._smoothing(som, exponential(self.sigma, epoch, self.epochs))
-            move = partial(_move, som, data, smoothing)
-            if coreset is None:
-                move(find_centres(som.weight, smoothing))
-            else:
-                draw = partial(
-                    coreset.draw, min(_rows_needed(som, smoothing), len(data) // 2), random.fork(epoch)
-                )
-                move(find_centres(som.weight, smoothing, draw()))
-                if epoch == self.epochs - 1:  # a second step at the last sigma gains more than sampling loses
-                    move(find_centres(som.weight, smoothing, draw(), final=True))
+            smoothing, draws = (
+                self._smoothing(som, exponential(self.sigma, epoch, self.epochs)),
+                random.fork(epoch),
+            )
+            _move(som, data, smoothing, centres(smoothing, draws, final=False))
+            if coreset is not None and epoch == self.epochs - 1:
+                # An extra final step makes up for the error that subsampling adds.
+                _move(som, data, smoothing, centres(smoothing, draws, final=True))
             return Epoch(scalars={"sigma": smoothing.sigma})
 
         return step
@@ -69,13 +79,16 @@ class Batch(Rule):
     def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
         smoothing = self._smoothing(som, exponential(self.sigma, start, self.epochs))
         before, earlier_mass = som.weight, som.mass
-        _move(som, data, smoothing, self._batch_step(som, data, None, random)(before, smoothing))
+        _move(som, data, smoothing, som.geometry.centres(self._cells(som, data, smoothing)))
         share = (som.mass / (som.mass + earlier_mass)).nan_to_num_().to(before.dtype)
         som.weight, som.mass = som.geometry.move(before, som.weight, share), som.mass + earlier_mass
         return Epoch(scalars={"sigma": smoothing.sigma})
 
-    def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
-        return som.geometry.batch_step(data, coreset, len(som.weight), random)
+    def _cells(self, som: MapState, data: Samples, smoothing: Smoothing) -> Cells:
+        """The rows, each assigned to its BMU."""
+        geometry, search = som.geometry, som.geometry.search(som.weight, 1)
+        assigned = (Assigned(geometry.project(x), weight, search(x)[:, 0]) for x, weight in data.weighted())
+        return Cells(assigned, som.weight, smoothing, geometry.missing, data.group)
 
     def _smoothing(self, som: MapState, sigma: float) -> Smoothing:
         lattice, like = som.lattice, widen(som.mass)

@@ -2,11 +2,19 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ..geometry.base import Query
 from ..lattice import Lattice
 from ..ops.runtime import widen
+from .base import MapState
+
+
+def initial_wins(som: MapState, counted: bool) -> Tensor:
+    """The map's wins so far: one count for each unit if they are `counted`, and otherwise none."""
+    size = len(som.lattice) if counted else 0
+    return som.wins if len(som.wins) == size else som.wins.new_zeros(size)
 
 
 @dataclass
@@ -29,8 +37,8 @@ class Competition:
     frequency_sensitive: bool
     narrowing: bool
 
-    def rates(self, sigma: float | Tensor, rate: float | Tensor, counted: Tensor) -> Query:
-        """A function from the units' distances `(K,)` to `rate * h` `(K, 1)`. It adds `counted` wins."""
+    def rates(self, sigma: float, rate: float) -> Query:
+        """A function from the units' distances `(K,)` to `rate * h` `(K, 1)`. It counts the win."""
         h, wins = self.lattice.weights(sigma, self.like, rate), self.wins
         if not len(wins):
             return lambda distances: h(distances.argmin())
@@ -38,7 +46,7 @@ class Competition:
         def rates(distances: Tensor) -> Tensor:
             counts = wins + 1
             bmu = (distances * counts if self.frequency_sensitive else distances).argmin()
-            wins.index_add_(0, bmu[None], counted)
+            wins.index_add_(0, bmu[None], torch.ones_like(wins[:1]))
             if not self.narrowing:
                 return h(bmu)
             share = widen(counts).mean().div_(counts.take(bmu)).clamp_(max=1)

@@ -7,24 +7,18 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.randomness import Random
-from ..data.samples import Samples
-from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..lattice import Lattice
-from .base import Epoch, MapState, Step
-from .batch import Batch
-from .links import hebbian_edges, tree_edges
-from .online import steps_needed
+from ..ops.linkage import spanning_tree
+from .base import MapState
+from .links import Relinking, hebbian_edges, refuse_structure
 
 MAX_UNITS = 2048  # each epoch finds all paths in the lattice, at the cube of this
 
 
 @dataclass(kw_only=True)
-class DynamicGraph(Batch):
+class DynamicGraph(Relinking):
     """After each batch epoch, rebuild the lattice from the units (after López-Rubio et al. 2002).
-
-    Only the size of the map's lattice is used.
 
     Args:
         links: `"tree"`, the units' minimum spanning tree; or `"hebbian"`, which adds every pair of units that
@@ -36,49 +30,16 @@ class DynamicGraph(Batch):
     epochs: int = 20
     links: Literal["tree", "hebbian"] = "tree"
 
-    default_init = "sample"
-
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        refuse_structure(lattice, self)
         checks.count("units", len(lattice), maximum=MAX_UNITS)
         first = 1.5 if checks.choice("links", self.links, "tree", "hebbian") == "tree" else 1.0
-        return Batch.configure(
+        return Relinking.configure(
             replace(self, sigma=(first, 0.3)) if self.sigma is None else self, lattice, geometry
         )
 
-    def buffers(self) -> dict[str, Tensor]:
-        return {"edges": torch.empty(0, 2, dtype=torch.int64)}
-
-    def initialize(self, som: MapState, data: Samples, random: Random) -> None:
-        if not som.fitted:
-            super().initialize(som, data, random)
-            _relink(som, self._hebbian_rows(som, data, random))
-
-    def start(self, som: MapState, data: Samples, random: Random) -> Step:
-        move = super().start(som, data, random)
-        rows = self._hebbian_rows(som, data, random)
-
-        def step(epoch: int) -> Epoch | None:
-            outcome = move(epoch)
-            _relink(som, rows)
-            return outcome
-
-        return step
-
-    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
-        outcome = super().update(som, data, start, stop, random)
-        reservoir = Samples(som.reservoir, som.weight, missing=data.missing)
-        _relink(som, self._hebbian_rows(som, reservoir, random))
-        return outcome
-
-    def _hebbian_rows(self, som: MapState, data: Samples, random: Random) -> Tensor | None:
+    def _edges(self, som: MapState, x: Tensor) -> Tensor:
+        edges = spanning_tree(som.geometry.distances(som.weight, som.weight))
         if self.links == "tree":
-            return None
-        return weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))[0]
-
-
-def _relink(som: MapState, rows: Tensor | None) -> None:
-    """Link the units by their spanning tree, and each of the `rows`' two nearest units."""
-    edges = tree_edges(som.geometry, som.weight)
-    if rows is not None:
-        edges = torch.cat([edges, hebbian_edges(som.geometry, som.weight, rows)]).unique(dim=0)
-    som.edges = edges
+            return edges
+        return torch.cat([edges, hebbian_edges(som.geometry, som.weight, x)]).unique(dim=0)

@@ -46,9 +46,11 @@ class Generative(Rule):
     regularization: float = 1e-3
     tolerance: float = 1e-4
 
+    defined_for = Euclidean
+
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
-        if type(geometry) is not Euclidean or geometry.missing:
-            raise ValueError(f"a Gaussian needs complete rows and Euclidean distance, got {geometry!r}")
+        if geometry.missing:
+            raise ValueError("missing=True has no meaning for a Gaussian, which needs complete rows")
         checks.number("width", self.width, low=0.01)
         checks.number("regularization", self.regularization)
         checks.number("tolerance", self.tolerance)

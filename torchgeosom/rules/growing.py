@@ -10,7 +10,7 @@ from .. import checks
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import sample_rows, shuffled
-from ..geometry import Geodesic, Geometry
+from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops.runtime import widen
 from ..ops.sync import any_without_sync
@@ -68,7 +68,7 @@ class Growing(Rule):
         checks.count("the number of initial units", len(lattice), maximum=self.units or MAX_UNITS)
         if geometry.missing:
             raise ValueError("missing=True has no meaning for a growing map, whose new units are whole rows")
-        if isinstance(geometry, Geodesic):
+        if geometry.exponential:
             raise ValueError("a threshold has no meaning for geodesic distances, which vary exponentially")
         return self
 

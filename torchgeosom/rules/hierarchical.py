@@ -18,13 +18,15 @@ from ..geometry import Geometry
 from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
 from ..ops.cells import cell_sums
+from ..ops.statistics import median
 from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
-from .links import hebbian_edges
+from .links import hebbian_edges, refuse_structure
 
 _ROWS = 16_384  # that the tree is grown on
 _LEAST_ROWS = 8  # for a unit to get a map of its own
 _SEED_ROWS = 128
+_STRAY = 30  # a row that is this many times farther out than nearly all the others shapes no map
 _SIGMAS = 0.45, 0.3, 0.0, 0.0  # the epochs after each growth
 
 
@@ -33,7 +35,7 @@ class Hierarchical(Rule):
     """Give each unit whose error is too large a map of its own, which grows to explain that unit's rows.
 
     An epoch adds a level, whose maps train together. A unit's error is the sum of its rows' distances. The
-    map's units are the leaves of the tree, linked as in neural gas, and its lattice is not used.
+    map's units are the leaves of the tree, linked as in neural gas.
 
     Args:
         epochs: The most levels.
@@ -48,6 +50,7 @@ class Hierarchical(Rule):
     refines = False
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        refuse_structure(lattice, self)
         checks.number("tau1", self.tau1, low=0.002, high=1)
         checks.number("tau2", self.tau2, low=1e-4, high=1)
         if geometry.missing:
@@ -63,8 +66,8 @@ class Hierarchical(Rule):
 
     def initialize(self, som: MapState, data: Samples, random: Random) -> None:
         if not som.fitted:
-            x, weight = weighted_sample(data, _ROWS, random.fork("rows"))
-            root = _Map(0, som.geometry.project(x), weight.double(), som.geometry.project(x[:1])[None], 0)
+            x, weight = _growth_sample(som.geometry, data, random)
+            root = _Map(0, x, weight, x[:1][None], 0)
             _train(som.geometry, [root], sigmas=(0,))
             som.weight, som.nodes, som.edges = root.units[0], root.units[0].clone(), som.edges[:0]
             som.tree = to_device(torch.tensor([[-1, 0, 0, 1, 1]], device=CPU), data.device)
@@ -72,8 +75,7 @@ class Hierarchical(Rule):
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         self.initialize(som, data, random)
         geometry = som.geometry
-        x, weight = weighted_sample(data, _ROWS, random.fork("rows"))
-        x, weight = geometry.project(x), weight.double()
+        x, weight = _growth_sample(geometry, data, random)
         least_error = self.tau2 * float(weight @ geometry.error(x, som.nodes[:1].expand_as(x)).double())
 
         def step(epoch: int) -> Epoch:
@@ -100,6 +102,16 @@ class Hierarchical(Rule):
 def leaves(tree: Tensor) -> Tensor:
     """The nodes that have no map, ascending. They are the map's units."""
     return torch.ones_like(tree[:, 0]).index_fill_(0, tree[1:, 0], 0).nonzero()[:, 0]
+
+
+def _growth_sample(geometry: Geometry, data: Samples, random: Random) -> tuple[Tensor, Tensor]:
+    """Projected rows with float64 weights. Strays are left out, since one's error can outweigh the rest."""
+    x, weight = weighted_sample(data, _ROWS, random.fork("rows"))
+    x = geometry.project(x)
+    radii = geometry.error(geometry.project(median(x)[None]), x)
+    bulk = radii.sort().values[-1 - min(len(x) - 1, 1 + len(x) // 100)]
+    kept = (radii <= _STRAY * bulk) | (bulk == 0)
+    return x[kept], weight[kept].double()
 
 
 def _first_units(geometry: Geometry, data: Samples, random: Random) -> Tensor:

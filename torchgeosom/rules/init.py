@@ -10,13 +10,11 @@ from ..data.samples import Samples, column_means
 from ..data.sampling import sample_rows, weighted_sample
 from ..geometry import Geometry
 from ..lattice import Lattice
-from ..ops.statistics import principal_axes
-from ..ops.sync import CPU, to_device
+from ..ops.sync import CPU
 
 Init = str | Array
 
 _PCA_ROWS = 2048
-_EXACT_PCA_FEATURES = 48  # with more, a randomized PCA is faster
 
 
 def checked_init(init: ArrayLike) -> Init:
@@ -37,7 +35,7 @@ def initial_units(init: Init, lattice: Lattice, geometry: Geometry, data: Sample
         x = sample_rows(data, len(lattice), random)
         return complete(x[random.permutation(len(x))])
     x, weight = weighted_sample(data, _PCA_ROWS, random)
-    return geometry.project(_linear(complete(x), weight, lattice, random))
+    return geometry.initial_units(complete(x), weight, _standardized_points(lattice, x.dtype), random)
 
 
 def _given(init: Array, lattice: Lattice, data: Samples) -> Tensor:
@@ -48,16 +46,8 @@ def _given(init: Array, lattice: Lattice, data: Samples) -> Tensor:
     return Samples(init, like, features=data.features, name="init").whole()
 
 
-def _linear(x: Tensor, weight: Tensor, lattice: Lattice, random: Random) -> Tensor:
-    """Kohonen's linear initialization: the lattice laid on the principal axes, with the data's variances."""
-    points = lattice.embedding(CPU).to(x.dtype)
+def _standardized_points(lattice: Lattice, dtype: torch.dtype) -> Tensor:
+    """The units' coordinates on the CPU, with mean 0 and variance 1 along each axis that has any spread."""
+    points = lattice.embedding(CPU).to(dtype)
     deviation, centre = torch.std_mean(points, 0, correction=0)
-    coordinates = ((points - centre) / deviation).where(deviation > 1e-4 * deviation.max(), 0)
-    mean, count = x[0] + weight @ (x - x[0]), coordinates.shape[1]
-    sketch = random.normal(x.shape[1], count + 6, dtype=x.dtype) if x.shape[1] > _EXACT_PCA_FEATURES else None
-    variances, axes = principal_axes((x - mean).mul_(weight.sqrt()[:, None]), sketch)
-    # Units that start equal may never separate, so a lattice axis that the data lacks shears the first one.
-    rank = max(1, int((variances[:count] > 1e-8 * variances[0]).sum()))
-    for spare in range(rank, count):
-        coordinates[:, 0] += 0.13**spare * coordinates[:, spare]
-    return mean + to_device(coordinates[:, :rank], x.device) @ (axes * variances.sqrt()).T[:rank]
+    return ((points - centre) / deviation).where(deviation > 1e-4 * deviation.max(), 0)

@@ -1,20 +1,72 @@
-"""Links between units that follow from where the units lie."""
+"""Lattices that are learnt: links between units that follow from where the units lie."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..data.randomness import Random
+from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..geometry import Geometry
-from ..ops.linkage import spanning_tree
+from ..lattice import Grid, Lattice
+from ..ops.adjacency import distinct_edges
+from .base import Epoch, MapState, Step
+from .batch import Batch
+from .online import steps_needed
 
 
 def hebbian_edges(geometry: Geometry, units: Tensor, x: Tensor) -> Tensor:
     """The pairs of units that are nearest to a row of `x` (Martinetz and Schulten 1991), `(E, 2)`."""
-    count = len(units)
-    low, high = geometry.search(units, min(2, count))(x).aminmax(dim=1)
-    codes = (low * count + high)[low < high].unique()
-    return torch.stack([codes // count, codes % count], 1)
+    nearest = geometry.search(units, min(2, len(units)))(x)
+    return distinct_edges(nearest[:, 0], nearest[:, -1], len(units))
 
 
-def tree_edges(geometry: Geometry, units: Tensor) -> Tensor:
-    """The units' minimum spanning tree, `(K - 1, 2)`."""
-    return spanning_tree(geometry.distances(units, units))
+def refuse_structure(lattice: Lattice, rule: object) -> None:
+    """Raise unless `lattice` is a plain grid, which is how a rule that learns its lattice is given a size."""
+    if lattice != Grid(lattice.shape):
+        raise ValueError(
+            f"{lattice!r} has no meaning for {type(rule).__name__}, which learns its own lattice"
+        )
+
+
+@dataclass(kw_only=True)
+class Relinking(Batch):
+    """A batch rule that links the units anew after each epoch. The map's lattice gives just their number."""
+
+    default_init = "sample"
+
+    def buffers(self) -> dict[str, Tensor]:
+        return {"edges": torch.empty(0, 2, dtype=torch.int64)}
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        move, x = super().start(som, data, random), self._linking_rows(som, data, random)
+
+        def step(epoch: int) -> Epoch | None:
+            outcome = move(epoch)
+            som.edges = self._edges(som, x)
+            return outcome
+
+        return step
+
+    def initialize(self, som: MapState, data: Samples, random: Random) -> None:
+        if not som.fitted:
+            super().initialize(som, data, random)
+            som.edges = self._edges(som, self._linking_rows(som, data, random))
+
+    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
+        outcome = super().update(som, data, start, stop, random)
+        som.edges = self._edges(som, self._stream_rows(som, data, random))
+        return outcome
+
+    def _linking_rows(self, som: MapState, data: Samples, random: Random) -> Tensor:
+        return weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))[0]
+
+    def _stream_rows(self, som: MapState, batch: Samples, random: Random) -> Tensor:
+        """The rows that link the units in a stream. They must stand for the past as well as for the batch."""
+        return self._linking_rows(som, Samples(som.reservoir, som.weight, missing=batch.missing), random)
+
+    @abstractmethod
+    def _edges(self, som: MapState, x: Tensor) -> Tensor:
+        """The links between the map's units, `(E, 2)`, given a sample `x` of the rows."""

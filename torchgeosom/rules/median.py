@@ -9,15 +9,14 @@ from torch import Tensor
 
 from .. import checks
 from ..choices import Mode
-from ..data.cells import Centres, Smoothing
-from ..data.coreset import Coreset, Subsample
+from ..data.cells import Cells, Centres, RowFunction, Smoothing
 from ..data.distributed import SINGLE_PROCESS, Collectives
 from ..data.inputs import training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry import Geometry
-from ..geometry.base import BatchStep, Query
+from ..geometry.base import Query
 from ..lattice import Lattice
 from ..ops.medians import read_medians
 from ..ops.sync import any_without_sync, nonzero_without_sync
@@ -34,8 +33,12 @@ _LEAST_SAVING = 4  # data of fewer samples' worth is read whole
 class Median(Rule):
     """Set each unit to `blend * marginal median + (1 - blend) * vector median` of the rows whose BMU it is.
 
-    That creates no order, so a warm-up by the batch rule comes first, with medians for its centres. An empty
-    cell keeps its unit. Training stops once no unit moves.
+    The marginal median is the geometry's centre, with a median wherever the geometry takes a mean. The vector
+    median is the row whose summed distance from the others is least, in the coordinates of those means. So
+    hours of the day, whose centre is a circular mean, get a circular median.
+
+    The rule creates no order, so a warm-up by the batch rule comes first, with medians for its centres. An
+    empty cell keeps its unit. Training stops once no unit moves.
 
     Args:
         blend: 1 is MMSOM, 0 is VMSOM, and between them is OVMMSOM.
@@ -121,40 +124,86 @@ class Median(Rule):
             units[bmu] = self._blended(geometry, partial(x[rows].index_select, 0), weights, cells, units[bmu])
         som.weight = units
 
-    @property
-    def _member_norm(self) -> int | None:
-        """None if the vector median has no share, and so need not be found."""
-        return self.norm if self.blend < 1 else None
-
     def _blended(
         self,
         geometry: Geometry,
         read: Query,
         weight: Tensor | None,
-        cells: Tensor,
+        bmus: Tensor,
         units: Tensor,
         group: Collectives = SINGLE_PROCESS,
     ) -> Tensor:
-        medians, member = read_medians(
-            read, units, cells, len(units), weight, self._member_norm, (group.rank, group.world_size)
+        cells = _MedianCells(read, weight, bmus, units, self.norm if self.blend < 1 else None, group)
+        medians, mass = geometry.centres(cells)
+        medians = geometry.project(medians.where(mass > 0, units)).to(units.dtype)
+        if self.blend == 1:
+            return medians
+        members = read(cells.members.clamp(min=0))
+        blended = geometry.move(members, medians, units.new_full((len(units), 1), self.blend))
+        return blended.where(cells.members[:, None] >= 0, units)
+
+
+class _MedianCells(Cells):
+    """Cells without a neighbourhood, which give medians when a geometry asks for means.
+
+    Args:
+        read: Gives the rows at some indices.
+        weight, bmus: Those of all the rows.
+        units: The map's units.
+        norm: That of the vector medians, or None if they are not needed.
+        group: The ranks, which share the cells.
+
+    Attributes:
+        members: The row that is each cell's vector median, or -1. It is set with the medians.
+    """
+
+    members: Tensor
+
+    def __init__(
+        self,
+        read: Query,
+        weight: Tensor | None,
+        bmus: Tensor,
+        units: Tensor,
+        norm: int | None,
+        group: Collectives,
+    ) -> None:
+        self._read, self._weight, self._bmus, self._norm = read, weight, bmus, norm
+        self.units, self.group = units, group
+
+    def means(self, function: RowFunction | None = None, width: int = 0) -> Centres:
+        return self.medians(function)
+
+    def medians(self, function: RowFunction | None = None) -> Centres:
+        def read(rows: Tensor) -> Tensor:
+            return self._read(rows) if function is None else function(self._read(rows), self._bmus[rows])
+
+        group, like = (
+            self.group,
+            self.units if function is None else function(self.units[:1], self._bmus[:1] * 0),
         )
-        if group.distributed:  # each cell was solved by one rank
-            solved, member = group.all_reduce((~medians.isnan()).int()) > 0, group.all_reduce(member + 1) - 1
-            medians = group.all_reduce(medians.nan_to_num()).where(solved, torch.nan)
-        if self._member_norm:
-            medians = read(member.clamp(min=0)).lerp(medians, self.blend)
-        return geometry.project(medians).where(~medians.isnan(), units)
+        medians, self.members = read_medians(
+            read, like, self._bmus, len(self.units), self._weight, self._norm, (group.rank, group.world_size)
+        )
+        solved = (~medians.isnan()).int()
+        if group.distributed:  # Each cell was solved by one rank.
+            solved, medians = group.all_reduce(solved), group.all_reduce(medians.nan_to_num())
+            self.members = group.all_reduce(self.members + 1) - 1
+        return Centres(medians, solved if function is None else solved.amin(1, keepdim=True))
 
 
 class _WarmUp(Batch):
     """The batch rule with medians in any geometry, since means would spend units on outliers."""
 
-    def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
-        return _MedianStep(som.geometry, data, coreset)
+    _plain_cells = False
+
+    def _cells(self, som: MapState, data: Samples, smoothing: Smoothing) -> Cells:
+        return _SmoothedMedianCells(**vars(super()._cells(som, data, smoothing)))
 
 
-class _MedianStep(BatchStep):
-    def __call__(
-        self, units: Tensor, smoothing: Smoothing, sample: Subsample | None = None, final: bool = False
-    ) -> Centres:
-        return self.cells(units, smoothing, sample).medians()
+class _SmoothedMedianCells(Cells):
+    """Cells with a neighbourhood, which give medians when a geometry asks for means."""
+
+    def means(self, function: RowFunction | None = None, width: int = 0) -> Centres:
+        medians, mass = self.medians(function)
+        return Centres(medians, mass if function is None else mass.amin(1, keepdim=True))

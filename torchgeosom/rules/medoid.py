@@ -10,7 +10,9 @@ from torch import Tensor
 from .. import checks
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..geometry import Diffusion, Geometry
+from ..data.sampling import weighted_sample
+from ..geometry import Geometry
+from ..geometry.base import Support
 from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
 from ..ops.mds import PIVOTS, pivot_mds
@@ -23,14 +25,15 @@ from .schedules import Schedule, exponential
 class Medoid(Rule):
     """Move each unit to the candidate v that minimises `sum_u h(unit, bmu(u)) mass(u) distance(u, v)^power`.
 
-    It needs distances alone, and no mean. The candidates are a geodesic geometry's vertices, or else a sample
-    of 4 rows per unit and 1,024 at least. Without an `init`, the units start on greedily chosen ones.
+    It needs distances alone, and no mean. The candidates are the vertices of a geometry that has a graph, or
+    else a sample of 4 rows per unit and 1,024 at least. Without an `init`, the units start on greedily chosen
+    candidates.
 
     Args:
-        sigma: First and last. By default 0 on an open chain, which the start has ordered already; else from
-            a quarter of the lattice's side to 0.5, or for diffusion 0.7. With a constant sigma, training
-            stops once no unit moves.
-        power: By default 0.5 on an open chain, else 1, or for diffusion 2.
+        sigma: First and last. By default it is 0 on an open chain, which the start has ordered already. Else
+            it falls from a quarter of the lattice's side to 0.5, or to 0.7 if the geometry's centres minimise
+            squares, as those of diffusion do. With a constant sigma, training stops once no unit moves.
+        power: By default 0.5 on an open chain. Else it is 1, or 2 for diffusion.
         exchanges: Improve the start by PAM swaps, which many clusters need.
     """
 
@@ -43,20 +46,15 @@ class Medoid(Rule):
         if geometry.missing:
             raise ValueError("missing=True has no meaning for a medoid, which is a whole row")
         checks.flag("exchanges", self.exchanges)
-        sigma, power = ((0, 0), 0.5) if lattice.is_open_chain else ((max(lattice.side, 2) / 4, 0.5), 1)
-        if isinstance(geometry, Diffusion) and not lattice.is_open_chain:
-            sigma, power = (sigma[0], min(0.7, sigma[0])), 2
-        return replace(
-            self,
-            sigma=checks.endpoints("sigma", sigma if self.sigma is None else self.sigma),
-            power=checks.number("power", power if self.power is None else self.power, low=0.01, high=4),
-        )
+        if self.power is not None:
+            checks.number("power", self.power, low=0.01, high=4)
+        return self if self.sigma is None else replace(self, sigma=checks.endpoints("sigma", self.sigma))
 
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
-        assert isinstance(self.sigma, tuple)
-        lattice, constant_sigma = som.lattice, self.sigma[0] == self.sigma[1]
-        points, mass, distances, search = som.geometry.candidates(data, max(1024, 4 * len(lattice)), random)
-        loss = distances.pow(self.power or 1).clamp_(max=torch.finfo(mass.dtype).max / 2).mul_(mass[:, None])
+        lattice, support = som.lattice, som.geometry.support or _sampled_support(som, data, random)
+        points, mass, distances, search = support[:4]
+        schedule, power = self._sigma_and_power(lattice, support)
+        loss = distances.pow(power).clamp_(max=torch.finfo(mass.dtype).max / 2).mul_(mass[:, None])
         if som.fitted or som.init is not None:
             self.initialize(som, data, random)
             medoids = search(som.weight)[:, 0]
@@ -69,12 +67,25 @@ class Medoid(Rule):
 
         def step(epoch: int) -> Epoch:
             nonlocal medoids
-            sigma, before = exponential(self.sigma, epoch, self.epochs), medoids
+            sigma, before = exponential(schedule, epoch, self.epochs), medoids
             medoids = update_medoids(loss, before, partial(lattice.smooth, sigma=sigma) if sigma else None)
             som.weight = points[medoids]
-            return Epoch(constant_sigma and (before == medoids).all(), {"sigma": sigma})
+            return Epoch(schedule[0] == schedule[1] and (before == medoids).all(), {"sigma": sigma})
 
         return step
+
+    def _sigma_and_power(self, lattice: Lattice, support: Support) -> tuple[tuple[float, float], float]:
+        first = max(lattice.side, 2) / 4
+        sigma, power = (first, min(first, 0.7 if support.power == 2 else 0.5)), support.power
+        if lattice.is_open_chain:
+            sigma, power = (0, 0), 0.5
+        return checks.endpoints("sigma", self.sigma or sigma), self.power or power
+
+
+def _sampled_support(som: MapState, data: Samples, random: Random) -> Support:
+    x, mass = weighted_sample(data, max(1024, 4 * len(som.lattice)), random)
+    points = som.geometry.project(x)
+    return Support(points, mass, som.geometry.distances(points, points), som.geometry.search(points, 1))
 
 
 def _arrange(medoids: Tensor, distances: Tensor, lattice: Lattice) -> Tensor:

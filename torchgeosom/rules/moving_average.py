@@ -1,95 +1,109 @@
 """The update of a map inside a network: a moving average of the batch rule's sums."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from .. import checks
 from ..data.cells import sum_terms
-from ..data.distributed import Collectives
+from ..data.distributed import SINGLE_PROCESS, Collectives
 from ..data.randomness import Random
+from ..data.samples import Samples
+from ..data.sampling import shuffled
 from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops import cell_sums
-from ..ops.runtime import widen
-from ..ops.sync import CPU, number_without_sync
+from ..ops.sync import number_without_sync
+from .base import Epoch, MapState, Rule
+from .schedules import Schedule
 
+_MINIBATCH = 256  # the rows of a step, when a map is trained on a table
 _ROWS_PER_UNIT = 40  # in the average's window: more lower the noise, and fewer follow the encoder sooner
 _FORGOTTEN = 0.01, 0.2  # the least and the most of the past that a step forgets
 _TINY = 1e-30
 
 
-class Averages(NamedTuple):
-    """A layer's state, which is updated in place."""
+@dataclass(kw_only=True)
+class MovingAverage(Rule):
+    """Keep each unit at an exponential moving average of the rows in its neighbourhood.
 
-    weight: Tensor  # (K, D)
-    mass: Tensor  # (K, 1): the decayed sum of `h` behind each unit
-    counts: Tensor  # (K,): the decayed number of rows whose BMU each unit was
-    steps: Tensor  # (): the batches learnt from
+    A minibatch gives unit i the sums `S_i = sum_n h(i, c_n) x_n` and `n_i = sum_n h(i, c_n)`. Then
+    `mass_i = decay * mass_i + n_i`, and `w_i += (S_i - n_i w_i) / mass_i`. This is the codebook update of
+    van den Oord, Vinyals and Kavukcuoglu (2017), with a neighbourhood. `SOMLayer` takes a step in each call.
 
-
-@dataclass
-class MovingAverage:
-    """Nothing here reads a tensor's value on the host, so a GPU never waits.
-
-    Rows `x` are `(N, D)` and finite. `valid`, `(N,)`, marks those that count, and None marks all.
+    Args:
+        sigma: The neighbourhood's standard deviation, first and last: from a quarter of the side to 0.3.
+        anneal_steps: The steps over which sigma falls.
+        decay: The share of the past that a step keeps. By default about 40 rows per unit are kept, with a
+            decay from 0.8 to 0.99.
     """
 
-    lattice: Lattice
-    geometry: Geometry
-    sigma: tuple[float, float]
-    anneal_steps: int
-    decay: float | None
+    sigma: Schedule | None = None
+    anneal_steps: int = 200
+    decay: float | None = None
 
-    def template(self, features: int, seed: int) -> Tensor:
-        """The lattice on random axes, with mean 0 and variance 1, for `initialize` to shift and scale."""
-        random, points = Random(seed, CPU), self.lattice.embedding(CPU)
-        axes = random.normal(points.shape[1], features, dtype=points.dtype)
-        units = (points - points.mean(0)) @ axes
-        units += 0.1 * random.normal(*units.shape, dtype=units.dtype)  # so that no two units are equal
-        return units / units.square().mean().sqrt()
+    def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        if not geometry.has_mean_centres or geometry.missing or not geometry.streams:
+            raise ValueError(
+                f"a moving average has no meaning unless a centre is a mean of whole rows, got {geometry!r}"
+            )
+        checks.count("anneal_steps", self.anneal_steps)
+        checks.number("decay", self.decay or 0, high=1)
+        sigma = (max(lattice.side / 4, 0.3), 0.3) if self.sigma is None else self.sigma
+        return replace(self, sigma=checks.endpoints("sigma", sigma))
 
-    def initialize(self, state: Averages, x: Tensor, valid: Tensor | None, ranks: Collectives) -> None:
-        """Give the units the mean and the spread of the rows, unless a batch has been learnt from."""
-        x = widen(x)
-        sums = ranks.all_reduce(sum_terms(torch.cat([x, x.square()], 1), valid, missing=False).sum(0))
-        mean, square = (sums[:-1] / sums[-1]).chunk(2)
-        # Equal rows have no spread, and equal units might never separate.
-        spread = (square - mean.square()).maximum(1e-6 * square.mean() + 1e-12).sqrt()
-        units = self.geometry.project(mean + spread * state.weight)
-        # Through `data`, or autograd would refuse an earlier call's graph, although nothing has changed.
-        state.weight.data.copy_(units.where((state.steps == 0) & (sums[-1] > 0), state.weight))
+    def buffers(self) -> dict[str, Tensor]:
+        """`counts` is the decayed number of rows whose BMU each unit was, and `steps` counts minibatches."""
+        return {"counts": torch.zeros(1), "steps": torch.tensor(0)}
 
-    def update(
-        self, state: Averages, x: Tensor, valid: Tensor | None, bmus: Tensor, ranks: Collectives, move: bool
-    ) -> None:
-        """Count the rows of all ranks, and with `move`, bring the units toward them."""
-        terms = sum_terms(x if move else x[:, :0], valid, missing=False)
-        sums = ranks.all_reduce(cell_sums(terms, bmus, len(state.weight)))
+    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
+        for chunk in shuffled(data, data.weighted_rows, random):
+            for x in som.geometry.project(chunk).split(_MINIBATCH):
+                bmus = som.geometry.search(som.weight, 1)(x)[:, 0]
+                for name, value in self.step(som, x, None, bmus, SINGLE_PROCESS).items():
+                    setattr(som, name, value.to(getattr(som, name).dtype))
+        return Epoch(scalars={"sigma": self.sigma_at(som.steps)})
+
+    def step(
+        self, som: Any, x: Tensor, valid: Tensor | None, bmus: Tensor, ranks: Collectives, move: bool = True
+    ) -> dict[str, Tensor]:
+        """The new values of the map's buffers after one minibatch. It never synchronizes with a GPU.
+
+        Args:
+            som: A map or a layer.
+            x: Finite rows, `(N, D)`.
+            valid: `(N,)`: the rows that count. None means all.
+            bmus: `(N,)`.
+            ranks: Those whose minibatches are summed.
+            move: False counts the rows, and leaves the units where they are.
+        """
+        units = som.weight.detach()
+        sums = ranks.all_reduce(cell_sums(sum_terms(x if move else x[:, :0], valid, False), bmus, len(units)))
         hits = sums[:, -1]
         rows = number_without_sync(hits.sum())
-        decay = 1 - self._forgotten(rows) * _clamp(rows, 0, 1)  # a batch without rows changes nothing
+        decay = 1 - self._forgotten(rows, len(units)) * _clamp(rows, 0, 1)  # An empty batch changes nothing.
+        new = {"counts": hits + decay * som.counts, "steps": som.steps + (rows > 0)}
         if move:
-            smoothed = self.lattice.smooth(sums, self.sigma_at(state.steps))
+            smoothed = som.lattice.smooth(sums, self.sigma_at(som.steps))
             totals, mass = smoothed[:, :-1], smoothed[:, -1:]
-            new_mass = mass + decay * state.mass
-            pull = totals.addcmul(mass, state.weight, value=-1)
-            state.mass.copy_(new_mass)
-            state.weight.copy_(self.geometry.project(state.weight.addcdiv(pull, new_mass.clamp_(min=_TINY))))
-        state.counts.mul_(decay).add_(hits)
-        state.steps.add_(rows > 0)
+            new["mass"] = mass + decay * som.mass
+            pull = totals.addcmul(mass, units, value=-1)
+            new["weight"] = som.geometry.project(units.addcdiv(pull, new["mass"].clamp(min=_TINY)))
+        return new
 
     def sigma_at(self, steps: Tensor) -> float | Tensor:
         """Sigma falls by equal ratios, or by equal differences if an end is zero, and then stays."""
+        assert isinstance(self.sigma, tuple)
         first, last = self.sigma
         progress = _clamp(number_without_sync(steps) / self.anneal_steps, 0, 1)
         return first * (last / first) ** progress if first and last else first + (last - first) * progress
 
-    def _forgotten(self, rows: float | Tensor) -> float | Tensor:
+    def _forgotten(self, rows: float | Tensor, units: int) -> float | Tensor:
         if self.decay is not None:
             return 1 - self.decay
-        return _clamp(rows / (_ROWS_PER_UNIT * len(self.lattice)), *_FORGOTTEN)
+        return _clamp(rows / (_ROWS_PER_UNIT * units), *_FORGOTTEN)
 
 
 def _clamp(value: float | Tensor, low: float, high: float) -> float | Tensor:

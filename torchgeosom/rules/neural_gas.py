@@ -10,30 +10,24 @@ from torch import Tensor
 
 from .. import checks
 from ..data.cells import Assigned, Cells, Centres, RowFunction, Smoothing, means_of, sum_terms
-from ..data.coreset import Coreset, Subsample
 from ..data.randomness import Random
 from ..data.samples import Samples
-from ..data.sampling import weighted_sample
 from ..geometry import Geometry
-from ..geometry.base import BatchStep
 from ..lattice import Lattice
 from ..lattice.graph import MAX_UNITS
 from ..ops.runtime import chunks, wide_dtype, widen
-from .base import Epoch, MapState, Step
-from .batch import Batch
-from .links import hebbian_edges
-from .online import steps_needed
-from .schedules import Schedule
+from .base import MapState
+from .links import Relinking, hebbian_edges, refuse_structure
 
 _RANKS_PER_SIGMA = 14  # later ranks weigh under 1e-6, and are left out
 
 
 @dataclass(kw_only=True)
-class BatchNeuralGas(Batch):
+class BatchNeuralGas(Relinking):
     """Move each unit to the centre of all rows, weighted by `exp(-rank / sigma)` (Cottrell et al. 2006).
 
-    A unit's rank for a row is the number of units nearer to it. Only the size of the map's lattice is used:
-    after each epoch, the two nearest units of each row are linked (Martinetz and Schulten 1991).
+    A unit's rank for a row is the number of units nearer to it. After each epoch, the two nearest units of
+    each row are linked (Martinetz and Schulten 1991).
 
     Args:
         sigma: The range of the ranks, lambda in the papers, first and last: half the units to 0.01.
@@ -41,50 +35,31 @@ class BatchNeuralGas(Batch):
     """
 
     epochs: int = 30
-    sigma: Schedule | None = None
 
-    default_init = "sample"
+    _plain_cells = False
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
+        refuse_structure(lattice, self)
         count = checks.count("units", len(lattice), maximum=MAX_UNITS)
         rule = replace(self, sigma=(count / 2, 0.01)) if self.sigma is None else self
-        return Batch.configure(rule, lattice, geometry)
+        return Relinking.configure(rule, lattice, geometry)
 
-    def buffers(self) -> dict[str, Tensor]:
-        return {"edges": torch.empty(0, 2, dtype=torch.int64)}
+    def _edges(self, som: MapState, x: Tensor) -> Tensor:
+        return hebbian_edges(som.geometry, som.weight, x)
 
-    def start(self, som: MapState, data: Samples, random: Random) -> Step:
-        move = super().start(som, data, random)
-        x, _ = weighted_sample(data, steps_needed(len(som.weight)), random.fork("edges"))
-        som.edges = hebbian_edges(som.geometry, som.weight, x)
-
-        def step(epoch: int) -> Epoch | None:
-            outcome = move(epoch)
-            som.edges = hebbian_edges(som.geometry, som.weight, x)
-            return outcome
-
-        return step
-
-    def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
-        outcome = super().update(som, data, start, stop, random)
-        a, b = som.weight[som.edges].unbind(1)  # each earlier edge is kept up by a row at its midpoint
+    def _stream_rows(self, som: MapState, batch: Samples, random: Random) -> Tensor:
+        """The batch, and a row at the midpoint of each earlier edge, which keeps that edge up."""
+        a, b = som.weight[som.edges].unbind(1)
         midpoints = som.geometry.move(a, b, a.new_full((len(a), 1), 0.5))
-        x, _ = weighted_sample(data, steps_needed(len(som.weight)), random)
-        som.edges = hebbian_edges(som.geometry, som.weight, torch.cat([x, midpoints]))
-        return outcome
-
-    def _batch_step(self, som: MapState, data: Samples, coreset: Coreset | None, random: Random) -> BatchStep:
-        return _RankStep(som.geometry, data, coreset)
+        return torch.cat([self._linking_rows(som, batch, random), midpoints])
 
     def _smoothing(self, som: MapState, sigma: float) -> Smoothing:
         """The ranks carry the neighbourhood, so cells are not smoothed."""
         area = min(1 + sigma, len(som.weight))
         return Smoothing(sigma, area, lambda values: values, lambda a, b: widen(a == b))
 
-
-class _RankStep(BatchStep):
-    def cells(self, units: Tensor, smoothing: Smoothing, sample: Subsample | None) -> Cells:
-        geometry, sigma = self.geometry, smoothing.sigma
+    def _cells(self, som: MapState, data: Samples, smoothing: Smoothing) -> Cells:
+        geometry, units, sigma = som.geometry, som.weight, smoothing.sigma
         ranks = min(len(units), 1 + math.floor(_RANKS_PER_SIGMA * sigma))
         h = (
             torch.arange(ranks, dtype=wide_dtype(units.device), device=units.device) / -(sigma + 1e-15)
@@ -92,14 +67,14 @@ class _RankStep(BatchStep):
         search = geometry.search(units, ranks)
 
         def ranked() -> Iterable[Assigned]:
-            for x, weight in self.rows(sample):
+            for x, weight in data.weighted():
                 for rows in chunks(len(x), len(units), x.device):
                     weights = (
                         h.expand(rows.stop - rows.start, -1) if weight is None else weight[rows, None] * h
                     )
                     yield Assigned(geometry.project(x[rows]), weights, search(x[rows]))
 
-        return _RankedCells(ranked(), units, smoothing, geometry.missing, self.group(sample))
+        return _RankedCells(ranked(), units, smoothing, geometry.missing, data.group)
 
 
 class _RankedCells(Cells):
@@ -115,8 +90,8 @@ class _RankedCells(Cells):
             sums += h.T @ sum_terms(x, None, self.missing)
         return means_of(self.group.all_reduce(sums.contiguous()), self.missing)
 
-    def medians(self) -> Centres:
-        return self._by_rank().medians()
+    def medians(self, function: RowFunction | None = None) -> Centres:
+        return self._by_rank().medians(function)
 
     def _by_rank(self) -> Cells:
         """Plain cells in which each row appears once for each rank."""

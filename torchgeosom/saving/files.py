@@ -14,6 +14,7 @@ from .header import read_header
 from .model import Model, rebuild
 
 _DIRECTORY_ATTRIBUTE = 0x10
+_ROWS = "reservoir", "remembered_", "examples"  # the buffers that hold a user's rows, which may have gaps
 _MAX_EXPANSION = 100  # torch stores its members uncompressed
 
 
@@ -57,7 +58,7 @@ def load(path: Pathname, **settings: Any) -> Any:
             model = rebuild(state, **settings)
         model.load_state_dict(state)
         for name, value in model.named_buffers():
-            if value.isnan().any():
+            if value.isnan().any() and not name.startswith(_ROWS):
                 raise ValueError(f"its {name} holds NaN")
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error

@@ -69,6 +69,7 @@ def restored_on_error(*modules: nn.Module) -> Iterator[None]:
         yield
     except BaseException:
         for module, buffers, children in before:
+            module._buffers.clear()
             module._buffers.update(buffers)
             module._modules.update(children)
         raise

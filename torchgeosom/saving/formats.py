@@ -6,7 +6,7 @@ import torch
 
 from .header import FUNCTION, read_header, write_header
 
-FORMAT = 3
+FORMAT = 4
 OLDEST_FORMAT = 2
 
 _BUILT_IN: dict[str, Any] = {"module": "torchgeosom"}
@@ -20,9 +20,37 @@ def migrate(state: dict[str, Any], prefix: str) -> None:
         raise RuntimeError(f"this model was saved in format {version}: upgrade torchgeosom to open it")
     if version < OLDEST_FORMAT:
         raise RuntimeError(f"this model was saved in format {version}: open and save it with version 0.2.0")
-    if version == 2:
+    if version < 3:
         _from_format_2(state, prefix)
+    if version < 4:
+        _from_format_3(state, prefix)
         state[prefix + "format"] = torch.full_like(state[prefix + "format"], FORMAT)
+
+
+def _from_format_3(state: dict[str, Any], prefix: str) -> None:
+    if prefix + "run_seed" not in state:  # It is not a map.
+        return
+    state[prefix + "since_ordering"] = state[prefix + "epoch"].new_zeros(2)
+    header = read_header(state[prefix + "header"])
+    settings = header["settings"]
+    if settings.get("present") == "rows":
+        settings["present"] = "samples"
+    if header["class"] == "Map":
+        rule, lattice = settings["rule"], settings["lattice"]
+        if rule["class"] == "Online":  # The thesis's schedule was an option of this rule.
+            old = rule["settings"]
+            if old.pop("schedule") == "two-phase" and settings["geometry"]["class"] == "Geodesic":
+                rule["class"], old["present"] = "GeodesicOnline", old["present"].replace("rows", "samples")
+                del old["subsample"]
+            else:
+                del old["present"], old["tolerance"]
+        if rule["class"] in ("BatchNeuralGas", "DynamicGraph", "Hierarchical"):  # They ignored any structure.
+            shape = (
+                lattice["settings"]["shape"] if lattice["class"] == "Grid" else len(state[prefix + "weight"])
+            )
+            plain = {"shape": shape, "topology": "rect", "periodic": False, "neighborhood": "gaussian"}
+            settings["lattice"] = {"class": "Grid", "settings": plain} | _BUILT_IN
+    state[prefix + "header"] = write_header(header)
 
 
 def _from_format_2(state: dict[str, Any], prefix: str) -> None:

@@ -138,7 +138,7 @@ class Subset(Samples):
 
     def __init__(self, data: Samples, index: Tensor, weight: Tensor | None = None) -> None:
         self._data, self._index, self.weight = data, index, weight
-        self.name, self.missing, self.dtype, self.device = data.name, data.missing, data.dtype, data.device
+        self.missing, self.dtype, self.device = data.missing, data.dtype, data.device
         self.leading_shape, self.features = (len(index),), data.features
         self.side = {name: Subset(values, index) for name, values in data.side.items()}
 

@@ -44,6 +44,7 @@ class Map(Trainable):
         wins: `(K,)`: the steps that each unit has won, if the rule counts them.
 
     Example:
+        >>> import torch
         >>> from torchgeosom import geometry, lattice, rules
         >>> som = Map(lattice.Sphere(12), geometry.Cosine(), rules.Online(epochs=2))
         >>> som.fit(torch.randn(200, 3)).weight.shape

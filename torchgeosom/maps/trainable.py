@@ -124,4 +124,4 @@ class Trainable(Codebook):
         names = [
             key.removeprefix(prefix + SIDE_PREFIX) for key in state if key.startswith(prefix + SIDE_PREFIX)
         ]
-        self._set_side_buffers(dict.fromkeys(names, self.reservoir))  # Loading gives each its own tensor.
+        self._set_side_buffers({name: self.weight.new_empty(0) for name in names})

@@ -15,14 +15,14 @@ AnyImage: TypeAlias = Union[Tensor, "Image"]
 
 
 def as_image(image: AnyImage, deep: bool = False) -> Tensor:
-    """A checked image or batch as a plain tensor. With `deep`, a 16-bit PIL image becomes float."""
+    """Check an image or a batch, and return a plain tensor. With `deep`, a 16-bit PIL image becomes float."""
     if not isinstance(image, Tensor) and "PIL.Image" in sys.modules:
         from PIL.Image import Image
 
-        from .io.decoding import from_pillow
+        from .io.decoding import from_user
 
         if isinstance(image, Image):
-            return from_pillow(image).displayed(deep, keep_grey=True)
+            return from_user(image).displayed(deep, keep_grey=True)
     return check_image(image).detach().as_subclass(Tensor)
 
 
@@ -46,5 +46,5 @@ def check_image(image: object) -> Tensor:
 
 
 def split_batch(batch: Tensor) -> list[Tensor]:
-    """`(B, C, H, W)` in parts of as many images as fit in a chunk."""
+    """Split `(B, C, H, W)` into smaller batches, to bound the memory of the work on each."""
     return [batch[part] for part in chunks(len(batch), 4 * batch[0, 0].numel(), batch.device)]

@@ -130,9 +130,8 @@ def test_a_profile_is_applied_at_sixteen_bits(tmp_path):
         (lambda rgb: rgb, {"photometric": "rgb", "tile": (16, 16), "compression": "lzw", "byteorder": ">"}),
         (lambda rgb: (rgb / 65535).astype("f4"), {"photometric": "rgb"}),
         (lambda rgb: np.dstack([~rgb, 0 * rgb[..., :1]]), {"photometric": "separated"}),
-        (lambda rgb: np.dstack([rgb, rgb[..., :1]]), {"photometric": "rgb", "extrasamples": ["unspecified"]}),
     ],
-    ids=["planar", "tiled", "float", "cmyk", "spare channel"],
+    ids=["planar", "tiled", "float", "cmyk"],
 )
 def test_a_deep_tiff_of_any_layout_is_the_same_picture(image, tmp_path, store, options):
     tifffile.imwrite(tmp_path / "a.tif", store(image.permute(1, 2, 0).numpy().astype("u2") * 257), **options)

@@ -36,7 +36,8 @@ def write_indexed(result: PaletteImage, path: Pathname, *, overwrite: bool = Fal
 def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | None = None) -> bytes:
     """The bytes of a `"PNG"` or `"GIF"` file.
 
-    An animation is stored as the rectangles that change, or, where that is smaller, as the pixels that do.
+    An animation is encoded in two ways, and the smaller is kept: each frame is the rectangle that changed, or
+    that rectangle with its unchanged pixels transparent.
 
     Args:
         indices: `(H, W)`, or an animation's `(F, H, W)`.
@@ -51,7 +52,15 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
     # One entry serves all transparent pixels.
     if (alpha == 0).sum() > 1 and (kind == "GIF" or len(frames) > 1):
         frames = frames.masked_fill((alpha == 0)[frames.long()], int(alpha.argmin()))
-    options = _gif_options(like, len(frames)) if kind == "GIF" else _png_options(like, len(frames))
+    options: dict[str, Any] = {"optimize": False, "interlace": False} if kind == "GIF" else _png_options(like)
+    durations, plays = (like.durations, like.plays) if like else ([DEFAULT_DELAY] * len(frames), 0)
+    if len(frames) > 1 and kind == "GIF":
+        shown, options["duration"] = _gif_schedule(durations)
+        frames = frames[shown]
+        if plays != 1:  # a GIF counts the repeats after its first play
+            options["loop"] = max(0, plays - 1)
+    elif len(frames) > 1:
+        options |= {"duration": durations, "loop": plays}
     candidates = [_encode(frames, colors, kind, options, overlaid=False)]
     if len(frames) > 1 and (changes := _changes(frames, colors)):
         candidates.append(_encode(*changes, kind, options, overlaid=True))
@@ -61,7 +70,8 @@ def encode_indexed(indices: Tensor, palette: Tensor, kind: str, like: Frames | N
 def _changes(frames: Tensor, colors: Tensor) -> tuple[Tensor, Tensor] | None:
     """The frames with their unchanged pixels transparent, and a palette that has an entry for those.
 
-    None if no entry is spare, or if a change is not opaque, and so cannot be painted over the last frame.
+    Returns None if the palette has no spare entry, or if a changed pixel is not opaque, since the previous
+    frame would show through it.
     """
     alpha, changed = colors[:, 3], frames[1:] != frames[:-1]
     if (alpha < 255).any() and (alpha[frames[1:][changed].long()] < 255).any():
@@ -77,12 +87,12 @@ def _changes(frames: Tensor, colors: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 def _encode(frames: Tensor, colors: Tensor, kind: str, options: dict[str, Any], overlaid: bool) -> bytes:
-    """With `overlaid`, each frame is painted over the last, instead of replacing it."""
+    """With `overlaid`, each frame is painted over the previous one, instead of replacing it."""
     from PIL import Image
 
     alpha, rgb = colors[:, 3], colors[:, :3].numpy().tobytes()
     pictures = [Image.fromarray(frame.numpy()) for frame in frames]
-    info: dict[Any, Any] = {}  # on each frame, where Pillow looks when it compares them
+    info: dict[Any, Any] = {}  # set on each frame, because Pillow reads it there to compare frames
     if kind == "GIF":
         options = options | {"palette": rgb, "disposal": 1 if overlaid or alpha.all() else 2}
         info = {} if alpha.all() else {"transparency": int(alpha.argmin())}
@@ -99,28 +109,28 @@ def _encode(frames: Tensor, colors: Tensor, kind: str, options: dict[str, Any], 
     return file.getvalue()
 
 
-def _gif_options(like: Frames | None, count: int) -> dict[str, Any]:
-    options: dict[str, Any] = {"optimize": False, "interlace": False}
-    if count > 1:
-        durations, plays = _timing(like, count)
-        # Delays are in units of 10 ms, and browsers play those under 20 ms as 100 ms.
-        ends = [round(end / 10) for end in accumulate(durations, initial=0)]
-        options["duration"] = [10 * min(max(2, end - start), 0xFFFF) for start, end in pairwise(ends)]
-        if plays != 1:  # a GIF counts the repeats after its first play
-            options["loop"] = max(0, plays - 1)
-    return options
+def _gif_schedule(durations: list[float]) -> tuple[list[int], list[int]]:
+    """The frames that a GIF shows, and their delays in milliseconds, which add up to the same length.
+
+    A GIF counts in ticks of 10 ms, and browsers stretch a delay under 20 ms to 100 ms. So an animation of
+    over 50 frames a second must drop some frames. The first and the last are always kept.
+    """
+    *starts, end = (round(time / 10) for time in accumulate(durations, initial=0))
+    last, ticks = len(starts) - 1, {0: 0}  # the tick at which each kept frame appears
+    latest = 0
+    for frame in range(1, last):
+        tick = max(starts[frame], latest + 2)
+        if tick < starts[frame + 1] and tick <= end - 4:
+            ticks[frame] = latest = tick
+    ticks[last] = max(min(starts[last], end - 2), latest + 2)
+    delays = [stop - start for start, stop in pairwise([*ticks.values(), end])]
+    return list(ticks), [10 * min(max(2, delay), 0xFFFF) for delay in delays]
 
 
-def _png_options(like: Frames | None, count: int) -> dict[str, Any]:
+def _png_options(like: Frames | None) -> dict[str, Any]:
     from PIL import PngImagePlugin
 
-    options: dict[str, Any] = {"pnginfo": PngImagePlugin.PngInfo(), "dpi": like.dpi if like else None}
+    chunks = PngImagePlugin.PngInfo()
     for name, content in like.color_chunks.items() if like else ():
-        options["pnginfo"].add(name, content)
-    if count > 1:
-        options["duration"], options["loop"] = _timing(like, count)
-    return options
-
-
-def _timing(like: Frames | None, count: int) -> tuple[list[float], int]:
-    return (like.durations, like.plays) if like else ([DEFAULT_DELAY] * count, 0)
+        chunks.add(name, content)
+    return {"pnginfo": chunks, "dpi": like.dpi if like else None}

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...files import Pathname
-from .decoding import Raster, apng_frames, from_pillow, from_png, from_tiff
+from .animation import composited_frames
+from .decoding import Raster, from_pillow, from_samples, from_tiff, jpeg2000_bits, metadata
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -57,7 +58,8 @@ def read_image(path: Pathname, *, at_least: int | None = None, deep: bool = Fals
         `(3, H, W)` uint8, or `(4, H, W)` where the file has transparency.
 
     Raises:
-        ImageError: If the file is missing, damaged, animated, not an image, or past Pillow's pixel limit.
+        ImageError: If the file is missing, damaged, animated or not an image, is past Pillow's pixel limit,
+            or has bands that an RGB image cannot hold.
     """
     return read_frames(path, at_least=at_least, deep=deep, still=True).images[0]
 
@@ -90,7 +92,6 @@ def _opened(source: Pathname | bytes) -> Iterator[BinaryIO]:
 
 
 def _read_tiff(file: BinaryIO, deep: bool) -> Frames:
-    from PIL import Image
     from tifffile import TiffFile
 
     with TiffFile(file) as tiff:
@@ -100,12 +101,7 @@ def _read_tiff(file: BinaryIO, deep: bool) -> Frames:
             raise ValueError(f"it has {len(pages)} full-size pages; save each page as a file of its own")
         page = pages[0]
         _check_size(1, page.imagewidth * page.imagelength)
-        if page.bitspersample > 8:
-            raster = from_tiff(page)
-        else:  # Pillow knows palettes, faxes and YCbCr
-            picture = Image.open(file)
-            picture.seek(page.index)
-            raster = from_pillow(picture)
+        raster = from_tiff(page, file)
         has_dpi = "XResolution" in page.tags and page.resolutionunit != 1
         dpi = _upright(page.get_resolution(unit="INCH") if has_dpi else None, raster)
         return Frames(raster.displayed(deep)[None], [DEFAULT_DELAY], 1, {}, dpi)
@@ -139,18 +135,23 @@ def _read_other(file: BinaryIO, at_least: int | None, deep: bool, still: bool) -
 
 
 def _rasters(picture: "ImageFile", file: BinaryIO, count: int) -> Iterator[Raster]:
-    """Each frame, while `picture` is at it."""
+    """Yield each frame while `picture` is at it, so that the caller can read its duration."""
+    from imagecodecs import jpeg2k_decode, png_decode
     from PIL import ImageSequence
 
-    if count > 1 and picture.format == "PNG":
-        has_fallback = bool(picture.info.get("default_image"))
-        yield from apng_frames(picture, first=int(has_fallback))
+    def content() -> bytes:
+        file.seek(0)
+        return file.read()
+
+    if picture.format == "GIF" or (picture.format == "PNG" and count > 1):
+        yield from (Raster(frame, "rgb", *metadata(picture)) for frame in composited_frames(picture))
     elif count > 1:
         yield from map(from_pillow, ImageSequence.Iterator(picture))
     elif picture.format == "PNG" and picture.mode != "P" and picture.tile[0].args != picture.mode:
-        # Its depth is not 8 bits.
-        file.seek(0)
-        yield from_png(file.read(), picture)
+        # Its depth is not 8 bits. libpng keeps all 16, and turns a colour key into alpha at any depth.
+        yield from_samples(png_decode(content()), 16, picture)
+    elif picture.format == "JPEG2000" and (bits := jpeg2000_bits(content())) > 8:
+        yield from_samples(jpeg2k_decode(content()), bits, picture)
     else:
         yield from_pillow(picture)
 
@@ -165,6 +166,7 @@ def _check_size(frames: int, pixels: int) -> None:
 
 
 def _upright(dpi: Any, raster: Raster) -> Dpi | None:
+    """The resolution of the upright image, or None if the file has no usable one."""
     if not dpi or not all(0 < value < 1e6 for value in dpi):
         return None
     across, down = map(float, dpi)

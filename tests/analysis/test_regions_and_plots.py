@@ -94,3 +94,16 @@ def test_each_thumbnail_lies_on_its_unit(topology):
     assert analysis.plot_thumbnails(som, (2, 3), ax=Figure().subplots()).images
     with pytest.raises(ValueError, match="unfold"):
         analysis.plot_thumbnails(som, (2, 2))
+
+
+@pytest.mark.parametrize("count", [25, 40, 100])
+def test_many_classes_are_all_named_and_numbered(count):
+    som, figure = random_map((10, 20)), Figure(layout="constrained")
+    labels, names = torch.arange(200) * count // 200, [f"class {index}" for index in range(count)]
+    ax = analysis.plot_labels(som, labels, names=names, ax=figure.subplots())
+    figure.draw_without_rendering()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == names
+    assert all(figure.bbox.contains(*corner) for corner in ax.get_legend().get_window_extent().corners())
+    under = [labels[round(y) * 20 + round(x)].item() for x, y in (text.get_position() for text in ax.texts)]
+    assert [int(text.get_text()) for text in ax.texts] == under
+    assert set(under) == set(range(count))

@@ -9,7 +9,7 @@ from ..data.randomness import Random
 from ..data.sampling import sample_rows
 from ..maps import Callback, Progress
 from ..maps.codebook import Codebook
-from ..metrics.validity import Variant
+from ..metrics.cdbw import Variant
 from .scoring import score_regions
 
 _ROWS = 20_000
@@ -18,11 +18,11 @@ _ROWS = 20_000
 class TrackCDbw(Callback):
     """Score the map's regions after each epoch. A `TensorBoardLogger` shows them, in both variants.
 
-    Of more than 20,000 rows, or of weighted ones, a fixed sample is scored; of a stream, the latest batch.
+    If the rows are weighted or more than 20,000, a fixed sample is scored. In a stream, the latest batch is.
 
     Args:
         clusters: The number of regions. By default it is found at each epoch.
-        variant: Of CDbw.
+        variant: Which form of `metrics.cdbw` to use.
 
     Attributes:
         history: The latest run's CDbw and number of clusters, by epoch. Epoch 0 is the start.
@@ -72,7 +72,7 @@ class StopOnCDbw(TrackCDbw):
         clusters, variant: As for `TrackCDbw`.
 
     Attributes:
-        best_epoch: The epoch whose units the map ends with. The start does not compete.
+        best_epoch: The epoch whose units the map ends with. It is never epoch 0, the untrained map.
     """
 
     def __init__(self, patience: int = 3, clusters: int | None = None, variant: Variant = "wu-chow") -> None:
@@ -92,7 +92,7 @@ class StopOnCDbw(TrackCDbw):
         progress.stop |= progress.epoch - self.best_epoch >= self.patience
 
     def on_fit_end(self, progress: Progress) -> None:
-        if progress.stop or progress.epoch == progress.som.epochs:  # and not if it is paused or interrupted
+        if progress.stop or progress.epoch == progress.som.epochs:  # a paused run is left as it is
             progress.finish_with(self._best_state)
 
     def _keep(self, progress: Progress, score: float) -> None:

@@ -42,7 +42,6 @@ def plot_graph(
     from matplotlib.collections import LineCollection
 
     ax = given_or_new(ax)
-
     cloud, bmus = som._samples(x).whole(), som.predict(x).flatten()
     cloud = som.geometry.project(cloud.where(~cloud.isnan(), som.weight[bmus]))
     axes, names = _plane(cloud, features)
@@ -93,19 +92,8 @@ def plot_geodesic(
     across, up = (low + steps[:, None] * (high - low)).T
     height = som.density.log_prob(torch.cartesian_prod(up, across).flip(1)).view(200, 200)
     levels = float(height.max()) + torch.linspace(-7, 0, 8, device="cpu")
-    ax.contourf(
-        *(axis.cpu().numpy() for axis in (across, up, height)),
-        levels.numpy(),
-        cmap="Greys",
-        alpha=0.35,
-        zorder=0,
-    )
-    ax.plot(
-        *som.graph.path(a, b).cpu().numpy().T,
-        color="crimson",
-        linewidth=2.5,
-        marker="o",
-        markevery=[0, -1],
-        zorder=5,
-    )
+    grid = (values.cpu().numpy() for values in (across, up, height))
+    ax.contourf(*grid, levels.numpy(), cmap="Greys", alpha=0.35, zorder=0)
+    path = som.graph.path(a, b).cpu().numpy()
+    ax.plot(*path.T, color="crimson", linewidth=2.5, marker="o", markevery=[0, -1], zorder=5)
     return ax

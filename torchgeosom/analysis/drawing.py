@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.lazy import NDArray
 from ..lattice import Grid, Lattice, Sphere
 from ..ops import nearest
+from ..ops.sync import CPU
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,11 +18,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def given_or_new(ax: "Axes | None") -> "Axes":
+def given_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
     if ax is None:
         from matplotlib import pyplot
 
-        return pyplot.subplots(layout="constrained")[1]
+        return pyplot.subplots(figsize=size, layout="constrained")[1]
     return ax
 
 
@@ -39,25 +41,13 @@ def pixels(figure: "Figure") -> Tensor:
     return torch.from_numpy(np.array(canvas.buffer_rgba())).permute(2, 0, 1)[:3]
 
 
-def class_colors(count: int) -> "np.ndarray[Any, Any]":
+def class_colors(count: int) -> NDArray:
     """`(count, 4)` RGBA, as distinct as so many colours can be."""
     from matplotlib import colormaps
 
     if count > 20:
         return colormaps["turbo"](np.arange(count) * 0.618034 % 1)
     return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
-
-
-def add_legend(ax: "Axes", colors: "np.ndarray[Any, Any]", texts: list[str]) -> None:
-    """Beside the axes, if there are at most 20 keys."""
-    from matplotlib.patches import Patch
-
-    if len(texts) <= 20:
-        keys = [Patch(color=color) for color in colors]
-        for text in ax.legend(
-            keys, texts, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
-        ).get_texts():
-            text.set_parse_math(False)
 
 
 def centres(lattice: Lattice) -> Tensor:
@@ -85,12 +75,25 @@ def draw_cells(ax: "Axes", lattice: Lattice, size: Tensor | None = None, **style
     return cells
 
 
+def draw_borders(ax: "Axes", lattice: Lattice, labels: NDArray) -> None:
+    """On a grid, draw the sides that separate cells with different labels."""
+    from matplotlib.collections import LineCollection
+
+    if isinstance(lattice, Grid):
+        links = lattice.links(CPU).numpy()
+        first, second = centres(lattice).numpy()[links[np.not_equal(*labels[links.T])].T]
+        half_side = (second - first)[:, ::-1] * [1, -1] / (2 if lattice.topology == "rect" else math.sqrt(12))
+        sides = (first + second)[:, None] / 2 + half_side[:, None] * [[1], [-1]]
+        touching = np.linalg.norm(second - first, axis=1) < 1.01  # a periodic grid also links opposite edges
+        ax.add_collection(LineCollection(list(sides[touching]), colors="black", linewidths=1), autolim=False)
+
+
 def _shows_edges(lattice: Lattice) -> bool:
     return not isinstance(lattice, Grid | Sphere)
 
 
 def _corners(lattice: Lattice) -> Tensor:
-    """The cells' corners about their centres: squares, hexagons, or discs that are cut where they meet."""
+    """The cells' corners relative to their centres: squares, hexagons, or discs clipped where they meet."""
     at = centres(lattice)
     sides = {"rect": 4, "hex": 6}[lattice.topology] if isinstance(lattice, Grid) else 48
     angle = (2 * torch.arange(sides, device="cpu") + 1).to(at) * (math.pi / sides)

@@ -36,26 +36,23 @@ class TorusGraph(Graph):
 def perspective(som: Codebook, rigidity: float = 0.0, steps: int = 300) -> Tensor:
     """The relational perspective map (Li 2004) of a map's units: `(K, 2)` places on the unit torus.
 
-    Units repel by their distances in the map's geometry, flat or geodesic, and so fill the torus evenly. It
-    is cut where that parts the fewest near units.
+    Two units repel with the force `D / d^(1 + rigidity)`, where D is their distance in the map's geometry
+    and d their distance on the torus. To be drawn, the torus is cut where the fewest near units are parted.
 
     Args:
         som: A fitted map of up to 2,048 units.
         rigidity: From -0.9 to 2. A higher one keeps more of the local order, and less of the global.
-        steps: Of the descent.
+        steps: The number of steps of gradient descent.
     """
     som._require_fit(som.weight)
     checks.count("the number of units", len(som.weight), maximum=MAX_UNITS)
     rigidity = checks.number("rigidity", rigidity, low=-0.9, high=2)
+    steps = checks.count("steps", steps)
     distances = som.geometry.distances(som.weight, som.weight).double().nan_to_num(posinf=1e30)
     # A geodesic across a void can be many orders of magnitude longer than the rest.
     distances = distances.minimum(distances.T).clamp_(max=10 * distances.median() + 1e-300)
-    [(places, _)] = deque(
-        perspective_steps(
-            distances / distances.amax().clamp(min=1e-300), rigidity, checks.count("steps", steps)
-        ),
-        1,
-    )
+    descent = perspective_steps(distances / distances.amax().clamp(min=1e-300), rigidity, steps)
+    places, _ = deque(descent, maxlen=1).pop()
     stretch = distances.where(distances > 0, torch.inf) ** -2
     cuts = torch.arange(32, device=som.device) / 32
     parted = [
@@ -66,14 +63,14 @@ def perspective(som: Codebook, rigidity: float = 0.0, steps: int = 300) -> Tenso
 
 
 def in_perspective(som: Codebook, rigidity: float = 0.0) -> Codebook:
-    """A copy of a map, for the plots to draw with its units at their places in `perspective`."""
+    """A copy of a map that the plots draw with its units at the places that `perspective` gives."""
     places = perspective(som, rigidity)
     return _with_lattice(som, TorusGraph(som.lattice.links(CPU), places))
 
 
 @torch.no_grad()
 def as_tree(som: Codebook) -> Codebook:
-    """A copy of a map, for the plots to draw as its units' minimum spanning tree, as FlowSOM does."""
+    """A copy of a map that the plots draw as its minimum spanning tree, like FlowSOM (Van Gassen 2015)."""
     som._require_fit(som.weight)
     return _with_lattice(
         som, Graph(spanning_tree(som.geometry.distances(som.weight, som.weight)), len(som.weight))

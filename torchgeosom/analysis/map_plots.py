@@ -1,8 +1,8 @@
 """Plots on the lattice, with a cell for each unit. They take and return matplotlib axes."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,9 +10,14 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
+from ..data.lazy import NDArray
 from ..lattice import Grid
 from ..maps.codebook import Codebook
-from .drawing import add_legend, centres, class_colors, draw_cells, given_or_new
+from ..ops.cells import cell_sums, segment_argmin
+from ..ops.linkage import components
+from ..ops.sync import CPU
+from .drawing import centres, draw_borders, draw_cells, given_or_new
+from .legends import DISTINCT_COLORS, Names, show_classes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +68,7 @@ def plot_components(
     features: Sequence[int | str] | None = None,
     *,
     names: Sequence[str] | None = None,
-    axes: "Sequence[Axes] | np.ndarray[Any, Any] | None" = None,
+    axes: "Sequence[Axes] | NDArray | None" = None,
 ) -> "list[Axes]":
     """A component plane for each of `features`, or for all, in the columns' own units.
 
@@ -72,11 +77,9 @@ def plot_components(
     som._require_fit(som.weight)
     count = som.weight.shape[1]
     names, units = feature_names(som, names), som._restored(som.weight)
-    places = {name: index for index, name in enumerate(names)}
-    features = (
-        range(count) if features is None else [places.get(one, one) for one in np.asarray(features).tolist()]
-    )
-    chosen = [checks.count("a feature", feature, 0, count - 1) for feature in features]
+    places: dict[int | str, int] = {name: index for index, name in enumerate(names)}
+    wanted = range(count) if features is None else np.asarray(features).tolist()
+    chosen = [checks.count("a feature", places.get(one, one), 0, count - 1) for one in wanted]
     checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
     if axes is None:
         from matplotlib import pyplot
@@ -97,24 +100,36 @@ def plot_labels(
     som: Codebook,
     labels: ArrayLike | None = None,
     *,
-    names: Sequence[str] | Mapping[int, str] | None = None,
+    names: Names | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Colour the units by class: those of `label_units`, or one given for each, such as its region.
 
-    Up to 20 classes get a legend, in which class c is called `names[c]`.
+    In the legend, class c is called `names[c]`. With over 20 classes, colours are not enough to tell them
+    apart, so c is also written on each area of the class, and the areas are outlined.
     """
     if labels is None and not som.labels.numel():
         raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
     names = som.class_names if labels is None and names is None else names
-    classes, index = np.unique(
-        _per_unit(som, "labels", som.labels if labels is None else labels), return_inverse=True
-    )
-    colors = class_colors(len(classes))
-    ax = given_or_new(ax)
-    draw_cells(ax, som.lattice, facecolors=colors[index], edgecolors="white", linewidths=0.5)
-    add_legend(ax, colors, class_texts(classes.tolist(), names))
+    labels = _per_unit(som, "labels", som.labels if labels is None else labels)
+    count = len(np.unique(labels))
+    ax = given_or_new(ax, (8 + min(count, 300) / 40, 7) if count > DISTINCT_COLORS else None)
+    colors = show_classes(ax, labels, names, centres(som.lattice).numpy(), _room_for_numbers(som, labels))
+    draw_cells(ax, som.lattice, facecolors=colors, edgecolors="white", linewidths=0.5)
+    if count > DISTINCT_COLORS:
+        draw_borders(ax, som.lattice, labels)
     return ax
+
+
+def _room_for_numbers(som: Codebook, labels: NDArray) -> NDArray:
+    """The width of each connected area of one class, as a share of the map's, at its most central unit."""
+    at, links = centres(som.lattice), som.lattice.links(CPU)
+    area, count = components(links[torch.from_numpy(np.equal(*labels[links.numpy().T]))], len(at))
+    sizes = area.bincount().double()
+    middles = cell_sums(at, area, count) / sizes[:, None]
+    central = segment_argmin((at - middles[area]).norm(dim=1), area, count)
+    width = (at.amax(0) - at.amin(0)).max() + 1
+    return at.new_zeros(len(at)).index_put_((central,), sizes.sqrt() / width).numpy()
 
 
 def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
@@ -122,8 +137,8 @@ def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = Non
 
     Args:
         som: A fitted map.
-        images: The pictures, `(K, C, H, W)` or `(K, H, W)`; or the `(C, H, W)` or `(H, W)` that each unit's
-            own weights unfold to. Floats outside [0, 1] are stretched to it, all alike.
+        images: The pictures, `(K, C, H, W)` or `(K, H, W)`; or a shape, `(C, H, W)` or `(H, W)`, to
+            draw each unit's weights in. If any float lies outside [0, 1], all are rescaled to that range.
         ax: Where to draw.
     """
     som._require_fit(som.weight)
@@ -162,7 +177,7 @@ def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = Non
 
 
 def feature_names(som: Codebook, names: Sequence[str] | None) -> list[str]:
-    """The given names, checked; or those of the frame that the map was fitted on; or numbers."""
+    """The given names. By default, those of the frame that the map was fitted on, or else numbers."""
     count = som.weight.shape[1]
     if names is None:
         if som.encoder is not None and som.encoder.names:
@@ -173,11 +188,7 @@ def feature_names(som: Codebook, names: Sequence[str] | None) -> list[str]:
     return list(names)
 
 
-def class_texts(classes: list[int], names: Sequence[str] | Mapping[int, str] | None) -> list[str]:
-    return [str(label if names is None else names[label]) for label in classes]
-
-
-def _per_unit(som: Codebook, name: str, values: ArrayLike) -> "np.ndarray[Any, Any]":
+def _per_unit(som: Codebook, name: str, values: ArrayLike) -> NDArray:
     values, lattice = as_numbers(name, values), som.lattice
     if tuple(values.shape) not in [(len(lattice),), lattice.shape]:
         raise ValueError(f"{name} must have one entry per unit, ({len(lattice)},), got {tuple(values.shape)}")

@@ -13,10 +13,10 @@ from ..ops.sync import CPU
 
 
 class Trait(NamedTuple):
-    """A column in one cluster."""
+    """A column in one cluster. The effect is in standard deviations."""
 
     typical: float | str | None  # the median, or the commonest category
-    effect: float  # the mean difference from the other rows, in standard deviations, of ranks or of a share
+    effect: float  # how far the cluster's mean rank, or its share of that category, lies from the other rows'
 
 
 def profile(x: ArrayLike, labels: ArrayLike) -> Any:
@@ -51,7 +51,7 @@ def columns_of(x: ArrayLike) -> dict[str, frames.Column]:
 
 
 def traits(columns: dict[str, frames.Column], labels: NDArray) -> Iterator[tuple[str, list[Trait]]]:
-    """For each column but those of free text or times, its trait in each cluster, in the labels' order."""
+    """Yield each column's name and its trait in each cluster. Free text and times are skipped."""
     order = labels.argsort(stable=True)
     members = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
     for name, column in columns.items():
@@ -63,14 +63,12 @@ def traits(columns: dict[str, frames.Column], labels: NDArray) -> Iterator[tuple
             parts = [rows[present[rows]] for rows in members]
             medians = [float(np.median(values[rows])) if len(rows) else np.nan for rows in parts]
             moments = _moments(ranks[present])
-            yield (
-                name,
-                [Trait(at, _effect(ranks[rows], *moments)) for at, rows in zip(medians, parts, strict=True)],
-            )
-        elif (
-            not frames.is_time(column) and 0 < len((found := frames.categories(column))[0]) <= MAX_CATEGORIES
-        ):
-            names, indices = found
+            effects = [_effect(ranks[rows], *moments) for rows in parts]
+            yield name, list(map(Trait, medians, effects))
+        elif not frames.is_time(column):
+            names, indices = frames.categories(column)
+            if not 0 < len(names) <= MAX_CATEGORIES:
+                continue
             modes = [int(np.bincount(indices[rows]).argmax()) for rows in members]
             effects = [
                 _effect(indices[rows] == at, *_moments(indices == at))

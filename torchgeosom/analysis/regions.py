@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 RegionMethod = Literal["linkage", "ward", "watershed"]
 
-_LINK_POWER = 2  # a link weighs 1 / length to this power: more follows ridges, and splits off stray units
+_LINK_POWER = 2  # a link weighs 1 / length to this power; a higher power splits off more stray units
 
 
 class Regions(NamedTuple):
@@ -25,7 +25,7 @@ class Regions(NamedTuple):
 
     labels: Tensor  # (K,) int64: each unit's region, numbered in the order of the units
     count: int  # type: ignore[assignment]
-    threshold: float  # the level that was chosen: of the merges, or for a watershed of the U-matrix
+    threshold: float  # the chosen level: a merge height, or for a watershed a height in the U-matrix
     levels: Tensor  # ascending
     counts: Tensor  # the number of regions at each level
 
@@ -39,10 +39,11 @@ def regions(
     Args:
         som: A fitted map of any kind.
         count: The number of regions. By default it is the one that lasts over the widest range of levels.
-        x: Samples. If given, units count by the samples whose best-matching unit (BMU) they are.
-        method: `"ward"` merges any two regions by Ward's rule, which does best on real tables. `"linkage"`
-            merges adjacent ones along their shortest links, which follows curved shapes. `"watershed"` is
-            SL-SOM (Costa 1999), which takes the basins of the U-matrix. The last two give connected regions.
+        x: Samples. If given, each unit is weighted by its hits.
+        method: `"ward"` merges the two regions whose union adds the least squared error (Ward 1963), which
+            does best on real tables. `"linkage"` merges adjacent regions along their shortest links, which
+            follows curved shapes. `"watershed"` is SL-SOM (Costa 1999), which takes the basins of the
+            U-matrix. The last two give connected regions.
 
     Example:
         >>> from torchgeosom import SOM
@@ -81,7 +82,7 @@ def regions_of(som: Codebook, count: int | None, hits: Tensor, method: RegionMet
 
 
 def _most_lasting(heights: Tensor, remaining: Tensor, size: int) -> int:
-    """The count with the widest ratio of levels. Ratios shrink as the count grows, which is made up for."""
+    """The count k that maximizes `sqrt(k) log(next height / height)`. The root offsets a bias to small k."""
     lasting = heights.log().diff().nan_to_num(0, 0) * remaining[:-1].sqrt()
     lasting = lasting.where(remaining[:-1] <= max(2, size // 4), 0)
     return int(remaining[lasting.argmax()]) if lasting.any() else 1

@@ -11,7 +11,7 @@ from ..data.encoder import Encoded
 from ..lattice import Shape
 from ..maps import Callback, MedianSOM
 from ..maps.codebook import Codebook
-from ..metrics.validity import Variant
+from ..metrics.cdbw import Variant
 from .regions import regions_of
 
 BLENDS = tuple(step / 20 for step in range(21))
@@ -31,13 +31,15 @@ class BlendSweep(NamedTuple):
 def score_regions(
     som: Codebook, x: ArrayLike, count: int | None = None, variant: Variant = "wu-chow"
 ) -> Clustering:
-    """Give each row its BMU's SL-SOM region, and score that with the units as the clusters' representatives.
+    """Cluster rows by their best-matching units' watershed regions, and score the clustering by CDbw.
+
+    The units serve as the clusters' representatives, as in Sánchez Huertas et al. (2013).
 
     Args:
         som: A fitted map.
         x: Rows, `(N, D)`.
         count: The number of regions. By default it is found.
-        variant: Of CDbw.
+        variant: Which form of `metrics.cdbw` to use.
     """
     x = som._samples(x).whole()
     bmus = som.predict(Encoded(x))
@@ -59,7 +61,7 @@ def choose_blend(
     callbacks: Iterable[Callback] | None = None,
     **settings: Any,
 ) -> BlendSweep:
-    """Train a `MedianSOM` for each blend, on the device of `x`, and keep the one of the highest CDbw.
+    """Train a `MedianSOM` for each blend, on the device of `x`, and keep the one with the highest CDbw.
 
     `count` and `variant` go to `score_regions`, `sample_weight` and `callbacks` to each `fit`, and the
     other settings to the maps.
@@ -68,10 +70,8 @@ def choose_blend(
         raise ValueError("blends must hold at least one number, got none")
     device, callbacks = x.device if isinstance(x, Tensor) else "cpu", list(callbacks or ())
     maps = {float(blend): MedianSOM(shape, blend, **settings).to(device) for blend in blends}
-    scores = {
-        blend: score_regions(
-            som.fit(x, sample_weight=sample_weight, callbacks=callbacks), x, count, variant
-        ).cdbw
-        for blend, som in maps.items()
-    }
+    scores = {}
+    for blend, som in maps.items():
+        som.fit(x, sample_weight=sample_weight, callbacks=callbacks)
+        scores[blend] = score_regions(som, x, count, variant).cdbw
     return BlendSweep(maps[max(scores, key=scores.__getitem__)], scores)

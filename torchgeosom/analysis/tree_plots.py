@@ -11,8 +11,9 @@ from ..data.arrays import ArrayLike
 from ..maps import GHSOM
 from ..maps.codebook import Codebook
 from ..rules.hierarchical import leaves
-from .drawing import add_legend, centres, class_colors, draw_cells, given_or_new
-from .map_plots import class_texts, feature_names
+from .drawing import centres, class_colors, draw_cells, given_or_new
+from .legends import add_legend, show_classes
+from .map_plots import feature_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,6 +29,7 @@ def plot_stars(
     With rows `x`, a star's size follows its hits. For FlowSOM's plot, pass `as_tree(som)`.
     """
     from matplotlib.collections import PolyCollection
+    from matplotlib.patches import Patch
 
     som._require_fit(som.weight)
     count = checks.count("the number of features", som.weight.shape[1], maximum=_MOST_RAYS)
@@ -37,9 +39,8 @@ def plot_stars(
     if x is not None:
         hits = som.hits(x).cpu()
         radius *= 0.5 + 0.5 * (hits / hits.max()).nan_to_num().sqrt()
-    angles = (torch.arange(count, device="cpu")[:, None] + torch.linspace(0, 1, 12, device="cpu")) * (
-        2 * math.pi / count
-    )
+    turns = torch.arange(count, device="cpu")[:, None] + torch.linspace(0, 1, 12, device="cpu")
+    angles = turns * (2 * math.pi / count)
     wedges = torch.nn.functional.pad(torch.stack([angles.sin(), -angles.cos()], 2), (0, 0, 1, 0))
     at, colors = centres(som.lattice), class_colors(count)
     ax = given_or_new(ax)
@@ -47,19 +48,14 @@ def plot_stars(
     discs = at[:, None] + radius[:, None, None] * wedges[:, 1:].flatten(0, 1)
     stars = at[:, None, None] + (radius[:, None] * rays)[..., None, None] * wedges
     for shapes, fill, edge in (discs, "white", "0.6"), (stars.flatten(0, 1), colors, "none"):
-        polygons = PolyCollection(
-            list(shapes.numpy()), facecolors=fill, edgecolors=edge, linewidths=0.5, clip_on=False
-        )
-        ax.add_collection(polygons, autolim=False)
-    add_legend(ax, colors, feature_names(som, names))
+        polygons = PolyCollection(list(shapes.numpy()), facecolors=fill, edgecolors=edge, linewidths=0.5)
+        ax.add_collection(polygons, autolim=False).set_clip_on(False)
+    add_legend(ax, [Patch(color=color) for color in colors], feature_names(som, names))
     return ax
 
 
 def plot_hierarchy(som: GHSOM, x: ArrayLike | None = None, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw each map inside its parent unit.
-
-    Leaves show their hits from `x`, or else their labels or depths.
-    """
+    """Draw each map inside its parent unit. Leaves show their hits from `x`, or else labels or depths."""
     from matplotlib.collections import PolyCollection
     from matplotlib.ticker import MaxNLocator
 
@@ -67,9 +63,8 @@ def plot_hierarchy(som: GHSOM, x: ArrayLike | None = None, *, ax: "Axes | None" 
     boxes, depths = [(0.0, 0.0, 1.0, 1.0)], [0]  # left, top, width, height
     for parent, row, column, rows, columns in som.tree[1:].tolist():
         left, top, width, height = boxes[parent]
-        boxes.append(
-            (left + width * column / columns, top + height * row / rows, width / columns, height / rows)
-        )
+        width, height = width / columns, height / rows
+        boxes.append((left + width * column, top + height * row, width, height))
         depths.append(depths[parent] + 1)
     corner, size = torch.tensor(boxes, device="cpu")[:, None].split(2, 2)
     outlines = (corner + size * torch.tensor([[0, 0], [1, 0], [1, 1], [0, 1]], device="cpu")).numpy()
@@ -78,14 +73,12 @@ def plot_hierarchy(som: GHSOM, x: ArrayLike | None = None, *, ax: "Axes | None" 
     ax = given_or_new(ax)
     cells = ax.add_collection(PolyCollection(outlines[leaf], cmap="viridis_r"))  # type: ignore[arg-type]
     if x is None and som.labels.numel():
-        classes, index = som.labels.cpu().unique(return_inverse=True)
-        cells.set_facecolor((colors := class_colors(len(classes)))[index.numpy()])  # type: ignore[arg-type]
-        add_legend(ax, colors, class_texts(classes.tolist(), som.class_names))
+        places, room = outlines[leaf].mean(1), size[leaf, 0].amin(1).numpy()
+        cells.set_facecolor(show_classes(ax, som.labels.cpu().numpy(), som.class_names, places, room))  # type: ignore[arg-type]
     else:
         cells.set_array([depths[node] for node in leaf] if x is None else som.hits(x).cpu().numpy())
-        ax.figure.colorbar(
-            cells, ax=ax, shrink=0.7, label="depth" if x is None else "hits", ticks=MaxNLocator(integer=True)
-        )
+        label = "depth" if x is None else "hits"
+        ax.figure.colorbar(cells, ax=ax, shrink=0.7, label=label, ticks=MaxNLocator(integer=True))
     widths = [4 / 2.5 ** max(0, depth - 1) for depth in depths]
     ax.add_collection(PolyCollection(outlines, facecolors="none", edgecolors="white", linewidths=widths))  # type: ignore[arg-type]
     ax.set(xlim=(0, 1), ylim=(1, 0), aspect="equal", xticks=[], yticks=[], frame_on=False)

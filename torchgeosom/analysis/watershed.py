@@ -18,10 +18,10 @@ def watershed(
 ) -> tuple[list[int], float, list[float], list[int]]:
     """Each unit's marker, the threshold that chose the markers, and the number of regions at every level.
 
-    The units below a threshold form connected regions, of which those with an `eligible` unit count. The
-    number above 1 that persists over the widest range of thresholds, on a log scale, is chosen, and these
-    regions are the markers of a watershed. If no threshold gives `count`, the deepest basins are the markers,
-    and if there are too few basins, the units farthest from them are added.
+    The units below a threshold form connected regions, and a region counts if it has an `eligible` unit. The
+    threshold is taken from the widest range, on a log scale, that gives `count` regions, or by default any
+    one number above 1. Those regions are the markers from which the watershed floods. If no threshold gives
+    `count`, the deepest basins are the markers. If they are too few, the units farthest from them are added.
     """
     basins = _Basins(som, eligible.tolist())
     threshold = basins.most_persistent(count)
@@ -59,7 +59,7 @@ class _Basins:
     def most_persistent(self, count: int | None) -> float | None:
         """The midpoint of the widest range of thresholds that gives `count` regions (None: two or more).
 
-        Width is a ratio. As a difference, one large distance between clusters would dominate all the others.
+        Width is a ratio, because as a difference, one large gap between clusters would outweigh all others.
         """
         floor = 0.02 * self.levels[-1]
         runs = groupby(zip(self.levels, self.counts, strict=True), lambda pair: pair[1])

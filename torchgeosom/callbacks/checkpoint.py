@@ -10,9 +10,9 @@ class Checkpoint(Callback):
     """Keep the map in a file, from which `load(path).resume(x)` finishes a run that was cut short.
 
     Args:
-        path: The file. Each save replaces the last one, whole or not at all.
-        every: The epochs, or a stream's batches, between saves. The end of a `fit` is always saved, as the
-            callbacks before this leave it.
+        path: The file. Each save replaces the last one atomically.
+        every: The epochs, or a stream's batches, between saves. The end of a `fit` is always saved, with
+            any changes by the callbacks that are listed before this one.
         overwrite: Let a new run replace a file that was there before it. A resumed run needs this too,
             unless this callback wrote the file.
     """

@@ -50,12 +50,11 @@ class Probe:
         }
 
     def agreement(self, som: Codebook, tracker: TrackCDbw | None) -> dict[str, float | Tensor]:
-        """How the classes agree with the map's regions: those that `tracker` scores, or one per class."""
+        """The ARI and NMI of the classes with the regions that `tracker` scores, or else one per class."""
         if self.classes is None:
             return {}
         bmus = som.predict(self.x)
         count = tracker.clusters if tracker else min(len(self.classes.unique()), len(bmus.unique()))
-        found = regions_of(
-            som, count, bmus.bincount(minlength=len(som.weight)), "watershed" if tracker else "ward"
-        ).labels[bmus]
+        hits = bmus.bincount(minlength=len(som.weight))
+        found = regions_of(som, count, hits, "watershed" if tracker else "ward").labels[bmus]
         return {"ari": metrics.ari(found, self.classes), "nmi": metrics.nmi(found, self.classes)}

@@ -21,10 +21,9 @@ class ProgressBar(Callback):
 
         if progress.streaming and self._bar is not None and self._bar.n == progress.epoch:
             return
-        length: dict[str, Any] = (
-            {"unit": "batch"} if progress.streaming else {"unit": "epoch", "total": progress.last}
-        )
-        self._bar = tqdm(initial=progress.epoch, **length | self._options)
+        unit, total = ("batch", None) if progress.streaming else ("epoch", progress.last)
+        options: dict[str, Any] = {"initial": progress.epoch, "unit": unit, "total": total}
+        self._bar = tqdm(**options | self._options)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if progress.stop:

@@ -13,7 +13,7 @@ _LONGEST_SETTING = 200  # characters; a graph lattice lists all its edges
 
 
 class Run:
-    """A writer in `logdir`, or in its lowest numbered sibling that holds no run, so that curves never mix."""
+    """A writer in `logdir`, or if that holds a run, in `logdir-2` and so on, so that curves never mix."""
 
     def __init__(self, logdir: Path) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -26,8 +26,8 @@ class Run:
     def add_settings(self, settings: Mapping[str, Any]) -> None:
         """Write to the Text and HParams tabs.
 
-        `add_hparams` would start a second run, and fix the tab's columns to those of one run. Without its
-        list of columns, TensorBoard shows every setting and every scalar that any run has.
+        `add_hparams` would start a second run, and limit the tab to that run's columns. This writes no list
+        of columns, so TensorBoard shows every setting and every scalar of every run.
         """
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
@@ -48,7 +48,7 @@ class Run:
             self.writer.add_image(name, image, step)
 
     def add_codebook(self, som: Codebook, shares: Tensor, step: int) -> None:
-        """The units for the Projector, with what they can be coloured by."""
+        """Write the units for the Projector, with metadata to colour them by."""
         facts = zip(shares.tolist(), som.u_matrix().flatten().tolist(), strict=True)
         rows = [
             [unit, *divmod(unit, som.lattice.shape[1]), f"{share:.3g}", f"{height:.4g}"]

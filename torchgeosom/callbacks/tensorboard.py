@@ -36,7 +36,7 @@ class TensorBoardLogger(Callback):
         every: The steps between measurements. The last epoch is always measured.
         pictures_every: The steps between pictures. By default, the start and the end are drawn.
         hparams: Settings of your own for the HParams tab, beside the map's.
-        x: The rows to measure on, such as held-out ones. By default, those that are learnt from.
+        x: The rows to measure on, such as held-out ones. By default, the training rows.
         labels: Those rows' true classes, for the ARI and NMI of the map's regions. For `segment`: the true
             segmentation `(H, W)` or several `(P, H, W)`, for covering, the Rand index and the variation of
             information.
@@ -59,12 +59,12 @@ class TensorBoardLogger(Callback):
     ) -> None:
         self.logdir = self.folder = Path(logdir)
         self.every = checks.count("every", every)
-        self.pictures_every = (
-            None if pictures_every is None else checks.count("pictures_every", pictures_every)
-        )
+        self.pictures_every = pictures_every
+        if pictures_every is not None:
+            checks.count("pictures_every", pictures_every)
         self.hparams, self._x, self._labels = dict(hparams or {}), x, labels
         self._open: Run | None = None
-        self._som: Codebook | None = None  # that of the open run
+        self._som: Codebook | None = None  # the map of the open run
         self._subject: ImageCallback | None = None
         self._tracker: TrackCDbw | None = None
 

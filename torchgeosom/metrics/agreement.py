@@ -9,20 +9,20 @@ from ..data.arrays import ArrayLike, as_labels
 
 
 class Contingency(NamedTuple):
-    """The float64 sizes of two labellings' groups, and of their intersections that are not empty."""
+    """A sparse contingency table: the float64 sizes of two labellings' groups, and of their overlaps."""
 
     first: Tensor
     second: Tensor
     joint: Tensor
-    rows: Tensor  # each intersection's group in the first
-    columns: Tensor  # and in the second
+    rows: Tensor  # each overlap's group in the first labelling
+    columns: Tensor  # each overlap's group in the second
 
     @property
     def sizes(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.first, self.second, self.joint
 
     def entropies(self) -> list[Tensor]:
-        """Those of the `sizes`, in nats."""
+        """The entropies H(a), H(b) and H(a, b), in nats."""
         return [torch.special.entr(sizes / sizes.sum()).sum() for sizes in self.sizes]
 
 
@@ -33,13 +33,14 @@ def contingency(a: ArrayLike, b: ArrayLike) -> Contingency:
         for name, labels in [("a", a), ("b", b)]
     )
     pairs, joint = (rows * len(second) + columns).unique(return_counts=True)
-    return Contingency(
-        first.double(), second.double(), joint.double(), pairs // len(second), pairs % len(second)
-    )
+    rows, columns = pairs // len(second), pairs % len(second)
+    return Contingency(first.double(), second.double(), joint.double(), rows, columns)
 
 
 def nmi(a: ArrayLike, b: ArrayLike) -> Tensor:
-    """The mutual information of two labellings `(N,)` over their mean entropy: a float64 scalar in [0, 1].
+    """The normalized mutual information of two labellings `(N,)`: a float64 scalar in [0, 1].
+
+    It is `2 I(a; b) / (H(a) + H(b))`, as in Fred and Jain (2003).
 
     Example:
         >>> nmi([0, 0, 1, 1], [5, 5, 2, 2]).item()
@@ -51,6 +52,9 @@ def nmi(a: ArrayLike, b: ArrayLike) -> Tensor:
 
 def ari(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The adjusted Rand index of two labellings `(N,)` (Hubert and Arabie 1985): 1 if equal, 0 by chance.
+
+    If A, B and J count the pairs of rows that `a`, `b` and both put together, and `E = A B / (all pairs)`,
+    it is `(J - E) / ((A + B) / 2 - E)`.
 
     Example:
         >>> round(ari([0, 0, 1, 1], [0, 0, 1, 2]).item(), 3)

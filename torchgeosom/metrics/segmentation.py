@@ -16,7 +16,7 @@ from .agreement import Contingency, contingency
 
 
 def covering(labels: ArrayLike, truth: ArrayLike) -> Tensor:
-    """Each true region's best intersection over union with a segment, weighted by its area. 1 is best.
+    """The mean over true regions, weighted by area, of their best IoU with any segment. 1 is best.
 
     Example:
         >>> covering([[0, 0, 0, 0]], [[0, 0, 0, 1]]).item()
@@ -31,7 +31,7 @@ def covering(labels: ArrayLike, truth: ArrayLike) -> Tensor:
 
 
 def rand_index(labels: ArrayLike, truth: ArrayLike) -> Tensor:
-    """The share of pairs of pixels that both put together or both apart. 1 is best.
+    """The share of the pairs of pixels on which two segmentations agree (Rand 1971). 1 is best.
 
     Over several people, this is the probabilistic Rand index (Unnikrishnan, Pantofaru and Hebert 2007).
     """
@@ -45,7 +45,7 @@ def rand_index(labels: ArrayLike, truth: ArrayLike) -> Tensor:
 
 
 def variation_of_information(labels: ArrayLike, truth: ArrayLike) -> Tensor:
-    """The bits that each segmentation lacks to predict the other, summed (Meilă 2007). 0 is best."""
+    """`H(labels | truth) + H(truth | labels)`, in bits (Meilă 2007). 0 is best."""
 
     def score(table: Contingency) -> Tensor:
         first, second, joint = table.entropies()
@@ -65,6 +65,5 @@ def _mean_over_people(score: Callable[[Contingency], Tensor], labels: ArrayLike,
         raise ValueError(
             f"truth must have shape {tuple(ours.shape)}, or one more axis, got {tuple(theirs.shape)}"
         )
-    return torch.stack(
-        [score(contingency(ours.flatten(), one)) for one in theirs.reshape(-1, ours.numel())]
-    ).mean()
+    people = theirs.reshape(-1, ours.numel())
+    return torch.stack([score(contingency(ours.flatten(), one)) for one in people]).mean()

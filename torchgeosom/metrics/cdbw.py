@@ -1,4 +1,9 @@
-"""The CDbw validity index: density within clusters, against density and distance between them."""
+"""The CDbw validity index, which rewards dense clusters that are far apart and have few rows between them.
+
+There are c clusters. Cluster i has a few representative points, and a spread `s_i`: the norm of its standard
+deviations. `d_ij` is the distance between the closest representatives of i and j, and `n_ij` counts the rows
+of the two clusters that lie within `(s_i + s_j) / 2` of the midpoint of those representatives.
+"""
 
 from collections.abc import Iterator
 from typing import Literal, get_args
@@ -38,8 +43,8 @@ def cdbw(
     Args:
         x: The rows, `(N, D)`. The work is done on their device.
         labels: An integer for each row. Every value is a cluster, including -1. At most 2,000 clusters.
-        variant: `"wu-chow"`, as Sánchez Huertas et al. (2013) use it, which grows with N and with the units
-            of `x`; or `"halkidi"`, of Halkidi and Vazirgiannis (2008).
+        variant: `"wu-chow"`, of Wu and Chow (2004), which Sánchez Huertas et al. (2013) use, and which grows
+            with N and with the scale of `x`; or `"halkidi"`, of Halkidi and Vazirgiannis (2008).
         representatives: The points that outline the clusters, `(R, D)`, such as a map's units; or how many
             to choose from each cluster's rows, farthest first.
         representative_labels: The cluster of each given point. Points of a cluster with no row are ignored.
@@ -142,6 +147,10 @@ class _Representatives:
 
 
 def _wu_chow(clusters: _Clusters, reps: _Representatives) -> Tensor:
+    """`intra * sum d_ij / (1 + sum d_ij n_ij / (s_i + s_j))`, with the sums over all i != j.
+
+    `intra` counts the rows within `sqrt(mean s^2)` of each of their cluster's representatives, divided by c.
+    """
     count, spread = clusters.count, clusters.spread
     near = segment_argmin(reps.distance, reps.cells, count)  # [i, j]: the point of i that is nearest to j
     far, distance = reps.closest.gather(0, near), reps.distance.gather(0, near)
@@ -163,6 +172,13 @@ def _wu_chow(clusters: _Clusters, reps: _Representatives) -> Tensor:
 
 
 def _halkidi(clusters: _Clusters, reps: _Representatives) -> Tensor:
+    """`mean(intra)^2 / (1 + mean |diff(intra)|) * mean_i min_j d_ij / (1 + mean_i max_j density_ij)`.
+
+    `density_ij = d_ij n_ij / ((s_i + s_j) (|i| + |j|))`. It and `d_ij` are averaged over all pairs of
+    representatives that are each other's closest. `intra` has a value for each shrinking of the
+    representatives toward their centroid, by 0.1 to 0.8: the mean share of a cluster's rows that lie within
+    `mean s` of one of them, divided by `mean s`.
+    """
     count, spread, cells = clusters.count, clusters.spread, reps.cells
     point = torch.arange(len(cells), device=cells.device)
     mutual = reps.closest[reps.closest, cells[:, None]] == point[:, None]

@@ -42,8 +42,8 @@ class Measured(NamedTuple):
 def measure(
     example: Example, variant: str = "", network: Callable[[Tensor], Tensor] | None = None
 ) -> Measured:
-    (patches := Superpixels(example.image[None], COUNT)).fit()
-    labels, count = patches.labels()
+    patches = Superpixels(example.image[None], COUNT)
+    labels, count = patches.labels(patches.fit())
     palette = geodesic_palette if variant == "geodesic palette" else flat_palette
     graph = region_graph(labels, count, patches.colors, palette)
     if variant == "geodesic links":

@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torchgeosom import (
     TensorBoardLogger,
     load,
     metrics,
+    quantize,
     segment,
 )
 from torchgeosom.analysis import plot_graph
@@ -125,3 +127,27 @@ def test_a_refused_segmentation_leaves_the_logger_clean(moons, tmp_path):
         segment(torch.rand(3, 4, 4), callbacks=[logger], init=[0])
     GeodesicSOM(2).fit(moons[0], callbacks=[logger])
     assert events(tmp_path).Tags()["images"] == ["map/u_matrix", "map/hits", "map/graph"]
+
+
+@pytest.mark.parametrize("work", [partial(quantize, colors=9, pinned=["red"]), partial(segment, by="region")])
+def test_callbacks_watch_the_map_that_makes_the_result(shaded_balls, tmp_path, work):
+    class Watch(Callback):
+        def on_image(self, image, repaint):
+            self.repaint, self.epochs = repaint, []
+
+        def on_epoch_end(self, progress):
+            self.epochs.append(progress.epoch)
+            self.som, self.rows = progress.som, progress.data.whole()
+            self.weight = progress.data.weight
+            progress.stop = progress.epoch == self.last
+
+    image, whole, stopped = shaded_balls(size=60)[0], Watch(), Watch()
+    whole.last, stopped.last = None, 2
+    result = work(image, callbacks=[whole])
+    assert torch.equal(result.image, work(image).image)
+    assert torch.equal(whole.repaint(whole.som)[0], result.image)
+    work(image, callbacks=[stopped, Checkpoint(tmp_path / "map.pt")])
+    assert (whole.epochs, stopped.epochs) == ([1, 2, 3, 4], [1, 2])
+    resumed = load(tmp_path / "map.pt").resume(whole.rows, sample_weight=whole.weight)
+    assert not torch.equal(stopped.som.weight, whole.som.weight)
+    torch.testing.assert_close(resumed.weight, whole.som.weight, atol=1e-2, rtol=0)

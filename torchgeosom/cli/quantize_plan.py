@@ -37,29 +37,7 @@ def plan(
     if to_file and not single:
         raise ValueError(f"cannot write several images to {output}: name a folder")
 
-    inputs: dict[Path, tuple[Path, Path]] = {}
-    failures: list[str] = []
-    for source in sources:
-        if not source.is_dir():
-            inputs.setdefault(_real(source), (source, Path(source.name)))
-            continue
-        listing = find_images(source)
-        inside = output is not None and _real(source) in _real(output).parents
-        stems = {path.parent / path.stem for path in listing.images}
-        endings = ["-or8", "-fs8"]
-        if ext and (ending := ext.rpartition(".")[0]):
-            endings.append(ending)
-        for path in listing.images:  # skip the outputs of an earlier run
-            earlier = any(
-                path.stem.endswith(end) and path.parent / path.stem.removesuffix(end) in stems
-                for end in endings
-            )
-            if not (earlier or (inside and output and _real(output) in _real(path).parents)):
-                inputs.setdefault(_real(path), (path, path.relative_to(source)))
-        failures += listing.errors
-    if not inputs and not failures:
-        raise ValueError(f"there is no image in {sources[0]}")
-
+    inputs, failures = _find_inputs(sources, output, ext)
     jobs, taken = [], {path: source for path, (source, _) in inputs.items()}
     for resolved_source, (source, relative) in inputs.items():
         suffix = f".{kind or ('gif' if source.suffix.lower() == '.gif' else 'png')}"
@@ -81,6 +59,29 @@ def plan(
     return jobs, failures
 
 
+def _find_inputs(
+    sources: list[Path], output: Path | None, ext: str | None
+) -> tuple[dict[Path, tuple[Path, Path]], list[str]]:
+    """Each distinct file by its real path, as it was named and relative to its source; and any errors."""
+    inputs: dict[Path, tuple[Path, Path]] = {}
+    failures: list[str] = []
+    endings = [end for end in ("-or8", "-fs8", (ext or "").rpartition(".")[0]) if end]
+    for source in sources:
+        if not source.is_dir():
+            inputs.setdefault(_real(source), (source, Path(source.name)))
+            continue
+        listing = find_images(source)
+        subfolder = _real(output) if output and _real(source) in _real(output).parents else None
+        earlier = {path.parent / (path.stem + end) for path in listing.images for end in endings}
+        for path in listing.images:  # skip the outputs of an earlier run
+            if path.parent / path.stem not in earlier and subfolder not in _real(path).parents:
+                inputs.setdefault(_real(path), (path, path.relative_to(source)))
+        failures += listing.errors
+    if not inputs and not failures:
+        raise ValueError(f"there is no image in {sources[0]}")
+    return inputs, failures
+
+
 def _real(path: Path) -> Path:
-    """`resolve`, which raises on a link that points to itself."""
+    """Like `Path.resolve`, but it does not raise on a link that points to itself."""
     return Path(os.path.realpath(path))

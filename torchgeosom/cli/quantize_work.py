@@ -17,7 +17,6 @@ from ..callbacks import TensorBoardLogger
 from ..choices import SpaceName
 from ..files import atomic
 from ..image.color import on_white_and_black
-from ..image.histogram import Histogram
 from ..image.io.indexed import encode_indexed
 from ..image.io.workers import in_threads, in_workers
 from .common import counted, echo, report, warn, with_cpu_fallback
@@ -59,9 +58,8 @@ class Work:
             quantizer.fit(readable(), [TensorBoardLogger(self.logdir)] if self.logdir else None)
             return quantizer.palette.cpu()
 
-        return replace(
-            self, settings={"palette": with_cpu_fallback(fit_on, self.device, "the shared palette")}
-        )
+        palette = with_cpu_fallback(fit_on, self.device, "the shared palette")
+        return replace(self, settings={"palette": palette})
 
     def run(self, jobs: list[Job], skip_if_larger: bool, force: bool) -> Iterator[list[list[int]]]:
         """Run the jobs and report on each. Yields the palettes of those that succeed."""
@@ -91,27 +89,18 @@ class Work:
     def _quantize_on(self, job: Job, frames: images.Frames, device: torch.device) -> _Quantized:
         original = frames.images.to(device)
         callbacks = [TensorBoardLogger(self.logdir / job.source.stem)] if self.logdir else None
-        settings: dict[str, Any] = dict(
-            self.settings, space=self.space, dither=self.dither, ordered=self.ordered
+        # An animation needs one of a file's 256 entries to mark the pixels that do not change.
+        spare = len(original) > 1 and self.settings.get("colors") == 256
+        settings: dict[str, Any] = {"space": self.space, "dither": self.dither, "ordered": self.ordered}
+        result = images.quantize(
+            original, **self.settings | settings, shared=True, spare_entry=spare, callbacks=callbacks
         )
-        if (
-            len(original) > 1
-            and settings.get("colors") == 256
-            and _can_spare_an_entry(original, settings["pinned"])
-        ):
-            settings["colors"] = 255
-        result = images.quantize(original, **settings, shared=True, callbacks=callbacks)
         used = max(int(result.indices.max()) + 1, len(self.settings.get("pinned", ())))
         palette = result.palette[0, : None if "palette" in self.settings else used]
-        psnr = metrics.psnr(
-            *(on_white_and_black(image.transpose(0, 1)) for image in (original, result.image))
+        before, after = (on_white_and_black(image.transpose(0, 1)) for image in (original, result.image))
+        return _Quantized(
+            result.indices.byte().cpu(), palette.cpu(), float(metrics.psnr(before, after)), frames
         )
-        return _Quantized(result.indices.byte().cpu(), palette.cpu(), float(psnr), frames)
-
-
-def _can_spare_an_entry(frames: Tensor, pinned: Tensor) -> bool:
-    """An animation marks its unchanged pixels with one, unless that would cost it an exact palette."""
-    return len(pinned) < 255 and Histogram(frames.transpose(0, 1).flatten(1)).sizes != [256]
 
 
 def _read(job: Job) -> images.Frames:
@@ -127,7 +116,7 @@ def _encode(job: Job, result: _Quantized) -> _Encoded:
 
 
 def _attempt(stage: Callable[..., Any], job: Job, *previous: Any) -> Any:
-    """The stage's result, or a message if it or an earlier one failed."""
+    """Run one stage of a job. If it or an earlier stage fails, the result is the error message."""
     if previous and isinstance(previous[0], str):
         return previous[0]
     try:

@@ -8,7 +8,7 @@ from ..ops.runtime import chunks, no_autocast_no_compile, product_dtype
 
 @no_autocast_no_compile
 def convert(colors: Tensor, function: str) -> Tensor:
-    """Apply the kornia function of this name to `(N, 3)` rows. The float32 result is stored by columns."""
+    """Apply the kornia function of this name to `(N, 3)` rows. The result is float32 and column-major."""
     import kornia.color
 
     planes = torch.empty(3, len(colors), dtype=torch.float32, device=colors.device)

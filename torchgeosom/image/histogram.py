@@ -52,13 +52,13 @@ class Histogram:
     def sums(self, values: Tensor) -> Tensor:
         """`(U,)` float64: the sum of the pixels' `values` `(N,)` for each colour."""
         length = len(self.colors) if self._slots is None else _CODES
-        if values.dtype == torch.int32:  # half the memory traffic
+        if values.dtype == torch.int32:  # summing in int32 halves the memory traffic of float64
             table = values.new_zeros(length).index_add_(0, self._keys, values)
         else:
             table = weighted_bincount(self._keys, length, values)
         return widen(table if self._slots is None else table.gather(0, self._slots))
 
-    def holds(self, colors: list[Tensor]) -> Tensor:
+    def is_among(self, colors: list[Tensor]) -> Tensor:
         """`(U,)`: whether each colour is among its own set's `colors` `(K, C)`."""
         codes = _encode(torch.cat(colors).T).to(self._distinct.dtype)
         if len(colors) > 1:
@@ -69,7 +69,7 @@ class Histogram:
         return matches.new_zeros(len(self._distinct)).index_add_(0, place, matches) > 0
 
     def pixel_labels(self, labels: Tensor, count: int) -> Tensor:
-        """Give each pixel its colour's label, of `count`, in the narrowest dtype, which is the fastest."""
+        """Give each pixel its colour's label. The dtype is the narrowest that holds `count`, for speed."""
         values = labels.to(torch.uint8 if count <= 2**8 else torch.int16 if count <= 2**15 else torch.int32)
         if self._slots is None:
             return values.gather(0, self._keys)

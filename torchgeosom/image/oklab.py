@@ -1,4 +1,8 @@
-"""Oklab, which kornia lacks, for rows of colours."""
+"""Oklab (Ottosson 2020), which kornia lacks: `Lab = M2 cbrt(M1 rgb)`, for linear RGB.
+
+It is changed in two ways. A small offset, the toe, is added before the cube root, so that near-blacks do not
+take most of a palette. And a and b are stretched by 1.2, which gives truer hues for a little more banding.
+"""
 
 import numpy as np
 import torch
@@ -15,8 +19,6 @@ def _with_inverse(rows: list[list[float]], scales: list[float]) -> list[Matrix]:
     return [tuple(map(tuple, one.tolist())) for one in (matrix, np.linalg.inv(matrix))]
 
 
-# Oklab (Ottosson 2020), changed in two ways. The toe, added before the cube root, keeps the near-blacks from
-# taking most of a palette. And a and b are stretched, which trades a little banding for truer hues.
 _TOE = 0.01
 _BLACK = _TOE ** (1 / 3)
 _LIGHTNESS_SCALE = 100 / ((1 + _TOE) ** (1 / 3) - _BLACK)
@@ -39,7 +41,7 @@ _TO_OPPONENTS, _FROM_OPPONENTS = _with_inverse(
 
 
 def rgb_to_oklab(colors: Tensor) -> Tensor:
-    """sRGB `(N, 3)` to Oklab with a toe, whose lightness runs from 0 to 100. It is stored by columns."""
+    """sRGB `(N, 3)` to Oklab with a toe, whose lightness runs from 0 to 100. The result is column-major."""
     planes = empty_large((3, len(colors)), torch.float32, colors.device)
     for rows in chunks(len(colors), 16, colors.device):
         cones = _product(_TO_CONES, _to_linear(colors[rows].T), _TOE)
@@ -55,7 +57,7 @@ def oklab_to_rgb(colors: Tensor) -> Tensor:
 
 
 def _product(matrix: Matrix, planes: Tensor, offset: float = 0) -> Tensor:
-    """`matrix @ planes + offset` by elementwise operations, which autocast and TF32 leave exact."""
+    """`matrix @ planes + offset`, elementwise, so that autocast and TF32 cannot lower its precision."""
     first, second, third = constant(matrix, planes.device).T[:, :, None]
     return (first * planes[0]).addcmul_(second, planes[1]).addcmul_(third, planes[2]).add_(offset)
 

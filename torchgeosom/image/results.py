@@ -31,9 +31,9 @@ def paint(labels: Tensor, palette: Tensor) -> PaletteImage:
 
 @dataclass
 class ImageCallback(Callback):
-    """Calls `on_image(image, repaint)` of the callbacks that have it, once the run is sure to start.
+    """Calls `on_image(image, repaint)` on the callbacks that have it, once the run is sure to start.
 
-    It is itself that `repaint`: called with the map, it gives the painted image and the units' palette.
+    This object is that `repaint`. Called with the map, it returns the painted image and the units' colours.
     """
 
     image: Tensor

@@ -63,7 +63,8 @@ def cluster_images(
     hits = bmus.bincount(minlength=len(som.weight))
     basins = regions_of(som, count, hits, "watershed")
     labels, merged = basins.labels[bmus], regions_of(som, basins.count, hits, "ward").labels[bmus]
-    # A group that lies in a thin strip of the map has no basin. Ward's regions are then far tighter.
+    # The watershed misses a group that lies in a thin strip of the map, since the strip has no basin. Ward's
+    # regions replace its regions if they have under half the scatter.
     if 2 * _scatter(descriptors, merged) < _scatter(descriptors, labels):
         labels = merged
     rank_by_size = labels.bincount().argsort(descending=True, stable=True).argsort()

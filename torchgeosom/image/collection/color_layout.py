@@ -1,4 +1,4 @@
-"""The MPEG-7 Color Layout descriptor, as its reference software computes it."""
+"""The MPEG-7 Color Layout descriptor (Kasutani and Yamada 2001), as the reference software computes it."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from ..color import to_uint8, visible
 from ..inputs import check_image
 
 _ZIGZAG = [0, 1, 8, 16, 9, 2]  # the coefficients kept, as row * 8 + column
-_LUMA_DC = {0: 4, 64: 2, 96: 1, 160: 2, 192: 4}  # from each level on, the width of a quantizer's steps
+_LUMA_DC = {0: 4, 64: 2, 96: 1, 160: 2, 192: 4}  # a quantizer's step width, from each level upward
 _CHROMA_DC = {0: 256, 64: 4, 96: 2, 112: 1, 144: 2, 160: 4, 192: 256}
 _AC = {0: 1, 64: 2, 128: 4}
 
@@ -69,13 +69,13 @@ class ColorLayout(nn.Module):
         return means.floor() if self.quantized else means
 
     def _ycbcr(self, planes: Tensor) -> Tensor:
-        """Convert to YCbCr in float64 and in the standard's order, since its floors amplify any rounding."""
+        """Convert to YCbCr with the standard's own operations in float64, as its floors amplify rounding."""
         planes = visible(planes)
         if self.quantized or planes.dtype == torch.uint8:
             red, green, blue = to_uint8(planes).contiguous().double().expand(3, -1, -1, -1)
         else:
             red, green, blue = (255 * planes.double()).expand(3, -1, -1, -1)
-        # A power of two is exact, so the division by 256 can go into the factors.
+        # Dividing by 256 is exact, so it can be folded into the factors without changing the result.
         luma = (red * (0.299 / 256)).add_(green * (0.587 / 256)).add_(blue * (0.114 / 256))
         half = 0.5 if self.quantized else 0
         channels = [(219 * luma).add_(16 + half)]

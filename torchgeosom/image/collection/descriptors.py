@@ -17,6 +17,7 @@ from ..io.reading import ImageError, read_image
 from ..io.workers import in_workers
 from .color_layout import ColorLayout
 
+# The names of the files that `torchgeosom cluster` writes.
 RESULTS = r"clusters\.csv|map\.png|cluster-(\d+|noise)\.png|model\.pt"
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"}
 _DECODE_SIZE = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
@@ -75,7 +76,7 @@ def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None 
         on_progress: Called with the number of files in each finished batch.
     """
     sampled = [path.stat().st_size for path in paths[:: 1 + len(paths) // 64] if path.is_file()]
-    size = 4096 + sum(sampled) / max(1, len(sampled))  # a file's typical cost, in bytes
+    size = 4096 + sum(sampled) / max(1, len(sampled))  # the mean size, plus an allowance for opening a file
     length = max(1, min(256, int(1e6 / size)))
     batches = [paths[start : start + length] for start in range(0, len(paths), length)]
     parts, errors = [np.empty((0, 12), np.float32)], []
@@ -92,7 +93,7 @@ def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None 
 
 
 def _describe_batch(paths: Sequence[Path]) -> tuple[np.ndarray[Any, Any], list[str]]:
-    """NaN for a file that cannot be read. Small images of one size are described together."""
+    """The descriptors, NaN for a file that fails, and the errors. Small images of one size go together."""
     layout, errors = ColorLayout(), []
     descriptors = torch.full((len(paths), 12), torch.nan, device="cpu")
     small: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)

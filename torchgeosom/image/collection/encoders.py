@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch.nn.functional import normalize
 
 from ..color import to_uint8, visible
 from ..io.reading import ImageError, read_image
 from ..io.workers import in_workers
 from .descriptors import Described
 
-_BATCH = 16  # images: more fill a GPU better, and each worker holds two batches
+_BATCH = 16  # images; a larger batch uses a GPU better, but each worker holds two in memory
 
 
 @torch.inference_mode()
@@ -44,18 +44,15 @@ def encode(
     config = timm.data.resolve_model_data_config(network)
     read = partial(_read_batch, timm.data.create_transform(**config), 2 * max(config["input_size"]))
     batches = [paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH)]
-    features: list[Tensor] = []
-    described = Described(torch.empty(0, 0, device="cpu"), [], [])
-    for images, read_paths, errors in in_workers(read, batches, torch.device(device).type != "cpu"):
+    features, described, errors = [], [], []
+    for images, read_paths, failures in in_workers(read, batches, torch.device(device).type != "cpu"):
         if images:
-            features.append(network(torch.from_numpy(np.stack(images)).to(device)).cpu())
-        described.paths.extend(read_paths)
-        described.errors.extend(errors)
+            features.append(normalize(network(torch.from_numpy(np.stack(images)).to(device))).cpu())
+        described += read_paths
+        errors += failures
         if on_progress:
-            on_progress(len(read_paths) + len(errors))
-    if not features:
-        return described
-    return described._replace(descriptors=torch.nn.functional.normalize(torch.cat(features)))
+            on_progress(len(read_paths) + len(failures))
+    return Described(torch.cat(features) if features else torch.empty(0, 0, device="cpu"), described, errors)
 
 
 def _read_batch(transform: Any, size: int, paths: Sequence[Path]) -> tuple[list[Any], list[Path], list[str]]:

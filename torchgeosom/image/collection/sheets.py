@@ -1,7 +1,6 @@
 """Pictures of an image collection: contact sheets, and a map drawn with thumbnails."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from ...maps import Map
 from ...ops.cells import segment_argmin
 from ..color import to_uint8, visible
 from ..io.reading import read_image
+from ..io.workers import in_threads
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,16 +28,12 @@ def thumbnails(paths: Sequence[Path]) -> Tensor:
     def thumbnail(path: Path) -> Tensor:
         image = read_image(path, at_least=_SIDE)
         height, width = (max(1, side * _SIDE // max(image.shape[1:])) for side in image.shape[1:])
-        image = to_uint8(
-            visible(interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0])
-        )
+        image = interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+        opaque = pad(to_uint8(visible(image)), (0, 0, 0, 0, 0, 1), value=255)
         top, left = (_SIDE - height) // 2, (_SIDE - width) // 2
-        return pad(
-            pad(image, (0, 0, 0, 0, 0, 1), value=255), (left, _SIDE - width - left, top, _SIDE - height - top)
-        )
+        return pad(opaque, (left, _SIDE - width - left, top, _SIDE - height - top))
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return torch.stack(list(pool.map(thumbnail, paths)))
+    return torch.stack(list(in_threads(thumbnail, paths)))
 
 
 def contact_sheet(paths: Sequence[Path], most: int = 100) -> Tensor:

@@ -1,6 +1,7 @@
 """Palette images as files: indexed PNG and GIF, still or animated."""
 
 import io
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -109,7 +110,7 @@ def _encode(frames: Tensor, colors: Tensor, kind: str, options: dict[str, Any], 
     return file.getvalue()
 
 
-def _gif_schedule(durations: list[float]) -> tuple[list[int], list[int]]:
+def _gif_schedule(durations: Sequence[float]) -> tuple[list[int], list[int]]:
     """The frames that a GIF shows, and their delays in milliseconds, which add up to the same length.
 
     A GIF counts in ticks of 10 ms, and browsers stretch a delay under 20 ms to 100 ms. So an animation of

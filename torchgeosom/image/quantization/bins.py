@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ...ops.cells import cumsum
 from ...ops.runtime import widen
 from ...ops.sync import CPU, to_device
+from .greys import tint
 
 _LEAST_BINS, _BINS_PER_ENTRY = 2048, 20  # more bins give a better palette, and a slower fit
 _COLORS_PER_BIN = 8
@@ -21,26 +22,27 @@ class Bins(NamedTuple):
     """The bins of one set of colours."""
 
     points: Tensor  # (N, C): their mean colours
-    weight: Tensor  # (N,), in a unit of the set's own
+    weight: Tensor  # (N,): comparable only within the set
     opaque: Tensor  # (N,): the share of that weight which is opaque
-    colors: Tensor  # (N, C) uint8: one of each bin's own colours
+    colors: Tensor  # (N, C) uint8: a colour from each bin, which the image really has
     own_weight: Tensor  # (N,): the weight of that colour
 
 
 def summarize(
-    colors: Tensor, weight: Tensor, sizes: list[int], entries: int, embed: Callable[[Tensor, Tensor], Tensor]
+    colors: Tensor, weight: Tensor, sizes: list[int], entries: int, embed: Callable[..., Tensor]
 ) -> list[Bins]:
     """Merge each set's colours into bins that are small where pixels are many, and never wide.
 
-    Along a Z-order curve, a bin ends at every `parts`-th of the set's weight, and at every 16 levels. All
-    sums are of integers, so a set's bins do not depend on the others.
+    The colours are sorted along a Z-order curve, which is cut into pieces of equal weight. It is also cut
+    wherever it leaves a cube of 16 levels. All sums are of integers, so a set's bins do not depend on
+    the other sets.
 
     Args:
         colors: `(U, C)` uint8, set by set.
         weight: `(U,)` float64: integers, not all 0 in any set.
         sizes: The colours in each set.
         entries: The length of the palettes, which sets the number of bins.
-        embed: Maps all bins' mean colours on [0, 1], and their opaque shares, to their points.
+        embed: Maps all bins' mean colours on [0, 1], their opaque shares and their grey shares to points.
     """
     parts = _LEAST_BINS + _BINS_PER_ENTRY * entries
     owner, place, weight = _subsampled(weight, sizes, _COLORS_PER_BIN * parts, entries)
@@ -50,28 +52,31 @@ def summarize(
     planes, weight = planes.gather(1, order.expand_as(planes)), weight.gather(0, order)
 
     opaque = planes[3:] == 255 if len(planes) == 4 else torch.ones_like(planes[:1])
-    totals = pad(torch.cat([planes, opaque, torch.ones_like(opaque)]), (1, 0)).long()
+    # Running sums of the weight times: each channel, being opaque, being grey, and 1.
+    totals = pad(
+        torch.cat([planes, opaque, tint(planes.T)[None] == 0, torch.ones_like(opaque)]), (1, 0)
+    ).long()
     totals.mul_(pad(weight.long(), (1, 0))).cumsum_(1)
     sets = torch.arange(len(sizes) + 1, device=owner.device)
     starts = totals[-1].gather(0, torch.searchsorted(owner, sets))
     unit, box = (parts / widen(starts.diff())).gather(0, owner), curve >> 4 * len(planes)
     before = totals[-1, :-1] - starts.gather(0, owner)
     part = widen(before).mul_(unit).floor_()  # the weight quantile in which a colour starts
-    heavy = (weight * unit)[1:] >= 1  # such a colour is a bin by itself
+    heavy = (weight * unit)[1:] >= 1  # a colour that fills a whole quantile is a bin by itself
     ends = (part[1:] != part[:-1]) | heavy | (box[1:] != box[:-1])
-    if min(sizes) <= parts:  # so is each of few colours
+    if min(sizes) <= parts:  # in a set of few colours, every colour is a bin
         ends |= to_device(torch.tensor(sizes, device=CPU) <= parts, owner.device).gather(0, owner[1:])
     edges = pad(ends, (1, 1), value=True).nonzero()[:, 0]
     sums = widen(totals.gather(1, edges.expand(len(totals), -1)).diff(dim=1))
     counts = torch.searchsorted(owner.gather(0, edges[:-1]), sets).diff().tolist()
-    means, opaque = (sums[:-2] / (255 * sums[-1])).float().T, (sums[-2] / sums[-1]).float()
+    means, (opaque, grey) = (sums[:-3] / (255 * sums[-1])).float().T, (sums[-3:-1] / sums[-1]).float()
     firsts = planes.gather(1, edges[:-1].expand(len(planes), -1)).T, weight.gather(0, edges[:-1]).float()
-    fields = embed(means, opaque), sums[-1].float(), opaque, *firsts
+    fields = embed(means, opaque, grey), sums[-1].float(), opaque, *firsts
     return [Bins(*parts) for parts in zip(*(field.split(counts) for field in fields), strict=True)]
 
 
 def capped(weight: Tensor, count: int) -> Tensor:
-    """Integer weights `(*, N)`, each held to about one of `count` entries' share.
+    """Limit each of the integer weights `(*, N)` to about `1 / count` of their sum.
 
     A background needs one entry however large it is, and would otherwise take most of the bins and draws.
     """
@@ -92,7 +97,7 @@ def _subsampled(weight: Tensor, sizes: list[int], most: int, entries: int) -> tu
     kept = table.view(-1).nonzero()[:, 0]
     rows = torch.arange(len(sizes) + 1, device=table.device) * table.shape[1]
     owner = torch.repeat_interleave(torch.searchsorted(kept, rows).diff(), output_size=len(kept))
-    padding = rows[:-1] - (lengths.cumsum(0) - lengths)  # before each set
+    padding = rows[:-1] - (lengths.cumsum(0) - lengths)  # the table's padding that precedes each set
     return owner, kept - padding.gather(0, owner), table.view(-1).gather(0, kept)
 
 

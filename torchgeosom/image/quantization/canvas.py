@@ -12,25 +12,40 @@ from ...ops.sync import CPU, to_device
 from ..color import to_uint8
 from ..histogram import Histogram
 from ..results import PaletteImage, paint
+from .greys import GREY_SHARE, grey_shares, tint
 from .remapping import remap
 from .spaces import Space
 from .tally import Tally
 
 
 class Canvas:
-    """Images `(B, C, H, W)` with one palette or one each, and the histogram of their colours.
+    """Images and the histogram of their colours.
 
-    Attributes:
-        pixels: The images as uint8 RGB, or with `alpha` as RGBA.
+    Args:
+        pixels: `(B, C, H, W)` uint8, RGB or RGBA.
+        space: The name of the space in which colours are compared.
+        shared: Whether all the images get one palette, or each its own.
+        given_colors: Whether the palette has colours that were not chosen from the images.
     """
 
-    def __init__(self, images: Tensor, alpha: bool, space: Space, shared: bool = True) -> None:
-        self.images, self.space, self.pixels = images, space, _as_color(images, alpha)
-        self.histogram = Histogram(self.pixels.transpose(0, 1).flatten(1), 1 if shared else len(images))
+    def __init__(self, pixels: Tensor, space: str, shared: bool, given_colors: bool) -> None:
+        self.pixels = pixels
+        self.histogram = Histogram(pixels.transpose(0, 1).flatten(1), 1 if shared else len(pixels))
+        has_greys = (shared or len(pixels) == 1) and bool(grey_shares(pixels).mean() > GREY_SHARE)
+        self.space = Space(space, has_greys and (given_colors or bool(tint(self.histogram.colors).any())))
+
+    @staticmethod
+    def each(pixels: Tensor, space: str, given_colors: bool) -> list["Canvas"]:
+        """Canvases that give each image its own palette. An image that must keep its greys is on its own."""
+        alone = grey_shares(pixels) > GREY_SHARE
+        if not given_colors and alone.any():  # a palette that is chosen from greys alone has no tint
+            alone &= tint(pixels.movedim(1, 3)).amax((1, 2)) > 0
+        cuts = (alone[1:] | alone[:-1]).nonzero()[:, 0].add(1).tolist()
+        return [Canvas(part, space, False, given_colors) for part in pixels.tensor_split(cuts)]
 
     @cached_property
     def tally(self) -> Tally:
-        """That of all pixels, or of a sample of a large image's."""
+        """The tally of all the pixels, or of a sample if the image is large."""
         return Tally.of(self.pixels, self.histogram, sample=True)
 
     def whole_tally(self) -> Tally:
@@ -42,15 +57,12 @@ class Canvas:
         return self.spread(found, max(map(len, palettes)))
 
     def spread(self, labels: Tensor, count: int) -> Tensor:
-        """Give each pixel its colour's label, of `count`: `(B, H, W)`."""
-        return self.histogram.pixel_labels(labels, count).view_as(self.images[:, 0])
-
-    def first_painted(self, palette: Tensor) -> PaletteImage:
-        result = painted(self.nearest([palette])[:1], palette[None], self.images[:1])
-        return PaletteImage(*(field[0] for field in result))
+        """Give each pixel its colour's label, which is below `count`: `(B, H, W)`."""
+        return self.histogram.pixel_labels(labels, count).view_as(self.pixels[:, 0])
 
 
-def _as_color(images: Tensor, alpha: bool) -> Tensor:
+def as_pixels(images: Tensor, alpha: bool) -> Tensor:
+    """Images `(B, C, H, W)` of any kind as uint8 RGB, or with `alpha` as RGBA."""
     channels = images.shape[1]
     rgb = to_uint8(images[:, : 1 if channels < 3 else 3]).expand(-1, 3, -1, -1)
     if not alpha:
@@ -59,10 +71,10 @@ def _as_color(images: Tensor, alpha: bool) -> Tensor:
 
 
 def painted(indices: Tensor, entries: Tensor, like: Tensor) -> PaletteImage:
-    """The result for uint8 palettes `(B, K, 3 or 4)`, with the channels and the dtype of `like`."""
-    kept = [slice(1, 2), slice(1, 4, 2), slice(3), slice(4)][like.shape[1] - 1]
-    palette = pad(entries, (0, 4 - entries.shape[2]), value=255)[..., kept].contiguous()
-    if like.dtype != torch.uint8:  # on the host, since CUDA multiplies by 1 / 255, which rounds otherwise
+    """The result for uint8 palettes `(*, K, 3 or 4)`, with the channels and the dtype of the image `like`."""
+    kept = [slice(1, 2), slice(1, 4, 2), slice(3), slice(4)][like.shape[-3] - 1]
+    palette = pad(entries, (0, 4 - entries.shape[-1]), value=255)[..., kept].contiguous()
+    if like.dtype != torch.uint8:  # divide on the CPU: CUDA multiplies by 1 / 255, and rounds differently
         levels = torch.arange(256, dtype=working_dtype(like.dtype), device=CPU) / 255
         palette = to_device(levels.to(like.dtype), palette.device)[palette.long()]
     return paint(indices, palette)

@@ -11,30 +11,32 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ... import checks
 from ...choices import Method
-from ...data.samples import Samples
-from ...maps import SOM, Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM, Progress
+from ...geometry import Euclidean
+from ...lattice import Grid
+from ...maps import Callback, GeodesicSOM, GrowingSOM, Map, MedianSOM
 from ...maps.codebook import Codebook
-from ...maps.training import train
 from ...ops import cell_sums, nearest
 from ...ops.sync import to_device
-from ...rules import Epoch
 from ..io.palettes import Colors, as_rgba
 from .bins import Bins, capped, summarize
+from .greys import as_grey, tint
 from .polishing import polish
 from .spaces import Space
-from .splitting import EPOCHS, SplittingChains
+from .splitting import EPOCHS, Splitting, SplittingChains
 from .tally import Tally
 
-# Gives a run's callbacks, from the function that reads a map's palette.
+# Takes the function that reads a map's palette, and returns the callbacks for that map's training.
 Observers = Callable[[Callable[[Codebook], Tensor]], Sequence[Callback]]
 
 MAX_COLORS = 4096
-_OPAQUE_OFFSET = 15.0  # keeps opaque colours apart from translucent ones, whose entries they may not use
+# Opaque colours may not use translucent entries, nor greys tinted ones, so training moves them apart.
+_OPAQUE_OFFSET = 15.0
+_GREY_OFFSET = 30.0
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """Chooses uint8 palettes, `(K, 3)` or `(K, 4)` as the tally's colours are.
+    """Chooses uint8 palettes with the channels of a tally's colours: `(K, 3)` or `(K, 4)`.
 
     A palette starts with the pinned colours, then has a transparent entry if one is needed, and the rest
     follow the map's chain. If all the colours fit, it holds them exactly, and may be shorter than asked.
@@ -51,119 +53,100 @@ class Chooser:
         return Chooser(checks.choice("method", method, *get_args(Method)), Space(space), pins, seed)
 
     @torch.inference_mode()
-    def choose(
-        self, tallies: Sequence[Tally], count: int, observers: Observers | None = None
-    ) -> list[Tensor]:
-        """One palette for each set of each tally. Those with the same fixed entries train as a batch."""
-        observers = observers or (lambda palette_of: ())
-        palettes: list[Tensor | None] = []
-        groups: dict[torch.Size, tuple[Tensor, dict[int, Bins]]] = {}
-        for tally in tallies:
-            exact = [self._exact(colors, count) for colors in tally.colors.split(tally.sizes)]
-            for index, fixed, bins in self._bins(tally, count, [palette is None for palette in exact]):
-                groups.setdefault(fixed.shape, (fixed, {}))[1][len(palettes) + index] = bins
-            palettes += exact
-        for fixed, group in groups.values():
-            if self.method == "batch":
-                trained = self._train_chains(list(group.values()), fixed, count, observers)
-            else:
-                trained = [self._train_map(bins, fixed, count, observers) for bins in group.values()]
-            for index, palette in zip(group, trained, strict=True):
-                palettes[index] = palette
-        return [palette for palette in palettes if palette is not None]
+    def choose(self, tally: Tally, count: int, observers: Observers | None = None) -> list[Tensor]:
+        """A palette for each set of the tally. Sets that have the same fixed entries train together."""
+        colors = tally.colors.split(tally.sizes)
+        pins = to_device(self.pinned[:, : tally.colors.shape[1]], tally.colors.device)
+        exact = [self._exact(own, pins, count) for own in colors]
+        palettes = {index: palette for index, palette in enumerate(exact) if palette is not None}
+        untrained = [index for index in range(len(colors)) if index not in palettes]
+        bins = self._bins(tally, count) if untrained else []
+        has_transparent = [own.shape[1] == 4 and bool((own[:, 3] == 0).any()) for own in colors]
+        for transparent in False, True:
+            if group := [index for index in untrained if has_transparent[index] == transparent]:
+                fixed = _with_transparent_entry(pins, count) if transparent else pins
+                trained = self._train([bins[index] for index in group], fixed, count, observers)
+                palettes.update(zip(group, trained, strict=True))
+        return [palettes[index] for index in range(len(colors))]
 
-    def _pins(self, like: Tensor) -> Tensor:
-        return to_device(self.pinned[:, : like.shape[1]], like.device)
-
-    def _exact(self, colors: Tensor, count: int) -> Tensor | None:
+    def _exact(self, colors: Tensor, pins: Tensor, count: int) -> Tensor | None:
+        """The pins and then the colours themselves, or None if they are more than `count`."""
         if len(colors) > count and colors.shape[1] == 4 and (colors[:, 3] > 0).sum() < count:
             colors = (colors * (colors[:, 3:] > 0)).unique(dim=0)  # transparent pixels count as one
         if len(colors) > count:
             return None
-        pins = self._pins(colors)
         colors = colors[(colors[:, None] != pins).any(2).all(1)]
         if len(pins) + len(colors) > count:
             return None
         return torch.cat([pins, colors[self.space.points(colors).sum(1).argsort(stable=True)]])
 
-    def _bins(self, tally: Tally, count: int, wanted: list[bool]) -> list[tuple[int, Tensor, Bins]]:
-        """For each wanted set: its index, the uint8 entries that are not trained, and its bins."""
-        if not any(wanted):
-            return []
-        colors, weight, sizes = tally.colors, tally.counts, tally.sizes
-        if self.space.masked and self.method == "batch":
-            weight = tally.smoothness
-        fixed = [self._pins(colors)] * len(sizes)
-        if colors.shape[1] == 4:  # transparent pixels get an entry of their own, and train no other
-            weight = weight.clone()
-            for index, (alpha, own) in enumerate(
-                zip(colors[:, 3].split(sizes), weight.split(sizes), strict=True)
-            ):
-                if wanted[index] and (transparent := alpha == 0).any():
-                    own *= ~transparent | transparent.all()
-                    fixed[index] = _with_transparent_entry(fixed[index], count)
-        sets = summarize(colors, weight, sizes, count, self._embed)
-        return [(index, fixed[index], bins) for index, bins in enumerate(sets) if wanted[index]]
+    def _bins(self, tally: Tally, count: int) -> list[Bins]:
+        weight = tally.smoothness if self.space.masked and self.method == "batch" else tally.counts
+        if tally.colors.shape[1] == 4:  # transparent pixels get an entry of their own, and train no other
+            visible = (tally.colors[:, 3] > 0).split(tally.sizes)
+            weight = weight * torch.cat([own | ~own.any() for own in visible])
+        return summarize(tally.colors, weight, tally.sizes, count, self._embed)
 
-    def _embed(self, colors: Tensor, opaque: Tensor) -> Tensor:
-        """Colours as the points that a map trains on."""
-        # Rounding hides the last bit, in which a power can differ with the number of threads.
+    def _embed(self, colors: Tensor, opaque: Tensor, grey: Tensor) -> Tensor:
+        """The points that a map trains on, for colours whose opaque and grey shares are given."""
+        # The last bit of a power can differ with the number of threads, so it is rounded away.
         points = self.space.points(colors).mul_(256).round_().div_(256)
         points[:, 0] *= self.space.lightness_weight
         points[:, 3:] += _OPAQUE_OFFSET * opaque[:, None]
-        return points
+        return torch.cat([points, _GREY_OFFSET * grey[:, None]], 1) if self.space.keeps_greys else points
 
-    def _train_chains(
-        self, group: list[Bins], fixed: Tensor, count: int, observers: Observers
+    def _train(
+        self, group: list[Bins], fixed: Tensor, count: int, observers: Observers | None
     ) -> list[Tensor]:
-        """Train all the group's palettes together. Callbacks see the first as a `SOM`."""
+        if count == len(fixed):
+            return [fixed] * len(group)
+        pinned = self._embed(fixed, (fixed[:, -1] == 255).float(), (tint(fixed) == 0).float())
+        if self.method != "batch" or observers:
+            return [self._train_map(bins, fixed, pinned, count, observers) for bins in group]
+        # Without callbacks there is no need for a map for each set, and all the chains train as one batch.
         points, weight = (pad_sequence([bins[field] for bins in group], batch_first=True) for field in (0, 1))
-        pinned = self._embed(fixed, (fixed[:, -1] == 255).float())
         chains = SplittingChains(points, weight, count, pinned, self.space.robust)
-        with torch.device(points.device):
-            som = SOM(count, epochs=EPOCHS, sigma=0)
-        som.weight = chains.units[0]
+        for epoch in range(EPOCHS):
+            chains.step(last=epoch == EPOCHS - 1)
+        return self._palettes(chains.units[:, len(fixed) :], fixed, group)
 
-        def step(epoch: int) -> Epoch:
-            chains.step(epoch)
-            som.weight = chains.units[0]
-            return Epoch(scalars={"sigma": 0.0})
-
-        callbacks = observers(lambda som: self._finish(som.weight[None, len(fixed) :], fixed, group[:1])[0])
-        train(step, Progress(som, Samples(group[0].points, points, group[0].weight), last=EPOCHS), callbacks)
-        chains.units[0] = som.weight  # a callback may have restored an earlier epoch
-        return self._finish(chains.units[:, len(fixed) :], fixed, group)
-
-    def _train_map(self, bins: Bins, fixed: Tensor, count: int, observers: Observers) -> Tensor:
+    def _train_map(
+        self, bins: Bins, fixed: Tensor, pinned: Tensor, count: int, observers: Observers | None
+    ) -> Tensor:
         free, weight = count - len(fixed), bins.weight
-        if not free:
-            return fixed
 
         def palette_of(som: Codebook) -> Tensor:
-            return self._finish(som.weight[None], fixed, [bins])[0]
+            return self._palettes(som.weight[None, -free:], fixed, [bins])[0]
 
         with torch.device(weight.device):
-            if self.method == "geodesic":
-                som: Map = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
+            if self.method == "batch":
+                som = Map(
+                    Grid(count), Euclidean(), Splitting(pinned=pinned.tolist(), robust=self.space.robust)
+                )
+            elif self.method == "geodesic":
+                som = GeodesicSOM(free, beta=0.25, power=2, vertices=max(192, 4 * free), seed=self.seed)
             elif self.method == "median":
                 som = MedianSOM(free, seed=self.seed)
             else:
                 som, weight = GrowingSOM(free, seed=self.seed), capped(weight, min(free, len(weight)))
-        return palette_of(som.float().fit(bins.points, sample_weight=weight, callbacks=observers(palette_of)))
+        callbacks = observers(palette_of) if observers else ()
+        return palette_of(som.float().fit(bins.points, sample_weight=weight, callbacks=callbacks))
 
-    def _finish(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> list[Tensor]:
-        """The palettes of trained units, `(B, K, D)`."""
-        points = units.flatten(0, 1).clone()
+    def _palettes(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> list[Tensor]:
+        """Turn trained units `(B, K, D)` back into colours, and put the fixed entries before them."""
+        points = units[..., : fixed.shape[1]].flatten(0, 1).clone()
         points[:, 0] /= self.space.lightness_weight
-        palettes = self.space.colors(points).view_as(units)
+        palettes = self.space.colors(points).unflatten(0, units.shape[:2])
         for colors, own, bins in zip(palettes, units, group, strict=True):
-            if colors.shape[1] == 4 and len(colors) and bins.opaque.any():
-                # An entry is made opaque if opaque pixels are most of its weight, and at least one is.
+            if colors.shape[1] == 4 and bins.opaque.any():
+                # An entry becomes opaque if most of its weight is opaque, and one entry always does.
                 shares = torch.stack([1 - bins.opaque, bins.opaque], 1) * bins.weight[:, None]
                 votes = cell_sums(shares, nearest(bins.points, own)[:, 0], len(own))
                 opaque = votes[:, 1] > votes[:, 0]
                 opaque[votes[:, 1].argmax()] = True
                 colors[:, 3].masked_fill_(opaque, 255)
+        if self.space.keeps_greys:  # an entry that mostly greys have trained becomes a pure grey
+            palettes = as_grey(palettes).where(units[..., -1:] > _GREY_OFFSET / 2, palettes)
         palettes = torch.cat([fixed.expand(len(group), -1, -1), palettes], 1)
         return list(polish(palettes, len(fixed), group, self.space))
 

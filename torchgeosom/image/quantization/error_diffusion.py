@@ -1,8 +1,9 @@
 """Error diffusion (Floyd and Steinberg 1976), on thousands of short runs of pixels at once.
 
-A pixel needs the errors of its neighbours to the left and above, so all pixels with the same `x + 2 y` can be
-done together. Rows are cut into runs of equal length, each starting two pixels left of the run above it. Step
-`t` then does pixel `t` of every run, and an image takes as many steps as a run has pixels.
+A pixel passes 7/16 of its error to the right, and 3/16, 5/16 and 1/16 to the three pixels below. So all
+pixels with the same `x + 2 y` can be done together. Rows are cut into runs of equal length, each starting two
+pixels left of the run above it. Step `t` does pixel `t` of every run, so the steps are as few as a run's
+pixels.
 
 A run's first pixels need errors from the end of the run before it. A warm-up over the runs' ends supplies
 estimates of them, so that no seam shows.
@@ -34,7 +35,7 @@ def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tens
     Returns:
         The entries, `(B, H, W)` int16.
     """
-    sets, _, height, width = pixels.shape
+    height, width = pixels.shape[2:]
     target = max(_SHORTEST_COARSE_RUN if mixer.coarse else _SHORTEST_RUN, height * width // _RUNS)
     across = max(1, round(width / target))
     length = max(-(-width // across), _SHORTEST_RUN // 2)
@@ -46,21 +47,18 @@ def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tens
 
     def by_step(planes: Tensor) -> Tensor:
         """`(B, C, H, W)` as `(B, C, length, runs)`, padded with zeros."""
-        flat, steps = (
-            empty_large((*planes.shape[:2], runs * length), planes.dtype, planes.device) for _ in range(2)
-        )
-        rows_of(flat.zero_()).copy_(planes)
-        return _transposed(flat.unflatten(2, (runs, length)), steps)
+        flat = empty_large((*planes.shape[:2], runs * length), planes.dtype, planes.device).zero_()
+        rows_of(flat).copy_(planes)
+        return _transposed(flat.unflatten(2, (runs, length)))
 
     found = by_step(kept[:, None])  # the padding keeps entry 0, and so passes no error
     _sweep(by_step(pixels), found, across, mixer, strength if mixer.coarse else _DAMPING * strength)
-    flat = empty_large((sets, 1, runs * length), found.dtype, found.device)
-    return rows_of(_transposed(found, flat).flatten(1))
+    return rows_of(_transposed(found).flatten(1))
 
 
-def _transposed(planes: Tensor, out: Tensor) -> Tensor:
-    """The last two axes swapped, a cache-sized block at a time."""
-    out = out.view(*planes.shape[:2], planes.shape[3], planes.shape[2])
+def _transposed(planes: Tensor) -> Tensor:
+    """A copy with the last two axes swapped. Copying in blocks that fit the cache is faster."""
+    out = empty_large(planes.mT.shape, planes.dtype, planes.device)
     for block in chunks(planes.shape[2], 4 * planes[:, :, 0].numel(), planes.device):
         out[..., block] = planes[:, :, block].mT
     return out
@@ -75,19 +73,15 @@ def _sweep(pixels: Tensor, found: Tensor, across: int, mixer: Mixer, strength: f
     wanted = query[:, :channels]
     # The errors of the last three steps, latest first. `across` zeros precede them, for the top row.
     errors = list(query.new_zeros(3, sets, channels, across + runs))
-    # From equal errors, the runs of a flat area would all place their dots at the same step, in a line.
+    # Each run starts from its own error. Otherwise the runs of a flat area would place their dots in a line.
     scatter = (torch.arange(runs, device=query.device).square() * 7919 % 1021) / 510 - 1
     errors[0][..., across:] = scatter * mixer.reach.amin(2, keepdim=True)
     for step in range(-min(length // 4, 128 if mixer.coarse else 16), length):
         if step == 0:  # the errors at a run's end go to the start of the next
             errors = [pad(error, (1, -1)) for error in errors]
         source, kept = pixels[:, :, step], found[:, :, step]
-        torch.add(
-            premultiplied(source).clamp_(low, high),
-            errors[0][..., across:],
-            alpha=strength * 7 / 16,
-            out=wanted,
-        )
+        color = premultiplied(source).clamp_(low, high)
+        torch.add(color, errors[0][..., across:], alpha=strength * 7 / 16, out=wanted)
         for error, share in zip(errors, (3, 5, 1), strict=True):
             wanted.add_(error[..., :runs], alpha=strength * share / 16)
         if channels == 4:

@@ -1,4 +1,4 @@
-"""One palette for a tally, with the fewest colours that reach a PSNR goal."""
+"""Choosing the fewest colours that reach a PSNR goal."""
 
 import math
 from dataclasses import replace
@@ -13,45 +13,41 @@ from .choosing import Chooser, Observers
 from .remapping import remap
 from .tally import Tally
 
-# A single colour with more of the pixels is a background, and no part of the subject.
+# A single colour that fills more of the image than this is taken for a background.
 _BACKGROUND_SHARE = 0.25
 
 
-def choose_for_goal(
-    chooser: Chooser, tally: Tally, most: int, psnr: float | None, observers: Observers | None
+def fewest_colors(
+    chooser: Chooser, tally: Tally, most: int, psnr: float, observers: Observers | None
 ) -> Tensor:
-    """A palette of `most` colours, or of the fewest that reach `psnr`. Callbacks observe the final run."""
-    count = most
-    if psnr is not None:
-        chooser = replace(chooser, seed=resolve_seed(chooser.seed))  # so that the final run repeats a trial
-        count, palette = _fewest(chooser, tally, most, psnr)
-        if observers is None:
-            return palette
-    return chooser.choose([tally], count, observers)[0]
+    """The palette of a count that reaches `psnr` where one fewer does not, or else of `most` colours.
 
-
-def _fewest(chooser: Chooser, tally: Tally, most: int, psnr: float) -> tuple[int, Tensor]:
-    """A count that reaches `psnr` where one fewer does not, or else `most`; and its palette."""
-    original, allowed = on_white_and_black(to_float(tally.colors.T)), _subject(tally) * 10 ** (-psnr / 10)
+    The count is found by bisection on a log scale. Callbacks observe a repeat of the chosen count's run.
+    """
+    chooser = replace(chooser, seed=resolve_seed(chooser.seed))
+    original, allowed = (
+        on_white_and_black(to_float(tally.colors.T)),
+        _subject_pixels(tally) * 10 ** (-psnr / 10),
+    )
     tried: dict[int, Tensor] = {}
 
     def reaches(count: int) -> bool:
-        palette = tried[count] = chooser.choose([tally], count)[0]
+        palette = tried[count] = chooser.choose(tally, count)[0]
         shown = palette[remap(tally.colors, tally.sizes, [palette], chooser.space)]
         errors = (original - on_white_and_black(to_float(shown.T))).square().mean(0)
         return bool(widen(errors) @ tally.counts <= allowed)
 
     too_few, enough = max(0, len(chooser.pinned) + 2 * (tally.colors.shape[1] == 4) - 1), most
     if not reaches(most):
-        return most, tried[most]
+        too_few = most
     while enough - too_few > 1:
         count = min(max(too_few + 1, round(math.sqrt(max(1, too_few) * enough))), enough - 1)
         too_few, enough = (too_few, count) if reaches(count) else (count, enough)
-    return enough, tried[enough]
+    return chooser.choose(tally, enough, observers)[0] if observers else tried[enough]
 
 
-def _subject(tally: Tally) -> Tensor:
-    """The pixels that the squared error is averaged over. An empty canvas around them would dilute it."""
+def _subject_pixels(tally: Tally) -> Tensor:
+    """The number of pixels to average the squared error over. Counting a background would dilute it."""
     total = tally.counts.sum()
     empty = (tally.counts > _BACKGROUND_SHARE * total) | (tally.colors[:, 3:] == 0).any(1)
     return torch.where(empty.all(), total, tally.counts @ widen(~empty))

@@ -1,4 +1,4 @@
-"""Palettes in the coordinates in which a dither mixes their entries."""
+"""Palettes prepared for dithering, which searches and mixes their entries as sRGB values."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ _TRANSLUCENT_PENALTY = 1e8  # keeps opaque pixels from translucent entries
 
 
 class Mixer(NamedTuple):
-    """Entries as 8-bit sRGB values about mid-grey, premultiplied by alpha, for B palettes."""
+    """B palettes. Their entries are 8-bit sRGB values centred on mid-grey, and premultiplied by alpha."""
 
     entries: Tensor  # (B, C, K)
-    reach: Tensor  # (B, 1, K): how much error each entry's neighbours can correct
-    score_matrix: Tensor  # (B, K, F): times a query, it gives scores that are highest for the nearest entry
+    reach: Tensor  # (B, 1, K): the largest error that mixing in an entry's neighbours can correct
+    score_matrix: Tensor  # (B, K, F): its product with a query is highest for the nearest entry
 
     @staticmethod
     def of(palettes: Tensor) -> "Mixer":
@@ -32,9 +32,8 @@ class Mixer(NamedTuple):
             plane.add_(luma[:, 0], alpha=_LUMA_WEIGHT * share)
         offset = (weighted * entries).sum(1, keepdim=True) / -2
         matrix = torch.cat([weighted, offset, -_TRANSLUCENT_PENALTY * (palettes.mT[:, 3:] < 255)], 1)
-        return Mixer(
-            entries, _reach(entries), matrix.mT.contiguous().to(product_dtype(luma.dtype, luma.device))
-        )
+        matrix = matrix.mT.contiguous().to(product_dtype(luma.dtype, luma.device))
+        return Mixer(entries, _reach(entries), matrix)
 
     @property
     def coarse(self) -> bool:
@@ -42,7 +41,7 @@ class Mixer(NamedTuple):
         return self.entries.shape[2] <= 8
 
     def new_query(self, sets: int, length: int) -> Tensor:
-        """`(sets, F, length)`, to fill with colours and, in the last row for RGBA, 1 where opaque."""
+        """A query `(sets, F, length)`. The caller fills in colours, and for RGBA a last row: 1 if opaque."""
         return self.entries.new_ones(sets, self.score_matrix.shape[2], length)
 
     def nearest(self, query: Tensor) -> Tensor:
@@ -57,7 +56,7 @@ class Mixer(NamedTuple):
 
 
 def premultiplied(planes: Tensor) -> Tensor:
-    """`(B, C, N)` uint8 as floats about mid-grey, with the colours scaled by alpha."""
+    """`(B, C, N)` uint8 as floats centred on mid-grey, with the colours scaled by alpha."""
     values = planes.float().sub_(127.5)
     if planes.shape[1] == 4:
         values[:, :3] *= planes[:, 3:] / 255
@@ -70,7 +69,10 @@ def luma_of(planes: Tensor) -> Tensor:
 
 
 def _reach(entries: Tensor) -> Tensor:
-    """From each of `(B, C, K)` entries, about how far its nearest few are, or a channel's next level."""
+    """For each of the entries `(B, C, K)`, the larger of two distances.
+
+    One is 3/4 of the way to its third nearest entry, and the other half of the way to a channel's next level.
+    """
     sets, channels, count = entries.shape
     steps = entries.new_empty(sets, 1, count)
     for rows in chunks(count, sets * channels * count, entries.device):

@@ -12,13 +12,13 @@ from ...ops.sync import CPU, to_device
 from .canvas import Canvas
 from .mixer import Mixer, luma_of, premultiplied
 
-_INGREDIENTS = 3  # the entries that a colour is mixed from; more match it better, and look noisier
-_FINE_REACH = 0.7  # in a palette of many colours, nearer ingredients give less noise
+_INGREDIENTS = 3  # a colour is mixed from this many entries; more match it better, but look noisier
+_FINE_REACH = 0.7  # shortens the search in a large palette, where nearer entries give less noise
 _TILE = 64
 
 
 def ordered_dither(canvas: Canvas, kept: Tensor, palettes: Tensor, strength: float) -> Tensor:
-    """Each pixel's entry, `(B, H, W)`. `kept` `(U,)` is that of a colour that is not dithered, or else -1."""
+    """Each pixel's entry, `(B, H, W)`. `kept` `(U,)` has the entry of a colour to leave alone, or else -1."""
     histogram, (height, width) = canvas.histogram, canvas.pixels.shape[2:]
     mixtures = [
         _mixtures(colors[part], mixer, strength)
@@ -28,22 +28,22 @@ def ordered_dither(canvas: Canvas, kept: Tensor, palettes: Tensor, strength: flo
     ]
     entries, ends = (torch.cat(field, 1) for field in zip(*mixtures, strict=True))
     entries = entries.where(kept < 0, kept)
-    noise = to_device(blue_noise(), kept.device).tile(-(-height // _TILE), -(-width // _TILE))[
-        :height, :width
-    ]
+    noise = to_device(blue_noise(), kept.device).tile(height // _TILE + 1, width // _TILE + 1)
     found = canvas.spread(entries[0], palettes.shape[1])
     for entry, end in zip(entries[1:], ends, strict=True):
-        found += (canvas.spread(entry, palettes.shape[1]) - found) * (noise >= canvas.spread(end, 256))
+        past_end = noise[:height, :width] >= canvas.spread(end, 256)
+        found += (canvas.spread(entry, palettes.shape[1]) - found) * past_end
     return found
 
 
 def _mixtures(colors: Tensor, mixer: Mixer, strength: float) -> tuple[Tensor, Tensor]:
-    """Each of `(N, C)` colours as a mixture of a few entries.
+    """Write each of the colours `(N, C)` as a mixture of a few entries.
 
-    From the nearest entry, each round looks past the colour for another, and mixes in as much of it as helps.
+    The mixture starts as the nearest entry. Each round finds an entry on the far side of the colour, and
+    mixes in the share of it that brings the mixture closest to the colour.
 
     Returns:
-        The entries `(I, N)`, darkest first, and the threshold of 255 at which each but the last ends.
+        The entries `(I, N)`, darkest first, and the thresholds `(I - 1, N)`, up to 255, between them.
     """
     count, channels = colors.shape
     planes = pad(colors.T, (0, -count % SLAB))[None]
@@ -62,15 +62,14 @@ def _mixtures(colors: Tensor, mixer: Mixer, strength: float) -> tuple[Tensor, Te
     target = mixed.lerp(target, strength)
     for _ in range(_INGREDIENTS - 1):
         residual = target - mixed
-        best, color = nearest(
-            target.addcmul(residual, reach / residual.abs().amax(1, keepdim=True).clamp_(min=1e-3))
-        )
+        size = residual.abs().amax(1, keepdim=True).clamp_(min=1e-3)
+        best, color = nearest(target.addcmul(residual, reach / size))
         step = color - mixed
         share = (residual * step).sum(1, keepdim=True) / step.square().sum(1, keepdim=True).clamp_(min=1e-3)
         mixed.addcmul_(step, share.clamp_(0, 1))
         entries, shares = torch.cat([entries, best], 1), torch.cat([shares * (1 - share), share], 1)
 
-    # In order of luma, the noise in lightness is as fine as the thresholds are.
+    # With the entries in order of luma, the noise in lightness is as blue as the thresholds are.
     luma_rank = luma_of(mixer.entries)[0, 0].argsort(stable=True).argsort()
     order = _small_argsort(luma_rank[entries[0]])
     ends = shares[0].gather(0, order).cumsum(0)[:-1].mul_(255).round_()
@@ -78,7 +77,7 @@ def _mixtures(colors: Tensor, mixer: Mixer, strength: float) -> tuple[Tensor, Te
 
 
 def _small_argsort(keys: Tensor) -> Tensor:
-    """`argsort(0)` of integers `(I, N)` with a few rows, by counting, which is several times as fast."""
+    """`argsort(0)` of integers `(I, N)`. With so few rows, counting is several times as fast as sorting."""
     row = torch.arange(len(keys), device=keys.device)[:, None]
     keys = keys * len(keys) + row
     return torch.empty_like(keys).scatter_(0, (keys[:, None] > keys).sum(1), row.expand_as(keys))

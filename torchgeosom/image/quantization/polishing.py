@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ...ops.cells import cell_sums, segment_argmin
-from ...ops.sync import CPU, to_device
 from .bins import Bins
+from .greys import as_grey, is_neutral, tint
 from .remapping import remap
 from .spaces import Space
 
@@ -22,10 +22,8 @@ def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Ten
     sizes = [len(bins.weight) for bins in group]
     _, weight, _, colors, own_weight = (torch.cat(field) for field in zip(*group, strict=True))
     entries = palettes.flatten(0, 1)
-    first_cell = torch.arange(0, len(entries), count, device=CPU).repeat_interleave(
-        torch.tensor(sizes, device=CPU)
-    )
-    first_cell = to_device(first_cell, entries.device)
+    offsets = torch.arange(0, len(entries), count, device=entries.device)
+    first_cell = torch.cat([offset.expand(size) for offset, size in zip(offsets, sizes, strict=True)])
     free = torch.arange(len(entries), device=entries.device) % count >= fixed
 
     def cells_of(entries: Tensor) -> Tensor:
@@ -40,7 +38,7 @@ def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Ten
             break
         mass = cell_sums(weight, cells, len(entries))
         unused = (free & (mass == 0)).view(sets, count)
-        if channels == 4:  # opaque pixels need an entry, even if they represent no bin
+        if channels == 4:  # keep one opaque entry even if no bin selects it, since opaque pixels need it
             opaque_mass = mass.where(entries[:, 3] == 255, -1).view(sets, count)
             most, kept = opaque_mass.max(1, keepdim=True)
             unused.scatter_(1, kept, unused.gather(1, kept) & (most < 0))
@@ -48,15 +46,15 @@ def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Ten
             break
         error = weight * (space.points(colors) - space.points(entries)[cells]).square_().sum(1)
         changed = _refilled(entries, unused, cells, colors, error)
+    if space.keeps_greys:  # greys may use every neutral entry, so none should keep a slight tint
+        entries = as_grey(entries).where((free & is_neutral(entries))[:, None], entries)
     return entries.view_as(palettes)
 
 
 def _snapped(entries: Tensor, cells: Tensor, colors: Tensor, weight: Tensor, own_weight: Tensor) -> Tensor:
-    """An entry becomes the colour that is most of its cell, or else a grey if most of its cell is grey."""
-    grey = (colors[:, 0] == colors[:, 1]) & (colors[:, 1] == colors[:, 2])
-    mass, grey_mass = cell_sums(torch.stack([weight, weight * grey], 1), cells, len(entries)).unbind(1)
-    neutral = torch.cat([entries[:, 1:2].expand(-1, 3), entries[:, 3:]], 1)
-    entries = neutral.where((2 * grey_mass > mass)[:, None], entries)
+    """Snap an entry to a colour that has over half of its cell's weight, or to a grey if greys have."""
+    mass, grey_mass = (cell_sums(own, cells, len(entries)) for own in (weight, weight * (tint(colors) == 0)))
+    entries = as_grey(entries).where((2 * grey_mass > mass)[:, None], entries)
 
     heaviest = segment_argmin(-own_weight, cells, len(entries))
     dominant = (mass > 0) & (2 * own_weight[heaviest] > mass)
@@ -65,7 +63,7 @@ def _snapped(entries: Tensor, cells: Tensor, colors: Tensor, weight: Tensor, own
 
 
 def _refilled(entries: Tensor, unused: Tensor, cells: Tensor, colors: Tensor, error: Tensor) -> Tensor:
-    """Each set's `unused` entries `(B, K)` become the worst-served colours of its worst cells."""
+    """Move the `unused` entries `(B, K)` to the colours with the largest errors, one from each cell."""
     worst = segment_argmin(-error, cells, len(entries))
     in_cell = cells[worst] == torch.arange(len(entries), device=cells.device)  # an empty cell has no colour
     gain, order = (error[worst] * in_cell).view_as(unused).sort(dim=1, descending=True, stable=True)

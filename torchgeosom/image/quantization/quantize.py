@@ -1,6 +1,7 @@
 """Colour quantization of an image or a batch."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,10 +16,10 @@ from ..color import to_uint8
 from ..inputs import AnyImage, as_image, split_batch
 from ..io.palettes import Colors, as_rgba
 from ..results import ImageCallback, PaletteImage
-from .canvas import Canvas, painted
+from .canvas import Canvas, as_pixels, painted
 from .choosing import MAX_COLORS, Chooser
 from .dithering import dithered, held_still
-from .goal import choose_for_goal
+from .goal import fewest_colors
 
 
 @no_autocast_no_compile
@@ -32,6 +33,7 @@ def quantize(
     *,
     ordered: bool = False,
     shared: bool = False,
+    spare_entry: bool = False,
     pinned: Colors = (),
     palette: Colors | None = None,
     psnr: float | None = None,
@@ -40,7 +42,7 @@ def quantize(
     """Choose a palette for an image, and give each pixel its nearest entry.
 
     An image with at most `colors` colours is unchanged, and the palette is padded with its last entry.
-    Fully transparent and fully opaque pixels keep their alpha.
+    Fully transparent and fully opaque pixels keep their alpha, and grey areas take neutral entries.
 
     Args:
         image: `(C, H, W)` or `(B, C, H, W)`, uint8 or float in [0, 1], which is rounded to 8 bits. C is 1 or
@@ -54,6 +56,8 @@ def quantize(
         ordered: Dither with a blue-noise pattern, instead of by error diffusion.
         shared: Treat a batch as the frames of an animation: they get one palette, and dithering leaves a
             pixel alone while it does not change.
+        spare_entry: Use one colour fewer, unless the image has exactly `colors`. An animated file is smaller
+            if it has an entry with which to mark unchanged pixels.
         pinned: Colours that the palette starts with: `"#rrggbb"` or names, rows of integers up to 255, or
             rows of floats up to 1.
         palette: A fixed palette, in any of those forms. A transparent entry is added if the image needs one.
@@ -68,6 +72,7 @@ def quantize(
     """
     image = as_image(image)
     dither, ordered = checks.number("dither", dither, high=1), checks.flag("ordered", ordered)
+    spare_entry = checks.flag("spare_entry", spare_entry)
     chooser = Chooser.checked(colors, method, space, pinned, seed)
     given = None if palette is None else as_rgba("palette", palette, most=MAX_COLORS).to(image.device)
     if given is not None and (len(chooser.pinned) or psnr is not None):
@@ -82,52 +87,54 @@ def quantize(
     alpha = min_alpha < 255 or bool((fixed[:, 3] < 255).any())
 
     psnr, callbacks = None if psnr is None else checks.number("psnr", psnr), list(callbacks or ())
-    one_by_one = given is None and (psnr is not None or bool(callbacks))
+    pixels = as_pixels(batch, alpha)
     if shared or given is not None:
-        canvases = [Canvas(batch, alpha, chooser.space)]
+        canvases = [Canvas(pixels, space, shared=True, given_colors=len(fixed) > 0)]
     else:
-        parts = list(batch.split(1)) if one_by_one else split_batch(batch)
-        canvases = [Canvas(part, alpha, chooser.space, shared=False) for part in parts]
-    if given is not None:
-        palettes = [fixed if alpha else fixed[:, :3]]
-    elif one_by_one:
-        palettes = [_choose_one(canvas, chooser, colors, psnr, callbacks) for canvas in canvases]
-    else:
-        palettes = chooser.choose([canvas.tally for canvas in canvases], colors)
+        parts = pixels.split(1) if psnr is not None or callbacks else split_batch(pixels)
+        canvases = [canvas for part in parts for canvas in Canvas.each(part, space, len(fixed) > 0)]
 
-    length = colors if given is None and psnr is None else max(map(len, palettes))
-    entries = torch.stack([_pad_palette(item, length) for item in palettes])
-    found = [
-        dithered(canvas, own, dither, ordered, given is not None) if dither else canvas.nearest(list(own))
-        for canvas, own in zip(
-            canvases, entries.split([len(c.histogram.sizes) for c in canvases]), strict=True
+    palettes: list[Tensor] = []
+    indices = []
+    for canvas in canvases:
+        if given is None:
+            spare = spare_entry and len(fixed) + 1 < colors and canvas.histogram.sizes != [colors]
+            own = _choose(canvas, batch[len(palettes)], chooser, colors - spare, psnr, callbacks)
+            own = list(_stacked(own, colors)) if psnr is None else own
+        else:
+            own = [fixed if alpha else fixed[:, :3]]
+        indices.append(
+            dithered(canvas, own, dither, ordered, given is not None) if dither else canvas.nearest(own)
         )
-    ]
-    indices = found[0] if len(found) == 1 else torch.cat(found)
+        palettes += own
+    found = indices[0] if len(indices) == 1 else torch.cat(indices)
     if dither and shared and not ordered:
-        indices = held_still(indices, canvases[0].pixels)
-    result = painted(indices, entries.expand(len(batch), -1, -1), batch)
+        found = held_still(found, pixels)
+    result = painted(found, _stacked(palettes, max(map(len, palettes))).expand(len(batch), -1, -1), batch)
     return result if image.ndim == 4 else PaletteImage(*(field[0] for field in result))
 
 
-def _choose_one(
-    canvas: Canvas, chooser: Chooser, most: int, psnr: float | None, callbacks: list[Callback]
-) -> Tensor:
-    """The canvas's single palette. The callbacks observe its training, and get its first image."""
+def _choose(
+    canvas: Canvas, first: Tensor, chooser: Chooser, most: int, psnr: float | None, callbacks: list[Callback]
+) -> list[Tensor]:
+    """The canvas's palettes. The callbacks observe the training, and are shown the canvas's `first` image."""
 
     def observers(palette_of: Callable[[Codebook], Tensor]) -> list[Callback]:
-        subject = ImageCallback(
-            canvas.images[0], lambda som: canvas.first_painted(palette_of(som)), callbacks
-        )
-        return [subject, *callbacks]
+        def paint(som: Codebook) -> PaletteImage:
+            palette = palette_of(som)
+            return painted(canvas.nearest([palette])[0], palette, first)
 
-    tally = canvas.tally if psnr is None else canvas.whole_tally()
-    return choose_for_goal(chooser, tally, most, psnr, observers if callbacks else None)
+        return [ImageCallback(first, paint, callbacks), *callbacks]
+
+    chooser = replace(chooser, space=canvas.space)
+    if psnr is None:
+        return chooser.choose(canvas.tally, most, observers if callbacks else None)
+    return [fewest_colors(chooser, canvas.whole_tally(), most, psnr, observers if callbacks else None)]
 
 
-def _pad_palette(palette: Tensor, length: int) -> Tensor:
-    padding = length - len(palette)
-    return torch.cat([palette, palette[-1:].expand(padding, -1)]) if padding else palette
+def _stacked(palettes: list[Tensor], length: int) -> Tensor:
+    """`(B, length, C)`. A shorter palette is padded with its last entry."""
+    return torch.stack([torch.cat([one, one[-1:].expand(length - len(one), -1)]) for one in palettes])
 
 
 def _check_channels(colors: Tensor, channels: int, complete: bool) -> None:

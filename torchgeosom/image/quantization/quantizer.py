@@ -1,6 +1,7 @@
 """One palette for many images, as a module."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -11,13 +12,16 @@ from ... import checks
 from ...choices import Method, SpaceName
 from ...maps import Callback
 from ...saving import Model, fitting
+from ..histogram import Histogram
 from ..inputs import AnyImage, as_image
 from ..io.palettes import Colors
 from ..results import PaletteImage
-from .canvas import Canvas
+from .canvas import as_pixels
 from .choosing import Chooser
-from .goal import choose_for_goal
+from .goal import fewest_colors
+from .greys import GREY_SHARE, grey_shares
 from .quantize import quantize
+from .spaces import Space
 from .tally import Tally
 
 
@@ -67,20 +71,28 @@ class ColorQuantizer(Model):
         """
         chooser = Chooser.checked(self.colors, self.method, self.space, self.pinned, self.seed)
         seen: list[Tally] = []
+        grey_pixels = 0.0
         for item in images if isinstance(images, Iterable) and not isinstance(images, Tensor) else [images]:
             batch = as_image(item[0] if isinstance(item, tuple | list) else item).to(self.device)
             batch = batch.reshape(-1, *batch.shape[-3:])
-            tally = Canvas(batch, batch.shape[1] % 2 == 0, chooser.space).whole_tally()
-            seen.append(tally._replace(colors=pad(tally.colors, (0, 4 - tally.colors.shape[1]), value=255)))
+            pixels = as_pixels(batch, alpha=batch.shape[1] % 2 == 0)
+            tally = Tally.of(pixels, Histogram(pixels.transpose(0, 1).flatten(1)), sample=False)
+            seen.append(tally._replace(colors=pad(tally.colors, (0, 4 - pixels.shape[1]), value=255)))
+            grey_pixels += float(grey_shares(pixels).sum()) * pixels[0, 0].numel()
             if sum(len(tally.counts) for tally in seen[1:]) > max(2**20, len(seen[0].counts)):
                 seen = [Tally.merged(seen)]
         if not seen:
             raise ValueError("images must hold at least one image, got none")
         if all((colors[:, 3] == 255).all() for colors in [chooser.pinned, *(tally.colors for tally in seen)]):
             seen = [tally._replace(colors=tally.colors[:, :3]) for tally in seen]
-        watching = list(callbacks or ())
+        tally, watching = Tally.merged(seen), list(callbacks or ())
+        keeps_greys = grey_pixels > GREY_SHARE * float(tally.counts.sum())
+        chooser = replace(chooser, space=Space(self.space, keeps_greys))
         observers = (lambda palette_of: watching) if watching else None
-        self.palette = choose_for_goal(chooser, Tally.merged(seen), self.colors, self.psnr, observers).clone()
+        if self.psnr is None:
+            self.palette = chooser.choose(tally, self.colors, observers)[0].clone()
+        else:
+            self.palette = fewest_colors(chooser, tally, self.colors, self.psnr, observers).clone()
         return self
 
     def forward(self, image: AnyImage) -> PaletteImage:

@@ -1,35 +1,67 @@
-"""Chains for palettes: the batch rule on weighted points, grown by splitting, for many data sets at once."""
+"""Training a palette as a chain of units that grows by splitting, as in Linde, Buzo and Gray (1980)."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ...data.randomness import Random
+from ...data.samples import Samples
 from ...ops.cells import plane_sums
 from ...ops.runtime import product_dtype
 from ...ops.scores import SLAB, as_slabs, nearest_in_slabs
 from ...ops.sync import constant
+from ...rules.base import MapState, Rule, Step
 
 EPOCHS = 4
-_GROWTH = 1.6  # so that the worse half of the cells split, and not all alike
-_OVERRELAXATION = 1.7  # a longer step than to the mean about halves the epochs needed
-_ORDERING = tuple(tuple(math.exp(-2 * (a - b) ** 2) for b in range(4)) for a in range(4))  # `h` at sigma 0.5
+_GROWTH = 1.6  # per round; under 2, so that only the cells with the larger errors split
+_OVERRELAXATION = 1.7  # overshooting the mean about halves the epochs that are needed
+_ORDERING = tuple(
+    tuple(math.exp(-2 * (a - b) ** 2) for b in range(4)) for a in range(4)
+)  # Gaussian, sigma 0.5
 _WEISZFELD_FLOOR = 0.5  # bounds the weight of a point that is very near its unit
 
 
-class SplittingChains:
-    """Trains a chain for each of B sets of points, in the same tensor operations.
+@dataclass(kw_only=True)
+class Splitting(Rule):
+    """The update rule of a single map that trains as `SplittingChains` do, and takes their settings."""
 
-    A short chain is ordered with a neighbourhood. Then sigma is zero, and the cells that gain most are
-    split in two, side by side along the chain, until it has its length. `step` refines that.
+    epochs: int = EPOCHS
+    pinned: Sequence[Sequence[float]] = ()
+    robust: bool = False
+
+    def start(self, som: MapState, data: Samples, random: Random) -> Step:
+        rows = data.whole()
+        weight = torch.ones_like(rows[:, 0]) if data.weight is None else data.weight * data.weight_scale
+        pinned = rows.new_tensor(self.pinned).view(-1, data.features)
+        chains = SplittingChains(rows[None], weight.to(rows)[None], len(som.lattice), pinned, self.robust)
+        som.weight = som.weight if som.fitted else chains.units[0]
+
+        def step(epoch: int) -> None:
+            chains.units = som.weight[None]
+            chains.step(last=epoch == self.epochs - 1)
+            som.weight = chains.units[0]
+
+        return step
+
+
+class SplittingChains:
+    """Trains a chain of units for each of B sets of points, all in the same tensor operations.
+
+    A chain of four is ordered by one batch step with a neighbourhood. It then grows to its length by
+    splitting the cells with the largest errors, whose halves stay side by side in the chain. Each `step` is a
+    Lloyd step that overshoots: `w += 1.7 (mean of the cell - w)`.
 
     Args:
         points: `(B, N, D)`, in few dimensions, within about 100 of the origin.
         weight: `(B, N)`. Zeros pad a set that has fewer points.
         count: The length of a chain.
         pinned: `(P, D)`: units that never move. They are the first P.
-        robust: Let the steps lower the summed distance, and not its square, by Weiszfeld's weights.
+        robust: Minimize the sum of distances instead of their squares, by dividing each point's weight by
+            its distance (Weiszfeld 1937).
 
     Attributes:
         units: `(B, count, D)`.
@@ -65,15 +97,12 @@ class SplittingChains:
                 self._move(_OVERRELAXATION)
         self.units = self.units.take_along_dim((~self._pins).argsort(dim=1, stable=True), 1)
 
-    def step(self, epoch: int) -> None:
-        self._move(_OVERRELAXATION if epoch < EPOCHS - 1 else 1, robust=self._robust)
-
-    def _bmus(self) -> Tensor:
-        """`(B, 1, N)`."""
-        return nearest_in_slabs(self.units, self._slabs)
+    def step(self, last: bool) -> None:
+        """One epoch. The last does not overshoot."""
+        self._move(1 if last else _OVERRELAXATION, robust=self._robust)
 
     def _offsets(self, bmus: Tensor) -> Tensor:
-        """From each point's unit to it, `(B, D, N)`."""
+        """Each point minus its best-matching unit (BMU), `(B, D, N)`."""
         return self._planes - self.units.mT.gather(2, bmus.expand_as(self._planes))
 
     def _sums(self, terms: Tensor, bmus: Tensor) -> Tensor:
@@ -81,11 +110,10 @@ class SplittingChains:
         return plane_sums(terms, bmus, self.units.shape[1]).mT
 
     def _move(self, relaxation: float, ordering: bool = False, robust: bool = False) -> None:
-        bmus, terms = self._bmus(), self._terms
+        bmus, terms = nearest_in_slabs(self.units, self._slabs), self._terms
         if robust:
-            terms = (
-                terms / self._offsets(bmus).square_().sum(1, keepdim=True).add_(_WEISZFELD_FLOOR**2).sqrt_()
-            )
+            squares = self._offsets(bmus).square_().sum(1, keepdim=True)
+            terms = terms / squares.add_(_WEISZFELD_FLOOR**2).sqrt_()
         sums = self._sums(terms, bmus)
         if ordering:
             sums = (constant(_ORDERING, sums.device)[:, :, None] * sums[:, None]).sum(2)
@@ -95,10 +123,11 @@ class SplittingChains:
     def _split(self, count: int) -> None:
         """Lengthen the chains to `count`, moving the other units to their means on the way.
 
-        A cell splits along its principal axis, into the two points that share its first three moments there.
-        A small, remote group of points therefore gets one of the two to itself.
+        A cell splits along its principal axis. With central moments m2 and m3 along that axis, the new units
+        lie at `s ± sqrt(s^2 + 0.75 m2)` from its mean, where `s = m3 / (2 m2)`. With 1 for the 0.75, the two
+        would match the cell's first three moments. So a small, remote group of points gets a unit to itself.
         """
-        bmus, units = self._bmus(), self.units
+        bmus, units = nearest_in_slabs(self.units, self._slabs), self.units
         sets, length, features = units.shape
         offsets = self._offsets(bmus)
         weighted = offsets * self._mass
@@ -120,25 +149,21 @@ class SplittingChains:
         gain, third = self._sums(torch.cat([squares, squares * along], 1), bmus).split(1, 2)
         skew = third / (2 * gain).clamp_(min=1e-30)
         half = (skew.square() + gain / mass * 0.75).sqrt_()
-        far = centres.addcmul(skew + half, axis).where(
-            ~self._pins, centres.addcmul(skew + half.copysign(skew), axis)
-        )
+        # A pinned unit stays, and the new unit beside it goes to the side of the longer tail.
+        far = centres.addcmul(skew + half.where(~self._pins, half.copysign(skew)), axis)
         pairs = torch.stack([centres.addcmul(skew - half, axis).where(~self._pins, units), far], 2)
 
         chosen = gain.argsort(dim=1, descending=True, stable=True)[:, : count - length]
         splits = torch.zeros_like(self._pins).scatter_(1, chosen, True)
         pairs = pairs.where(splits[..., None], centres[:, :, None])
-        kept = (
-            torch.cat([torch.zeros_like(splits), ~splits], 2)
-            .view(sets, -1, 1)
-            .argsort(dim=1, stable=True)[:, :count]
-        )
+        dropped = torch.cat([torch.zeros_like(splits), ~splits], 2).view(sets, -1, 1)
+        kept = dropped.argsort(dim=1, stable=True)[:, :count]
         self.units = pairs.flatten(1, 2).take_along_dim(kept, 1)
         self._pins = pad(self._pins, (0, 1)).view(sets, -1, 1).gather(1, kept)
 
 
 def _principal(covariance: Tensor) -> Tensor:
-    """About the leading eigenvector of each small matrix: the longest column of its fourth power."""
+    """Approximate each small matrix's leading eigenvector by the longest column of its fourth power."""
     covariance = covariance / covariance.abs().amax((-2, -1), keepdim=True).clamp_(min=1e-30)
     for _ in range(2):
         covariance = covariance @ covariance

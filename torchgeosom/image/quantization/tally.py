@@ -9,7 +9,9 @@ from ..histogram import Histogram
 
 _SAMPLED_PIXELS = 250_000  # a larger sample gives a better palette, and a slower fit
 _LARGE_PIXELS = 2_000_000  # larger images are sampled
-_SAMPLED_COLORS = 50_000  # images with fewer, such as drawings, are not sampled: rare colours matter
+_SAMPLED_COLORS = (
+    50_000  # an image with fewer is likely a drawing, whose rare colours matter: it is not sampled
+)
 
 _FLAT = 16  # the smoothness of a pixel that equals its neighbours
 _MASKING_STEP = 8  # the difference from its neighbours, in levels, at which a pixel counts half
@@ -20,7 +22,7 @@ class Tally(NamedTuple):
 
     colors: Tensor  # (U, 3) or (U, 4) uint8
     counts: Tensor  # (U,) float64
-    smoothness: Tensor  # (U,) float64: summed over each colour's pixels, each from 1 to 16
+    smoothness: Tensor  # (U,) float64: the sum over a colour's pixels of their smoothness, from 1 to 16
     sizes: list[int]  # the colours in each set
 
     @staticmethod
@@ -35,13 +37,12 @@ class Tally(NamedTuple):
             image, pixel = position // area, position % area
             histogram = Histogram(images.flatten(2)[image, :, pixel].T)
             planes = [plane[image, pixel] for plane in planes]
-        return Tally(
-            histogram.colors, histogram.counts, histogram.sums(_smoothness(*planes)), histogram.sizes
-        )
+        smoothness = histogram.sums(_smoothness(*planes))
+        return Tally(histogram.colors, histogram.counts, smoothness, histogram.sizes)
 
     @staticmethod
     def merged(tallies: list["Tally"]) -> "Tally":
-        """One set from several single sets with equal channels."""
+        """Add up tallies that each have one set, and the same channels."""
         colors, counts, smoothness = map(torch.cat, zip(*(tally[:3] for tally in tallies), strict=True))
         histogram = Histogram(colors.T)
         return Tally(histogram.colors, histogram.sums(counts), histogram.sums(smoothness), histogram.sizes)
@@ -49,7 +50,7 @@ class Tally(NamedTuple):
     def flat_colors(self) -> list[Tensor]:
         """Each set's colours that fill flat areas, such as a background or a bar of a chart.
 
-        A band of a gradient is flat too, but it has colours of like weight a few levels away.
+        A band of a gradient is flat too, but it is left out, because similar colours are about as common.
         """
         found = []
         for colors, counts, smoothness in zip(*(field.split(self.sizes) for field in self[:3]), strict=True):
@@ -69,7 +70,10 @@ def _spread_positions(pixels: int, device: torch.device) -> Tensor:
 
 
 def _smoothness(here: Tensor, right: Tensor, below: Tensor) -> Tensor:
-    """How plainly an error shows in each pixel: texture masks it, and a smooth area shows it as a band."""
+    """`16 / (1 + g / 8)`, where g is a pixel's summed difference from the pixels to its right and below.
+
+    Texture hides an error that a smooth area shows as a band, so smooth pixels count for more.
+    """
     steps = [here.maximum(other).sub_(here.minimum(other)).clamp_(max=123) for other in (right, below)]
     masking = steps[0].add_(steps[1]).add_(_MASKING_STEP).flatten().float()
     return masking.reciprocal_().mul_(_FLAT * _MASKING_STEP).round_().int()

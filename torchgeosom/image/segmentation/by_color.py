@@ -1,4 +1,4 @@
-"""Colour segmentation by the geodesic map."""
+"""Colour segmentation by the geodesic map (Díaz Ramos 2010), trained on an image's distinct colours."""
 
 from typing import Any
 
@@ -9,15 +9,14 @@ from ... import checks
 from ...lattice import Shape
 from ...maps import Callback, GeodesicSOM
 from ...maps.codebook import Codebook
-from ...ops import cell_sums
 from ..color import luv_to_rgb, rgb_to_luv
-from ..histogram import Histogram, weighted_bincount
+from ..histogram import Histogram
 from ..results import ImageCallback, PaletteImage
 from .levels import to_levels
 from .painting import color_sums, mean_painted, split_alpha
 
-# The map's own beta, 3 / D, spends segments on a few stray pixels. Colours lie close to a vertex, so fewer
-# entry vertices and midpoints label them as well, in half the time.
+# The map's default beta, 3 / D, gives segments to a few stray pixels. Every colour lies close to a vertex
+# of the graph, so two entry vertices and two integration steps label as well as more, in half the time.
 _BATCH_SETTINGS = {"beta": 2 / 3, "entries": 2, "steps": 2}
 
 
@@ -36,36 +35,20 @@ def segment_by_color(
         settings = defaults | {name: value for name, value in settings.items() if value is not None}
     with torch.device(image.device):
         som = GeodesicSOM(segments, seed=seed, **settings).float()
-    colors = _LuvColors(image)
-    callbacks = [ImageCallback(colors.image, colors.paint, callbacks, luv=True), *callbacks]
-    return colors.paint(som.fit(colors.luv, sample_weight=colors.weight, callbacks=callbacks))
+    pixels, alpha = split_alpha(image)
+    weighted = bool((alpha > 0).any())  # a fully transparent image counts as opaque
+    levels, values = to_levels(pixels.flatten(1))
+    histogram = Histogram(levels)
+    colors = histogram.colors if values is None else values.expand(3, -1).T.gather(0, histogram.colors.long())
+    luv = rgb_to_luv(colors)
+    weight = histogram.sums(alpha.flatten().clamp(min=0)) if weighted else histogram.counts
 
+    def paint(som: Codebook) -> PaletteImage:
+        labels, count = som.predict(luv), len(som.weight)
+        indices = histogram.pixel_labels(labels, count).view(image.shape[1:])
+        sums = color_sums(image if weighted else pixels, indices, count)
+        unseen = 0.0 if sums[:, 0].all() else luv_to_rgb(som.weight)[:, : len(pixels)]
+        return mean_painted(image, indices, sums, unseen)
 
-class _LuvColors:
-    """An image's distinct colours in CIELUV with their weights, from which a map's labels are painted."""
-
-    def __init__(self, image: Tensor) -> None:
-        self.image = image
-        pixels, alpha = split_alpha(image)
-        self._visible = image if (alpha > 0).any() else pixels  # a fully transparent image counts as opaque
-        levels, values = to_levels(pixels.flatten(1))
-        histogram = self._histogram = Histogram(levels)
-        colors = (
-            histogram.colors if values is None else values.expand(3, -1).T.gather(0, histogram.colors.long())
-        )
-        self.luv, self._channels = rgb_to_luv(colors), len(pixels)
-        self.weight = (
-            histogram.counts if self._visible is pixels else histogram.sums(alpha.flatten().clamp(min=0))
-        )
-
-    def paint(self, som: Codebook) -> PaletteImage:
-        labels, count = som.predict(self.luv), len(som.weight)
-        indices = self._histogram.pixel_labels(labels, count).view(self.image.shape[1:])
-        if self.image.dtype == torch.uint8:
-            planes = self._histogram.colors.T[: self._channels]
-            colors = [weighted_bincount(labels, count, plane, self.weight) / 255 for plane in planes]
-            sums = torch.stack([cell_sums(self.weight, labels, count), *colors], 1)
-        else:  # floats hold more than the histogram's levels, so their means come from the pixels
-            sums = color_sums(self._visible, indices, count)
-        unseen = 0.0 if sums[:, 0].all() else luv_to_rgb(som.weight)[:, : self._channels]
-        return mean_painted(self.image, indices, sums, unseen)
+    callbacks = [ImageCallback(image, paint, callbacks, luv=True), *callbacks]
+    return paint(som.fit(luv, sample_weight=weight, callbacks=callbacks))

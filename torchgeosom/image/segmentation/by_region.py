@@ -7,16 +7,17 @@ from torch import Tensor
 
 from ... import checks
 from ...maps import Callback
+from ...maps.codebook import Codebook
 from ...ops.runtime import no_autocast_no_compile
 from ..inputs import AnyImage, as_image, split_batch
-from ..results import ImageCallback
+from ..results import ImageCallback, PaletteImage
 from .cost import WEIGHTS, WEIGHTS_WITH_FEATURES, LinearCost
 from .graph import owners, region_graph
 from .hierarchy import RegionHierarchy, merge_rounds
 from .superpixels import COUNT, MAX_COUNT, Superpixels
 
 _SUPERPIXELS_PER_SEGMENT = 4
-_LEAST_PIXELS = 9  # in a superpixel of a small image; fewer have no histogram to speak of
+_LEAST_PIXELS = 9  # per superpixel in a small image; with fewer, its histograms would be mostly noise
 
 
 @no_autocast_no_compile
@@ -31,9 +32,9 @@ def region_hierarchy(
 
     Args:
         image: `(C, H, W)` or `(B, C, H, W)`, as for `segment`.
-        features: `(F, h, w)` or `(B, F, h, w)`: a network's map of the whole image, to merge by as well.
-        segments: The most that will be asked for, up to 25,000, if that is over a few hundred. Callbacks are
-            shown this cut.
+        features: `(F, h, w)` or `(B, F, h, w)`: a network's feature map of the whole image, as a further cue.
+        segments: The largest count that `cut` will be asked for, up to 25,000. It is needed only above a few
+            hundred. Callbacks are shown the cut at this count.
         callbacks: They observe the training of the superpixels' map, image by image.
 
     Example:
@@ -60,22 +61,21 @@ def _build(
     usual = min(COUNT, images[0, 0].numel() // _LEAST_PIXELS)
     patches = Superpixels(images, max(usual, _SUPERPIXELS_PER_SEGMENT * (segments or 1)))
 
-    def hierarchy() -> RegionHierarchy:
-        with torch.inference_mode():
-            labels, count = patches.labels()
-            graph = region_graph(labels, count, patches.colors)
-            if features is not None:
-                graph = graph.with_features(features, owners(labels, count))
-            cost = LinearCost(WEIGHTS if features is None else WEIGHTS_WITH_FEATURES)
-            return RegionHierarchy.of(images, labels, count, merge_rounds(graph, cost))
+    @torch.inference_mode()
+    def hierarchy(units: Tensor) -> RegionHierarchy:
+        labels, count = patches.labels(units)
+        graph = region_graph(labels, count, patches.colors)
+        if features is not None:
+            graph = graph.with_features(features, owners(labels, count))
+        cost = LinearCost(WEIGHTS if features is None else WEIGHTS_WITH_FEATURES)
+        return RegionHierarchy.of(images, labels, count, merge_rounds(graph, cost))
 
-    if callbacks:
-        subject = ImageCallback(
-            images[0], lambda som: RegionHierarchy.joined(images[0], [hierarchy()]).cut(segments), callbacks
-        )
-        callbacks = [subject, *callbacks]
-    patches.fit(callbacks)
-    return hierarchy()
+    def paint(som: Codebook) -> PaletteImage:
+        return RegionHierarchy.joined(images[0], [hierarchy(som.weight[None])]).cut(segments)
+
+    return hierarchy(
+        patches.fit([ImageCallback(images[0], paint, callbacks), *callbacks] if callbacks else ())
+    )
 
 
 def _checked(features: Tensor, image: Tensor) -> Tensor:

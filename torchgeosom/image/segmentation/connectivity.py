@@ -1,11 +1,10 @@
-"""Making a label map's regions connected, on runs of equal labels instead of on pixels."""
+"""Making a label map's regions connected. It works on runs of equal labels, which are fewer than pixels."""
 
 import torch
 from torch import Tensor
 
 from ...ops.cells import cell_sums, segment_argmin
 from ...ops.linkage import components, contract
-from ...ops.runtime import empty_large
 
 
 def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
@@ -19,13 +18,10 @@ def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
     starts = torch.ones_like(labels, dtype=torch.bool, memory_format=torch.contiguous_format)
     torch.ne(labels[..., 1:], labels[..., :-1], out=starts[..., 1:])
     first = starts.flatten().nonzero()[:, 0]  # each run's first pixel
-    run_of = torch.cumsum(
-        starts.flatten(), 0, dtype=torch.int32, out=empty_large(labels.numel(), torch.int32, labels.device)
-    )
-    run_of -= 1
+    run_of = starts.flatten().cumsum(0, dtype=torch.int32).sub_(1)  # each pixel's run
     lengths, run_label = first.diff(append=first.new_full((1,), labels.numel())), labels.flatten()[first]
 
-    # Two runs in adjacent rows overlap from the first pixel of one of them.
+    # Where two runs in adjacent rows overlap, the overlap begins at the first pixel of one of them.
     overlaps = torch.zeros_like(starts)
     torch.bitwise_or(starts[:, :-1], starts[:, 1:], out=overlaps[:, :-1])
     at = overlaps.flatten().nonzero()[:, 0]
@@ -44,5 +40,4 @@ def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
         joined, count = components(torch.stack([ends[best], others[best]], 1), count)
         region, area = joined[region], cell_sums(area, joined, count)
         edges, contact = contract(edges, contact, joined, count)
-    found = empty_large(labels.numel(), torch.int32, labels.device)
-    return torch.index_select(region.int(), 0, run_of, out=found).view(-1, height, width), count
+    return region.int().index_select(0, run_of).view(-1, height, width), count

@@ -1,4 +1,7 @@
-"""The cost of merging two adjacent regions: about the log-odds that people would keep them apart."""
+"""The cost of merging two adjacent regions: `weights . cues + offset`.
+
+It is a logistic regression, so the cost is about the log-odds that people would keep the regions apart.
+"""
 
 from dataclasses import dataclass
 
@@ -56,15 +59,14 @@ def cues(graph: RegionGraph) -> Tensor:
     area = graph.regions[:, :1]
     means, histograms, features = (graph.regions / area).tensor_split([_MEANS, _MEANS + sum(_HISTOGRAMS)], 1)
     _, lightness, red, yellow, y, x, gradient = means.T.contiguous()
-    chroma = red.hypot(yellow).add_(5)  # the hue of a grey is noise
+    chroma = red.hypot(yellow).add_(5)  # the 5 damps the hue of near-greys, which is mostly noise
     perimeter = cell_sums(length.repeat(2), torch.cat([a, b]), len(area))
-    table = torch.stack(
-        [area[:, 0], perimeter, y.hypot(x), gradient, lightness, red / chroma, yellow / chroma]
-    )
+    hue = red / chroma, yellow / chroma
+    table = torch.stack([area[:, 0], perimeter, y.hypot(x), gradient, lightness, *hue])
     first, second = (table.gather(1, end.expand(len(table), -1)) for end in (a, b))
     low, high, step = first.minimum(second), first.maximum(second), first - second
 
-    roots = histograms.sqrt()  # whose Euclidean distance is Hellinger's
+    roots = histograms.sqrt()  # the Euclidean distance between these is the Hellinger distance
     differences = roots.index_select(0, a).sub_(roots.index_select(0, b)).split(_HISTOGRAMS, 1)
     on_border = graph.borders[:, 1:].T / length
     logged = [

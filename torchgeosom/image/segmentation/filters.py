@@ -8,7 +8,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 
 def blur(planes: Tensor, sigma: float = 0.8) -> Tensor:
-    """A Gaussian blur, as sums of shifted planes: for so few taps they beat a convolution, and avoid TF32."""
+    """A Gaussian blur. With so few taps, summing shifted planes is faster than a convolution, and exact."""
     radius = round(2.5 * sigma)
     taps = [math.exp(-(offset**2) / (2 * sigma**2)) for offset in range(-radius, radius + 1)]
     planes = pad(planes, [radius] * 4, mode="replicate")

@@ -1,4 +1,4 @@
-"""The graph of adjacent regions. All that it records are sums, so merging two regions adds their rows."""
+"""The graph of adjacent regions. It records only sums, so merging two regions adds their rows."""
 
 import math
 from collections.abc import Callable
@@ -19,9 +19,9 @@ COLORS = 32
 _ORIENTATIONS, _CONTRASTS = 6, 4
 TEXTONS = 1 + _ORIENTATIONS * _CONTRASTS
 _PALETTE_PIXELS = 2048
-_COLOR_BLUR = 5.0  # in CIELAB: how far a pixel's count spreads to like entries
+_COLOR_BLUR = 5.0  # in CIELAB: a pixel also counts toward the palette entries within about this distance
 
-# From images (B, 3, h, w): each pixel's entry, (B, h, w), and the distances between entries, (B, K, K).
+# Takes images (B, 3, h, w). Returns each pixel's entry, (B, h, w), and the entries' distances, (B, K, K).
 PaletteMaker = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
@@ -29,9 +29,9 @@ class RegionGraph(NamedTuple):
     """The regions of a batch of images, and their borders. Areas and lengths are shares of the image's."""
 
     edges: Tensor  # (E, 2), the lower region first
-    # (E, 5 or 6): length, and its products with the fine gradient, two saliencies, weakness and any features
+    # (E, 5 or 6): sums along each border of 1, the fine gradient, two saliencies, weakness and any features
     borders: Tensor
-    # (V, F): area, and its products with CIELAB, position, gradient, three histograms, and any features
+    # (V, F): sums over each region of 1, CIELAB, position, gradient, three histograms, and any features
     regions: Tensor
 
     def contracted(self, labels: Tensor, count: int) -> "RegionGraph":
@@ -45,10 +45,9 @@ class RegionGraph(NamedTuple):
         places = (2 * self.regions[:, 4:6] / area).flip(1).split(sizes)
         parts = []
         for maps, place in zip(features.split(1), places, strict=True):
-            maps = maps - maps.mean((2, 3), keepdim=True)  # what the whole image shares parts nothing
-            values = grid_sample(maps, place[None, None], padding_mode="border", align_corners=False)[
-                0, :, 0
-            ].T
+            maps = maps - maps.mean((2, 3), keepdim=True)  # what all regions share cannot tell them apart
+            sampled = grid_sample(maps, place[None, None], padding_mode="border", align_corners=False)
+            values = sampled[0, :, 0].T
             parts.append(normalize(values.flatten(), dim=0).view_as(values) * math.sqrt(len(values)))
         values = torch.cat(parts)
         change = (values[self.edges[:, 0]] - values[self.edges[:, 1]]).norm(dim=1, keepdim=True)
@@ -57,12 +56,11 @@ class RegionGraph(NamedTuple):
 
 
 def flat_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
-    """A `PaletteMaker` by the batch rule, as `quantize` uses."""
+    """A `PaletteMaker` that trains as `quantize` does, with Euclidean distances."""
     planes = pad(colors.flatten(2), (0, 0, 0, 1), value=1)
     sample = planes[:, :3, centre_pixels(_PALETTE_PIXELS, planes.shape[2], colors.device)].mT
-    units = SplittingChains(
-        sample, torch.ones_like(sample[..., 0]), COLORS, sample[0, :0], robust=False
-    ).units
+    weight, pinned = torch.ones_like(sample[..., 0]), sample[0, :0]
+    units = SplittingChains(sample, weight, COLORS, pinned, robust=False).units
     entries = nearest_in_slabs(units, as_slabs(planes.to(product_dtype(units.dtype, units.device))))
     distances = (units[:, :, None] - units[:, None]).norm(dim=3)
     return entries[:, 0, : planes.shape[2]].view_as(colors[:, 0]), distances
@@ -79,49 +77,37 @@ def region_graph(
 ) -> RegionGraph:
     """Measure `count` regions `(B, H, W)` on the reduced images in CIELAB `(B, 3, h, w)`."""
     device, (height, width) = colors.device, colors.shape[2:]
-    small = labels[:, centre_pixels(height, labels.shape[1], device)][
-        :, :, centre_pixels(width, labels.shape[2], device)
-    ]
-    cells, smoothed = small.flatten().long(), blur(colors)
+    rows, columns = (centre_pixels(colors.shape[axis], labels.shape[axis], device) for axis in (-2, -1))
+    cells, smoothed = labels[:, rows][:, :, columns].flatten().long(), blur(colors)
 
     def histogram(bins: Tensor, length: int) -> Tensor:
-        return (
-            (cells * length + bins.flatten()).bincount(minlength=count * length).view(count, length).float()
-        )
+        counts = (cells * length + bins.flatten()).bincount(minlength=count * length)
+        return counts.view(count, length).float()
 
     (fine_gradient, fine_textons), (gradient, textons) = _textons(colors), _textons(smoothed)
     y, x = ((torch.arange(side, device=device) + 0.5) / side - 0.5 for side in (height, width))
     planes = torch.broadcast_tensors(*colors.unbind(1), y[:, None], x, gradient[:, 0])
     entries, distances = palette(colors)
-    counts, owner = histogram(entries, COLORS), owners(labels, count)
+    counts, dtype = histogram(entries, COLORS), product_dtype(colors.dtype, device)
+    by_image = counts.to(dtype).split(owners(labels, count).bincount().tolist())
     kernels = distances.div(_COLOR_BLUR).square_().div_(-2).clamp_(min=-30).softmax(2)
     regions = [
         # A thin region may cover the centre of no reduced pixel.
         counts.sum(1, keepdim=True).clamp_(min=1e-3),
         cell_sums(torch.stack(planes).flatten(1).T, cells, count),
-        _spread(counts, owner, kernels),
+        torch.cat([own @ kernel for own, kernel in zip(by_image, kernels.to(dtype), strict=True)]).float(),
         histogram(fine_textons, TEXTONS),
         histogram(textons, TEXTONS),
     ]
     half = blur(halve(smoothed))
     eighth = blur(halve(blur(halve(half))))
-    maps = torch.cat(
-        [fine_gradient, *(resize(_saliency(level), colors.shape[2:]) for level in (half, eighth))], 1
-    )
-    edges, borders = _borders(labels, count, maps)
-    # A border is as weak as its weakest stretches, such as where light fades into shade.
+    saliencies = (resize(_saliency(level), colors.shape[2:]) for level in (half, eighth))
+    edges, borders = _borders(labels, count, torch.cat([fine_gradient, *saliencies], 1))
+    # Weakness sums the inverse of contrast, so a border's faintest stretches, as in soft shade, dominate it.
     roots, length = (regions[2] / regions[0]).sqrt_(), borders[:, :1]
     change = (roots[edges[:, 0]] - roots[edges[:, 1]]).norm(dim=1, keepdim=True)
     weakness = length / (change * borders[:, 2:3] / length + 0.1)
     return RegionGraph(edges, torch.cat([borders, weakness], 1), torch.cat(regions, 1) / (height * width))
-
-
-def _spread(counts: Tensor, owner: Tensor, kernels: Tensor) -> Tensor:
-    """Each region's counts `(V, K)` times its image's kernel `(B, K, K)`."""
-    rank = torch.arange(len(owner), device=owner.device) - torch.searchsorted(owner, owner)
-    dtype = product_dtype(counts.dtype, counts.device)
-    table = counts.new_zeros(len(kernels), int(rank.max()) + 1, COLORS).index_put_((owner, rank), counts)
-    return (table.to(dtype) @ kernels.to(dtype))[owner, rank].float()
 
 
 def _textons(colors: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,7 +121,7 @@ def _textons(colors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _saliency(colors: Tensor) -> Tensor:
-    """The colour gradient over its mean nearby, which is high on a lone edge and low in a texture."""
+    """The colour gradient divided by its local mean. It is high on a lone edge and low in a texture."""
     across, down = gradients(colors)
     energy = across.square_().addcmul_(down, down)
     size = (energy[:, :1] + 4 * (energy[:, 1:2] + energy[:, 2:])).sqrt_()
@@ -143,21 +129,17 @@ def _saliency(colors: Tensor) -> Tensor:
 
 
 def _borders(labels: Tensor, count: int, maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The regions that touch at full resolution, and each border's length and its products with `maps`."""
+    """The pairs of regions that touch at full resolution, and the sums of 1 and `maps` along each border."""
     (_, height, width), (small_height, small_width) = labels.shape, maps.shape[2:]
     flat, planes, pairs, terms = labels.flatten(), maps.transpose(0, 1).flatten(1), [], []
     for axis, step in (1, width), (2, 1):
-        differs, length = torch.zeros_like(labels, dtype=torch.bool), labels.shape[axis] - 1
-        torch.ne(
-            labels.narrow(axis, 0, length),
-            labels.narrow(axis, 1, length),
-            out=differs.narrow(axis, 0, length),
-        )
+        differs = labels != labels.roll(-1, axis)
+        differs.select(axis, -1).fill_(False)
         first = differs.flatten().nonzero()[:, 0]
         sides = torch.stack([first, first + step])
         pairs.append(flat[sides].T.long())
         if (height, width) != (small_height, small_width):
-            row, column = sides // width, sides % width  # rows run on through the batch
+            row, column = sides // width, sides % width  # rows are counted across the whole batch
             sides = row * small_height // height * small_width + column * small_width // width
         before, after = (planes.gather(1, side.expand(len(planes), -1)) for side in sides)
         terms.append(before.lerp_(after, 0.5))

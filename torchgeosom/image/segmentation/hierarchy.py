@@ -10,7 +10,6 @@ from torch import Tensor
 from ... import checks
 from ...ops.cells import cell_sums
 from ...ops.linkage import components, mutual_best
-from ...ops.runtime import empty_large
 from ..results import PaletteImage
 from .graph import RegionGraph, owners
 from .painting import color_sums, mean_painted
@@ -20,9 +19,9 @@ class Round(NamedTuple):
     """One round of merging. A region is named by its lowest superpixel."""
 
     graph: RegionGraph  # before the round
-    labels: Tensor  # (V,): each of its regions' number in the next round
+    labels: Tensor  # (V,): the number that each of its regions has in the next round
     merges: Tensor  # (M, 2)
-    heights: Tensor  # (M,): their costs, raised to those of the merges under them
+    heights: Tensor  # (M,): their costs, raised where needed to the height of the merges that they build on
 
 
 def merge_rounds(graph: RegionGraph, cost_of: Callable[[RegionGraph], Tensor]) -> Iterator[Round]:
@@ -50,7 +49,7 @@ class RegionHierarchy:
         image: As it was given.
         superpixels: `(B, H, W)` int32, numbered across the batch.
         merges: `(M, 2)`, image by image, the cheapest first. A region is named by its lowest superpixel.
-        heights: `(M,)`: the costs of the merges. The count that is found is that of a cut at 0.
+        heights: `(M,)`: the costs of the merges. Without a count, `cut` makes those that cost under 0.
     """
 
     image: Tensor
@@ -66,29 +65,24 @@ class RegionHierarchy:
         merges, heights = map(torch.cat, zip(*found, strict=True))
         order = heights.argsort(stable=True)
         order = order[owners(superpixels, count)[merges[order, 0]].argsort(stable=True)]
-        return RegionHierarchy(
-            images, superpixels, merges[order], heights[order], color_sums(images, superpixels, count)
-        )
+        sums = color_sums(images, superpixels, count)
+        return RegionHierarchy(images, superpixels, merges[order], heights[order], sums)
 
     @staticmethod
     @torch.inference_mode()
     def joined(image: Tensor, parts: list["RegionHierarchy"]) -> "RegionHierarchy":
-        """The hierarchy of `image`, from those of the chunks of its batch, which it uses up."""
+        """Join the hierarchies of the consecutive parts of a batch. The parts are modified."""
         offset = 0
         for part in parts:
             part.superpixels += offset
             part.merges += offset
             offset += len(part.sums)
-        fields = zip(
-            *((part.superpixels, part.merges, part.heights, part.sums) for part in parts), strict=True
-        )
-        return RegionHierarchy(
-            image, *(field[0] if len(parts) == 1 else torch.cat(field) for field in fields)
-        )
+        fields = zip(*((one.superpixels, one.merges, one.heights, one.sums) for one in parts), strict=True)
+        return RegionHierarchy(image, *map(torch.cat, fields))
 
     @property
     def most_segments(self) -> int:
-        """The finest cut that every image of the batch has."""
+        """The largest count that `cut` can give for every image of the batch."""
         return int(owners(self.superpixels, len(self.sums)).bincount().min())
 
     def cut(self, segments: int | None = None) -> PaletteImage:
@@ -106,16 +100,12 @@ class RegionHierarchy:
                     f"segments must be at most the hierarchy's {most} superpixels, got {segments}"
                 )
             merged_in = owner[self.merges[:, 0]]
-            later = torch.searchsorted(merged_in, merged_in, right=True) - torch.arange(
-                len(made), device=made.device
-            )
-            made = later >= segments  # `later` is the number of regions that a merge leaves
+            rank = torch.arange(len(made), device=made.device)
+            regions_left = torch.searchsorted(merged_in, merged_in, right=True) - rank  # after each merge
+            made = regions_left >= segments
         region = components(self.merges[made], len(owner))[0]
         region -= region[self.superpixels[:, 0, 0].long()][owner]
         count, sets = segments or int(region.max()) + 1, len(self.superpixels)
-        sums = cell_sums(self.sums, owner * count + region, sets * count).view(
-            *self.image.shape[:-3], count, -1
-        )
-        labels = empty_large(self.superpixels.numel(), torch.int32, region.device)
-        torch.index_select(region.int(), 0, self.superpixels.flatten(), out=labels)
-        return mean_painted(self.image, labels.view_as(self.image[..., 0, :, :]), sums)
+        sums = cell_sums(self.sums, owner * count + region, sets * count)
+        labels = region.int().index_select(0, self.superpixels.flatten()).view_as(self.image[..., 0, :, :])
+        return mean_painted(self.image, labels, sums.view(*self.image.shape[:-3], count, -1))

@@ -29,7 +29,7 @@ def has_8_bits(pixels: Tensor) -> bool:
 
 
 def _channel_levels(plane: Tensor) -> tuple[Tensor, Tensor]:
-    """Half of the levels follow the values' range, and half their quantiles, which outliers leave alone."""
+    """A value's level averages its position in the range with its quantile, which outliers do not move."""
     low, high = plane.float().aminmax()
     step = ((high - low) / (_STEPS - 1)).clamp(min=1e-30)
     steps = (plane.float() - low).div_(step).round_().int()
@@ -38,9 +38,8 @@ def _channel_levels(plane: Tensor) -> tuple[Tensor, Tensor]:
     counts = table[present].double()
     level = torch.arange(len(present), device=plane.device)
     if len(present) > 256:
-        level = (
-            (128 * ((counts.cumsum(0) - counts / 2) / len(plane) + present / _STEPS)).long().clamp_(max=255)
-        )
+        quantile = (counts.cumsum(0) - counts / 2) / len(plane)
+        level = (128 * (quantile + present / _STEPS)).long().clamp_(max=255)
     sums = cell_sums(torch.stack([counts * present, counts], 1), level, 256)
     values = low + step * (sums[:, 0] / sums[:, 1].clamp(min=1)).float()
     return table.byte().index_copy_(0, present, level.byte()).index_select(0, steps), values

@@ -14,8 +14,6 @@ from ..results import PaletteImage
 from .by_color import segment_by_color
 from .by_region import region_hierarchy
 
-_COLOR_SEGMENTS = 8
-
 
 def segment(
     image: AnyImage,
@@ -40,9 +38,9 @@ def segment(
         segments: How many. By default 8 colours, or as many regions as are found. By colour, it can be the
             `(rows, columns)` of a 2-D lattice. With too few colours or pixels, spare palette rows label no
             pixel.
-        seed: None is a new seed each time. Regions need none.
+        seed: None draws a new seed each time. Segmenting by region is deterministic, and ignores it.
         by: `"color"` or `"region"`.
-        features: By region: a network's map `(F, h, w)` of the image, to merge by as well.
+        features: By region: a network's feature map `(F, h, w)` of the image, as a further cue for merging.
         callbacks: Such as a `TensorBoardLogger`.
         settings: By colour: further arguments of `GeodesicSOM`, such as `mode="online"`.
 
@@ -56,9 +54,7 @@ def segment(
     if checks.choice("by", by, *get_args(SegmentBy)) == "color":
         if features is not None:
             raise ValueError('features need by="region", got by="color"')
-        return segment_by_color(
-            image, _COLOR_SEGMENTS if segments is None else segments, seed, callbacks, settings
-        )
+        return segment_by_color(image, 8 if segments is None else segments, seed, callbacks, settings)
     if settings:
         raise ValueError(f'by="region" takes no settings of the colour map, got {", ".join(settings)}')
     count = None if segments is None else checks.count("segments", segments)

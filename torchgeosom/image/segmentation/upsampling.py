@@ -7,11 +7,11 @@ from torch.nn.functional import pad
 from ...ops.cells import plane_sums
 from ...ops.runtime import chunks, empty_large
 
-_PULL = 3  # the colour difference, in levels of a channel, that costs as much as a small pixel's width
+_PULL = 3  # a distance of one reduced pixel costs as much as a colour difference of this many levels
 
 
 def upsample(labels: Tensor, small: Tensor, full: Tensor) -> Tensor:
-    """Of the labels of the four small pixels around it, give each pixel that of the nearest mean colour.
+    """Each full-size pixel chooses among the labels of the four reduced pixels around it, by mean colour.
 
     Args:
         labels: `(B, h, w)` int32.
@@ -42,7 +42,7 @@ def upsample(labels: Tensor, small: Tensor, full: Tensor) -> Tensor:
 
 
 def _mean_colors(labels: Tensor, small: Tensor) -> Tensor:
-    """Each pixel as its label's mean, since one on an edge is a mixture of both sides."""
+    """Replace each pixel by its label's mean colour, because a pixel on an edge mixes both sides."""
     planes, cells = pad(small.flatten(2).float(), (0, 0, 0, 1), value=1), labels.flatten(1)[:, None].long()
     sums = plane_sums(planes, cells, int(labels.max()) + 1)
     means = (sums[:, :-1] / sums[:, -1:].clamp(min=1)).round_().byte()

@@ -79,3 +79,9 @@ def test_batches_and_the_quantizer_keep_greys_too(photo, grey):
     assert is_grey(each[2, :, :75])
     assert is_grey(quantize(batch, 16, dither=1, shared=True).image[3])
     assert is_grey(ColorQuantizer(16).fit([photo, grey])(grey).image)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_grey_ramp_has_no_red_on_a_three_colour_display(ordered):
+    greys = ramp((0, 0, 0), (255, 255, 255), 64)
+    assert is_grey(quantize(greys, palette=["black", "white", "red"], dither=1, ordered=ordered).image)

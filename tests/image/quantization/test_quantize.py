@@ -357,3 +357,9 @@ def test_a_loaded_quantizer_keeps_its_space(photo):
     saved, fresh = ColorQuantizer(16, space="lab").fit(photo), ColorQuantizer()
     fresh.load_state_dict(saved.state_dict())
     assert torch.equal(fresh(photo).image, saved(photo).image)
+
+
+@pytest.mark.parametrize(("levels", "used"), [(15, 15), (16, 16), (17, 15)])
+def test_an_entry_is_spared_unless_that_would_cost_an_exact_palette(levels, used):
+    image = (10 * torch.arange(levels, dtype=torch.uint8)).expand(1, 4, -1)
+    assert count(quantize(image, 16, spare_entry=True).image) == used

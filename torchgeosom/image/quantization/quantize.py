@@ -79,7 +79,7 @@ def quantize(
         raise ValueError("palette cannot be combined with pinned or psnr")
     checks.count("the palette's length", 1 if given is None else len(given))
     batch = image.reshape(-1, *image.shape[-3:])
-    fixed = chooser.pinned if given is None else given
+    fixed = chooser.pinned if given is None else given  # the entries that are not trained
     _check_channels(fixed, batch.shape[1], complete=given is not None or len(fixed) == colors)
     min_alpha = int(to_uint8(batch[:, -1].amin())) if batch.shape[1] % 2 == 0 else 255
     if given is not None and min_alpha == 0 and given[:, 3].all():
@@ -94,11 +94,11 @@ def quantize(
         parts = pixels.split(1) if psnr is not None or callbacks else split_batch(pixels)
         canvases = [canvas for part in parts for canvas in Canvas.each(part, space, len(fixed) > 0)]
 
-    palettes: list[Tensor] = []
+    palettes: list[Tensor] = []  # one for each set of each canvas
     indices = []
     for canvas in canvases:
         if given is None:
-            spare = spare_entry and len(fixed) + 1 < colors and canvas.histogram.sizes != [colors]
+            spare = spare_entry and len(fixed) + 2 < colors and canvas.histogram.sizes != [colors]
             own = _choose(canvas, batch[len(palettes)], chooser, colors - spare, psnr, callbacks)
             own = list(_stacked(own, colors)) if psnr is None else own
         else:

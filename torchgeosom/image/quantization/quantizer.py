@@ -70,7 +70,7 @@ class ColorQuantizer(Model):
         number of distinct colours.
         """
         chooser = Chooser.checked(self.colors, self.method, self.space, self.pinned, self.seed)
-        seen: list[Tally] = []
+        seen: list[Tally] = []  # merged whenever the later ones outgrow the first
         grey_pixels = 0.0
         for item in images if isinstance(images, Iterable) and not isinstance(images, Tensor) else [images]:
             batch = as_image(item[0] if isinstance(item, tuple | list) else item).to(self.device)

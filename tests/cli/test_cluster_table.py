@@ -119,7 +119,7 @@ def test_parquet_with_embeddings_and_arrays():
 def test_the_other_columns_settle_a_doubtful_mark_and_a_series_has_a_header(content, expected):
     Path("t.csv").write_text(content)
     assert numbers(table := read_table(Path("t.csv"))).tolist() == expected
-    assert table.named
+    assert "column 1" not in table.names
 
 
 def write_workbook(name):
@@ -194,7 +194,7 @@ def test_an_empty_cell_is_named_or_imputed():
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (b"", "", "no numeric column"),
+        (b"", "", "no rows"),
         ("a,b\n1,2\n".encode("utf-16-le"), "", "UTF-16 without"),
         (b"a;b;c\n1,5;2.5;1.414\n2,5;3.5;2.458\n", "", "column 'c' could be"),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "", "line 3 has 3 cells"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data import frames
 from ..data.arrays import ArrayLike, as_labels, as_numbers
-from ..data.encoder import MAX_CATEGORIES
+from ..data.frames import MAX_CATEGORIES
 from ..data.lazy import NDArray
 from ..ops.sync import CPU
 

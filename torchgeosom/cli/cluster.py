@@ -55,6 +55,9 @@ def cluster(
     ] = False,
     decimal: Annotated[Literal[".", ","] | None, _table_option(help="Decimal mark, if ambiguous.")] = None,
     header: Annotated[int | None, _table_option(help="Header's line number, or 0 for no header.")] = None,
+    sheet: Annotated[
+        str | None, _table_option(help="Workbook's sheet, by name.", show_default="the first visible")
+    ] = None,
     device: Device = None,
     seed: Seed = 0,
     logdir: Logdir = None,
@@ -80,9 +83,9 @@ def cluster(
         )
         if not source.is_dir():
             _refuse("to a table", method=method == "ovmmsom", encoder=encoder, **map_options)
-            cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header)
+            cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header, sheet)
             return
-        _refuse("to a folder", **table_options, decimal=decimal, header=header is not None)
+        _refuse("to a folder", **table_options, decimal=decimal, header=header is not None, sheet=sheet)
         geodesic = method == "geodesic" if method else not (shape or blend)
         if geodesic:
             _refuse("to the geodesic method", **map_options)

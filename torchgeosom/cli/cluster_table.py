@@ -1,5 +1,6 @@
 """`torchgeosom cluster TABLE`."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..saving import load, save
 from ..tables import Table, read_table
 from ..tables.base import listed
 from .cluster_job import Job, findings, scatter
-from .common import counted, echo
+from .common import counted, echo, warn
 
 
 def cluster_table(
@@ -26,6 +27,7 @@ def cluster_table(
     missing: bool,
     decimal: str | None,
     header: int | None,
+    sheet: str | None,
 ) -> None:
     target, plot, report, saved = _targets(job)
     for path in [target, *([plot, report] if job.pictures else []), *([] if job.model else [saved])]:
@@ -33,15 +35,18 @@ def cluster_table(
     model = load(job.model) if job.model else None
     if job.model and not isinstance(model, GeodesicClustering):
         raise ValueError(f"{job.model} is not a table clustering model")
-    table = read_table(job.source, decimal, header)
+    table = read_table(job.source, decimal, header, sheet)
     if target.suffix.lower() not in table.suffixes:
         raise ValueError(f"cannot write {target}: this table is written as {' or '.join(table.suffixes)}")
+    if target.suffix.lower() == ".xlsx" and target.exists() and target.samefile(job.source):
+        raise ValueError(f"cannot write over {target}: its other sheets, formulas and formats would be lost")
 
-    wanted = _names(columns)
+    wanted, categorical = _names(columns), []
     if model is not None:
         wanted = model.encoder.names if model.encoder else model.columns
+        categorical = [bool(model.encoder and name in model.encoder.categories) for name in wanted or ()]
     indices = table.choose(wanted, _names(ignore) or ())
-    frame = table.frame(indices, missing)
+    frame = table.frame(indices, missing, categorical)
     numbers = [frames.numbers(column) for column in frame.columns if frames.is_numeric(column)]
     if _ends_in_totals(numbers):
         raise ValueError(f"{table.row_name(len(frame) - 1)} is a row of totals: remove it")
@@ -51,7 +56,10 @@ def cluster_table(
         model = job.geodesic(frame, scale=scale, columns=frame.column_names)
     elif wanted:
         frame = frame.rename_columns(wanted)
-    labels = model.to(job.device).predict(frame).cpu()
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        labels = model.to(job.device).predict(frame).cpu()
+    for warning in caught:  # These name the categories that a saved model lacks.
+        warn(f"note: {warning.message}")
     notes = _notes(table, indices, imputed, model)
 
     with all_or_none():
@@ -70,9 +78,19 @@ def cluster_table(
 
 
 def _ends_in_totals(columns: list[NDArray]) -> bool:
-    if not columns or len(columns[0]) <= 3 or not any(values[-1] for values in columns):
-        return False
-    return all(np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3, atol=0) for values in columns)
+    """Whether the last row sums the rows above it in some column, and that can be no coincidence.
+
+    It is none if every other column ends in its sum or its mean, or if the sum is of many values of one sign.
+    """
+    sums, summaries = False, True
+    for values in columns if columns and len(columns[0]) > 3 else ():
+        above, last = values[:-1][~np.isnan(values[:-1])], values[-1]
+        is_sum = np.isclose(total := above.sum(), last, rtol=1e-3, atol=0)
+        if is_sum and last and np.count_nonzero(above) >= 20 and np.ptp(np.sign(above)) <= 1:
+            return True
+        sums |= bool(is_sum and last)
+        summaries &= bool(is_sum or np.isclose(total, last * len(above), rtol=1e-2, atol=0))
+    return sums and summaries
 
 
 def _notes(table: Table, indices: list[int], imputed: int, model: GeodesicClustering) -> list[str]:

@@ -55,7 +55,7 @@ def known_labels(y: ArrayLike) -> tuple[list[str] | None, Array, Tensor]:
         known = labels == labels
     else:
         labels = np.asarray(y, object).ravel()
-        known = np.array([not _is_gap(label) for label in labels], bool)
+        known = np.array([not is_gap(label) for label in labels], bool)
     if not len(labels := labels[known]):
         raise ValueError("y must have a label for at least one row, got none")
     names = None
@@ -65,7 +65,7 @@ def known_labels(y: ArrayLike) -> tuple[list[str] | None, Array, Tensor]:
     return names, labels, to_tensor(known, torch.bool, CPU)
 
 
-def _is_gap(value: Any) -> bool:
+def is_gap(value: Any) -> bool:
     """Whether a value is None, NaN, or pandas' NA, which cannot be compared."""
     return value is None or type(value).__name__ == "NAType" or value != value
 

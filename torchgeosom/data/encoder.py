@@ -14,7 +14,6 @@ from ..ops.statistics import median
 from ..ops.sync import CPU
 from . import frames
 from .arrays import ArrayLike, as_numbers, to_tensor
-from .frames import MAX_CATEGORIES as MAX_CATEGORIES
 from .frames import MISSING_CATEGORY
 from .lazy import LazyRows, NDArray
 from .validation import check_shape, sample_weights
@@ -58,17 +57,16 @@ class TableEncoder:
         """An encoder for a frame's columns that scales nothing, or None if `x` is not a frame."""
         if not frames.is_frame(x):
             return None
-        from .numerals import decimal_mark, parse
+        from .columns import Cells
 
         encoder = TableEncoder(category_gaps=category_gaps)
         for name, column in frames.frame_columns(x).items():
-            kind = frames.kind(column)
-            if kind == "categories":
+            if (kind := (cells := Cells(column)).kind) == "categories":
                 values = {*frames.categories(column)[0], *frames.declared_categories(column)}
                 encoder.categories[name] = sorted(values - {MISSING_CATEGORY} if category_gaps else values)
-            elif kind == "numbers" and frames.is_text(column):
-                encoder.decimal_marks[name] = mark = decimal_mark(frames.text(column)) or "."
-                kind = kind if parse(frames.text(column), mark)[1] < 0 else "other"
+            elif kind == "numbers" and cells.plain is None:
+                encoder.decimal_marks[name] = mark = cells.decimal_mark or "."
+                kind = kind if cells.parse(mark)[1] < 0 else "other"
             (encoder.unused if kind == "other" else encoder.names).append(name)
         if not encoder.names:
             raise ValueError(f"x has no column of numbers or categories among {encoder.unused}")
@@ -205,32 +203,27 @@ class TableEncoder:
 
     def _indices(self, name: str, column: frames.Column) -> NDArray:
         """Each row's index among the column's categories."""
-        values, indices = frames.categories(column)
-        found = np.array(frames.positions(values, self.categories[name]) or [_NEW], np.int8)
-        is_gap = np.array(values or [""], object) == MISSING_CATEGORY
-        if len(new := np.flatnonzero((found == _NEW) & ~is_gap)) and values:
+        values, indices = frames.categories(frames.text(column))
+        found = np.array(frames.positions(values, self.categories[name]), np.int16)
+        is_gap = np.array(values, object) == MISSING_CATEGORY
+        if len(new := np.flatnonzero((found == _NEW) & ~is_gap)):
             message = f"the column {name!r} has categories that the model lacks, such as {values[new[0]]!r}"
             warnings.warn(f"{message}: they count as none of its categories", stacklevel=2)
         return np.where(is_gap & self.category_gaps, _GAP, found)[indices]
 
     def _numbers(self, name: str, column: frames.Column, missing: bool) -> NDArray:
-        from .numerals import decimal_mark, parse
+        from .columns import Cells
 
-        if frames.is_text(column):
-            cells = frames.text(column)
-            column, row = parse(cells, decimal_mark(cells) or self.decimal_marks.get(name, "."))
-            if row >= 0:
-                raise TypeError(
-                    f"the column {name!r} must hold numbers, as in fit, got {cells[row]} in row {row}"
-                )
-        numbers = frames.numbers(column)
+        cells = Cells(column)
+        parsed, row = cells.parse(cells.decimal_mark or self.decimal_marks.get(name, "."))
+        if row >= 0:
+            raise TypeError(
+                f"the column {name!r} must hold numbers, as in fit, got {column[row]} in row {row}"
+            )
+        numbers = frames.numbers(parsed)
         if len(invalid := np.flatnonzero(np.isinf(numbers) if missing else ~np.isfinite(numbers))):
             hint = "" if np.isinf(numbers[invalid[0]]) else "; missing=True, where a map has it, takes gaps"
             raise ValueError(
                 f"the column {name!r} must be finite, got {numbers[invalid[0]]} in row {invalid[0]}{hint}"
             )
         return numbers
-
-
-def is_categorical(column: frames.Column) -> bool:
-    return frames.kind(column) == "categories"

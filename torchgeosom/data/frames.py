@@ -1,27 +1,19 @@
 """The columns of a pandas, Polars or Arrow frame, as Arrow arrays."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from .arrays import is_gap
 from .lazy import LazyRows, NDArray
 
 Column = Any  # a `pyarrow.Array` or `pyarrow.ChunkedArray`; pyarrow is slow to import, and is on first use
 
 MISSING_CATEGORY = "(missing)"
 MAX_CATEGORIES = 100  # A column with more values, or with under two rows for each, holds names or free text.
-
-_FEW = 10  # So few distinct values are a scale's labels, such as 2, 4 and "more", and are not measurements.
-_MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])\pL*\.?"
-_DATE = (
-    rf"\d[-/.年] ?\d\d?[-/.月] ?\d|\d:\d\d|^\d{{4}}[-/ ]?[-/qw]\d\d?$|^(q\d|\d\d?)[-/ ]\d{{4}}$|^\d\d?/\d\d?$"
-    rf"|\d\w{{0,2}}[-/. ]*{_MONTH}([-/, ]*\d|$)|\b{_MONTH}[-/, ]+\d"
-)
-_QUANTITY = r"^(\pS|\pL{1,3} )?[-+<>~ ]*\d[\d., ]*[\pL\pS/%²³.]*$"  # such as 12 kg, $1.2M or SEK 40
-_CODE = r"^(0\d{2,}|\+\d{8,})$"  # Postcodes and telephone numbers start with a zero or a plus.
 
 
 def is_frame(x: Any) -> bool:
@@ -50,9 +42,7 @@ def frame_columns(x: Any) -> dict[str, Column]:
 
 
 def _to_arrow(series: Any) -> Column:
-    """Arrow has no type for some pandas columns: sparse ones, bins, and those that mix numbers with text."""
-    import pyarrow
-
+    """Arrow has no type for some pandas columns: sparse ones, and bins."""
     if not series.implementation.is_pandas():
         return series.to_arrow()
     native = series.to_native()
@@ -60,10 +50,17 @@ def _to_arrow(series: Any) -> Column:
         native = native.sparse.to_dense()
     if native.dtype == "category" and native.cat.categories.dtype.name.startswith("interval"):
         native = native.cat.rename_categories(str)
+    return from_values(native)
+
+
+def from_values(values: Any) -> Column:
+    """Values of several kinds, such as numbers beside words, all become text."""
+    import pyarrow
+
     try:
-        return pyarrow.array(native)
-    except pyarrow.ArrowException:
-        return pyarrow.array(native.map(str, na_action="ignore"))
+        return pyarrow.array(values)
+    except (pyarrow.ArrowException, OverflowError):
+        return pyarrow.array([None if is_gap(value) else str(value) for value in values])
 
 
 def expanded(name: str, column: Column) -> dict[str, Column]:
@@ -101,10 +98,6 @@ def is_time(column: Column) -> bool:
     from pyarrow import types
 
     return types.is_timestamp(column.type) or types.is_date(column.type) or types.is_duration(column.type)
-
-
-def is_text(column: Column) -> bool:
-    return not (is_numeric(column) or is_time(column))
 
 
 def numbers(column: Column) -> NDArray:
@@ -147,81 +140,41 @@ def declared_categories(column: Column) -> list[str]:
     return categories(declared)[0] if len(declared) <= MAX_CATEGORIES else []
 
 
-def kind(column: Column) -> Literal["numbers", "categories", "other"]:
-    """What a column holds, judged by all of its cells. Dates, codes, names and free text are "other".
-
-    Text is "numbers" also if a few stray cells are not, so that the reader can name those cells.
-    """
-    import pyarrow.compute as compute
-
-    from . import numerals
-
-    if not is_text(column):
-        return "numbers"
-    if declared_categories(column):
-        return "categories"
-    cells = text(column)
-
-    def matches(values: Column, pattern: str) -> NDArray:
-        return compute.match_substring_regex(values, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-
-    if cells.null_count < len(cells) and numerals.plain_numbers(cells):
-        return "other" if matches(cells, _CODE).any() else "numbers"
-    values, rows = compute.utf8_lower(numerals.filled(cells)).drop_null().value_counts().flatten()
-    is_number = matches(values, numerals.NUMBER)
-    words, count = values.filter(~is_number), int(is_number.sum())
-    has_stray_word = (rows.to_numpy()[~is_number] == 1).any()
-    if len(words) < min(count, _FEW) and (count > _FEW or has_stray_word or not len(words)):
-        return "other" if matches(values, _CODE).any() else "numbers"
-    if not 0 < len(values) <= min(MAX_CATEGORIES, max(2, len(column) // 2)):
-        return "other"
-    dates, quantities = matches(words, _DATE).sum(), count + matches(words, _QUANTITY).sum()
-    measured = 2 * dates > len(values) or quantities > max(_FEW, len(values) / 2)
-    return "other" if measured or len(set(categories(cells)[0])) > MAX_CATEGORIES + 1 else "categories"
-
-
 def with_values(x: Any, changes: dict[str, tuple[NDArray, NDArray]]) -> Any:
     """A copy of a frame. `changes` has, by column, a mask of the rows to change and all rows' values."""
     import narwhals
-    import pyarrow
 
     frame = narwhals.from_native(x, eager_only=True).clone()
-    for series in frame.iter_columns():
-        if str(series.name) not in changes:
-            continue
-        (mask, values), column = changes[str(series.name)], _to_arrow(series)
-        rows = np.flatnonzero(mask)
-        if values.dtype.kind == "f" and not (is_text(column) or column.type == "null"):
-            series = series.scatter(rows.tolist(), _of_type(values[rows], column.type).to_pylist())
-        else:
-            names, indices = categories(column)
-            sources = np.array(positions(values[rows].astype(str).tolist(), names))
-            if values.dtype.kind == "f" or (sources < 0).any():  # The column's type may not hold the values.
-                new = (
-                    pyarrow.array(values)
-                    if values.dtype.kind == "f"
-                    else pyarrow.compute.if_else(mask, values, text(column))
-                )
-                series = narwhals.from_arrow(pyarrow.table({"new": new}), backend=frame.implementation)[
-                    "new"
-                ].alias(series.name)
-            else:
-                order = np.arange(len(series))
-                order[rows] = np.unique(indices, return_index=True)[1][sources]
-                series = series[order]
-        frame = frame.with_columns(series)
-    return frame.to_native()
+    changed = [
+        _changed(old, *changes[str(old.name)]) for old in frame.iter_columns() if str(old.name) in changes
+    ]
+    return (frame.with_columns(changed) if changed else frame).to_native()
 
 
-def _of_type(values: NDArray, to: Any) -> Column:
-    """The inverse of `numbers`."""
-    from pyarrow import array, types
+def _changed(series: Any, mask: NDArray, values: NDArray) -> Any:
+    """The column keeps its type if that can hold the new values. Otherwise it becomes floats or text."""
+    import narwhals
+    import pyarrow.compute
+    from pyarrow import types
 
-    if types.is_temporal(to):
-        values = (1e6 * values).astype("m8[us]" if types.is_duration(to) else "M8[us]")
-    return array(values.round() if types.is_integer(to) or types.is_boolean(to) else values).cast(
-        to, safe=False
-    )
+    column, rows = _to_arrow(series), np.flatnonzero(mask)
+    if values.dtype.kind != "f":
+        names, indices = categories(column)
+        if min(found := positions(values[rows].tolist(), names)) >= 0:  # Rows that have the values lend them.
+            order = np.arange(len(series))
+            order[rows] = np.unique(indices, return_index=True)[1][found]
+            return series[order]
+        values = pyarrow.compute.if_else(mask, values, text(column))
+    elif is_time(column) or (is_numeric(column) and not types.is_null(column.type)):
+        if is_time(column):
+            values = (1e6 * values).astype("m8[us]" if types.is_duration(column.type) else "M8[us]")
+        elif types.is_integer(column.type) or types.is_boolean(column.type):
+            values = values.round()
+        return series.scatter(
+            rows.tolist(), pyarrow.array(values[rows]).cast(column.type, safe=False).to_pylist()
+        )
+    table = narwhals.from_arrow(pyarrow.table({"new": values}), backend=series.implementation)
+    return table["new"].alias(series.name)
 
 
 def positions(values: list[str], known: list[str]) -> list[int]:
@@ -229,9 +182,14 @@ def positions(values: list[str], known: list[str]) -> list[int]:
     exact, loose = {value: index for index, value in enumerate(known)}, dict[str, int]()
     for index, value in enumerate(known):
         loose[_folded(value)] = -1 if _folded(value) in loose else index
+    if "\N{REPLACEMENT CHARACTER}" in "".join(
+        known
+    ):  # Format 3 holds it for an 8-bit file's accented letters.
+        values = [
+            re.sub("[\x80-\xff]", "\N{REPLACEMENT CHARACTER}", v) if v not in exact else v for v in values
+        ]
     return [exact.get(value, loose.get(_folded(value), -1)) for value in values]
 
 
 def _folded(value: str) -> str:
-    """Accented letters are alike too, since models of format 3 hold U+FFFD for those of an 8-bit file."""
-    return re.sub("[\x80-\xff\ufffd]", "?", value).casefold().lstrip("0")
+    return value.casefold().lstrip("0")

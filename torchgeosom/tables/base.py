@@ -2,8 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,35 +11,27 @@ import numpy as np
 import pyarrow
 
 from ..data import frames
-from ..data.encoder import is_categorical
+from ..data.columns import Cells, filled, is_number, marked
 from ..data.lazy import NDArray
 
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?"
-    r"(id|uuid|key)|id[\W_].*|.*[\W_](no|nr)\.?"
-    r"|index|idx|row|#|unnamed: \d+|zip(.?code)?|postcode|phone|date|)|.*[a-z](Id|ID)|No\.?|Nr\.?"
+_NOT_A_FEATURE = re.compile(  # the names of identifiers and of class labels
+    r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?(id|uuid|key)|id[\W_].*"
+    r"|.*[\W_](no|nr)\.?|index|idx|row|#|unnamed: \d+|zip(.?code)?|postcode|phone|date"
+    r"|label|class|target|cluster(_\d+)?|)|.*[a-z](Id|ID)|No\.?|Nr\.?"
 )
-_CLASS_NAME = re.compile(r"(?i)label|class|target|cluster(_\d+)?")
 
 
 class Table(ABC):
-    """Named columns, of which some hold numbers.
-
-    Attributes:
-        names: The names of all columns.
-        numeric: The indices of the numeric columns.
-        notes: Remarks for the user on how the file was read.
-    """
+    """The named columns of a file, with `notes` for the user on how it was read."""
 
     suffixes: tuple[str, ...]  # the formats that `write` supports
-    names: list[str]
-    numeric: list[int]
-    notes: list[str]
-    named = True  # whether the names are the file's own
+    separator = ""  # between the cells of a text file
 
-    @abstractmethod
-    def column(self, index: int) -> Any:
-        """A column as an Arrow array."""
+    def __init__(self, columns: Collection[tuple[str, frames.Column]], decimal: str | None) -> None:
+        self.names, self.cells = [name for name, _ in columns], [Cells(column) for _, column in columns]
+        self.notes, self._decimal = list[str](), decimal
+        if not columns or not len(self.cells[0].column):
+            raise ValueError("it has no rows")
 
     @abstractmethod
     def write(self, path: Path, name: str, labels: NDArray) -> None:
@@ -48,7 +39,7 @@ class Table(ABC):
 
     def classes(self, name: str) -> NDArray:
         """Each row's index among the distinct values of the named column."""
-        return frames.categories(self.column(self._indices(name)[0]))[1]
+        return frames.categories(self.cells[self._indices(name)[0]].column)[1]
 
     def row_name(self, row: int) -> str:
         return f"row {row + 1}"
@@ -60,72 +51,77 @@ class Table(ABC):
     def choose(self, columns: Sequence[str] | None, ignored: Sequence[str]) -> list[int]:
         """The indices of `columns`. By default, all numbers and categories but IDs and class labels."""
         skipped = {index for name in ignored for index in self._indices(name)}
-        if columns is None:
-            chosen = [
-                index for index in range(len(self.names)) if index not in skipped and self._is_feature(index)
-            ]
-        else:
-            chosen = [index for name in columns for index in self._indices(name) if index not in skipped]
-        if not chosen:
+        named = (index for name in columns or () for index in self._indices(name))
+        chosen = [index for index in (named if columns else range(len(self.names))) if index not in skipped]
+        if not (chosen := chosen if columns else list(filter(self._is_feature, chosen))):
             raise ValueError(f"there is no feature column among {listed(self.names)}")
         return list(dict.fromkeys(chosen))
 
-    def frame(self, indices: Sequence[int], missing: bool) -> Any:
-        """These columns as an Arrow table. An infinite cell is refused, and an empty one unless `missing`."""
-        columns = {index: self.column(index) for index in indices}
-        empty = np.full(len(columns[indices[0]]), set(indices) <= set(self.numeric))
-        for index in sorted(set(indices) & set(self.numeric)):
-            values = frames.numbers(columns[index])
-            if len(invalid := np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))):
-                problem = (
-                    "is infinite" if np.isinf(values[invalid[0]]) else "is empty; pass --missing to impute it"
-                )
-                raise ValueError(f"{self.row_name(invalid[0])}, column {self.names[index]!r}, {problem}")
-            empty &= np.isnan(values)
+    def frame(self, indices: Sequence[int], missing: bool, categorical: Sequence[bool] = ()) -> Any:
+        """These columns as an Arrow table. An infinite cell is refused, and an empty one unless `missing`.
+
+        `categorical` is a saved model's word on each column. Without it, the column's cells decide.
+        """
+        categorical = categorical or [self.cells[index].kind == "categories" for index in indices]
+        columns, empty = {}, np.full(len(self.cells[0].column), not any(categorical))
+        for index, is_category in zip(indices, categorical, strict=True):
+            name, cells = self.names[index], self.cells[index]
+            columns[name] = cells.column if is_category else self._numbers(name, cells, missing)
+            if empty.any():
+                empty &= np.isnan(frames.numbers(columns[name]))
         if empty.any():
             raise ValueError(f"{self.row_name(int(empty.argmax()))} is empty in every selected column")
-        return pyarrow.table({_legible(self.names[index]): column for index, column in columns.items()})
+        return pyarrow.table(columns)
 
     def _indices(self, name: str) -> list[int]:
         """The index of the named column, in any letter case, or the indices of a list column's elements."""
         if name in self.names:
             return [self.names.index(name)]
-        wanted, names = _legible(name).casefold(), [_legible(other).casefold() for other in self.names]
-        if wanted in names:
-            return [names.index(wanted)]
-        if parts := [index for index, other in enumerate(names) if other.startswith(f"{wanted}[")]:
+        if (index := frames.positions([name], self.names)[0]) >= 0:
+            return [index]
+        if parts := [n for n, other in enumerate(self.names) if other.lower().startswith(f"{name.lower()}[")]:
             return parts
         raise ValueError(f"there is no column {name!r}; there are {listed(self.names)}")
 
-    def _is_identifier(self, index: int) -> bool:
-        """Whether the file's formatting or metadata marks a numeric column as an identifier."""
-        return False
-
     def _is_feature(self, index: int) -> bool:
-        name = self.names[index]
-        if _ID_NAME.fullmatch(name) or _CLASS_NAME.fullmatch(name) or self._is_identifier(index):
+        cells = self.cells[index]
+        if _NOT_A_FEATURE.fullmatch(self.names[index]) or frames.is_time(cells.column):
             return False
-        if index not in self.numeric:
-            return is_categorical(self.column(index))
-        values = frames.numbers(self.column(index))
+        if cells.kind != "numbers" or cells.plain is None:
+            return cells.kind != "other"
+        values = frames.numbers(cells.plain)
         whole = len(values) >= 10 and all(map(float.is_integer, values[:10].tolist()))
         counter = whole and np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all()
         return not (counter or np.isnan(values).all())
 
+    def _numbers(self, name: str, cells: Cells, missing: bool) -> frames.Column:
+        column, row = cells.parse(
+            mark := self._decimal or cells.decimal_mark or self._borrowed_mark(name, cells)
+        )
+        if row >= 0:
+            raise ValueError(
+                f"{self.row_name(row)}, column {name!r}: {cells.column[row].as_py()!r:.60}"
+                f" is not a number with a decimal {mark!r}; correct it, or pass --ignore with the column"
+            )
+        values = frames.numbers(column)
+        if (invalid := np.isinf(values) if missing else ~np.isfinite(values)).any():
+            problem = "infinite" if np.isinf(values[invalid][0]) else "empty; pass --missing to impute it"
+            raise ValueError(f"{self.row_name(int(invalid.argmax()))}, column {name!r}, is {problem}")
+        return column
 
-def _legible(name: str) -> str:
-    """A name from a file in an 8-bit encoding, as valid Unicode."""
-    return name.encode(errors="surrogateescape").decode(errors="replace")
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """The names, with a number after each repeat."""
-    seen: Counter[str] = Counter()
-    result = []
-    for name in names:
-        seen[name] += 1
-        result.append(f"{name}.{seen[name]}" if name and seen[name] > 1 else name)
-    return result
+    def _borrowed_mark(self, name: str, cells: Cells) -> str:
+        """The decimal mark for a column whose numbers can all be read in both ways: that of the others."""
+        doubtful: Any = () if cells.plain is cells.column else marked(cells.column)
+        if not len(doubtful) or not is_number(cell := doubtful[0].as_py()):
+            return "."
+        marks = {other.decimal_mark for other in self.cells if other.kind == "numbers"} - {None}
+        if len(marks) == 1:
+            return marks.pop() or "."
+        # A point is decimal in dollars, and elsewhere unless the file looks European or has 900 beside 1.313.
+        mixed = self.separator != "," and len(doubtful) < len(filled(cells.column).drop_null())
+        if (marks or mixed or self.separator == ";" or "," in cell) and not re.match(r"\W*[$£]", cell):
+            raise ValueError(f"{cell!r} in column {name!r} could be whole or not: pass --decimal")
+        return "."
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -1,14 +1,16 @@
 """Where the table lies among a file's first records: its separator, its header and its first row."""
 
 import csv
+import io
 from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from .numerals import is_empty, is_number
+from ..data.columns import EMPTY, is_number
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+
+csv.field_size_limit(2**31 - 1)
 
 
 class Record(NamedTuple):
@@ -17,93 +19,107 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-class Layout(NamedTuple):
-    width: int
-    numeric: list[int]
-    header: Record | None
-    first_line: int  # of the rows
+class Head:
+    """The first records of a text that are not blank, split by one separator.
 
+    Attributes:
+        width, votes: The most common number of cells, and how many records have it.
+        numeric: The indices of the columns that hold mostly numbers.
+    """
 
-def records_of(lines: Sequence[str], separator: str) -> list[Record]:
-    """The records that are not blank, with their cells cut short. A quoted cell can span lines."""
-    reader = csv.reader((line[-130_000:] for line in lines), delimiter=separator, skipinitialspace=True)
-    records, done = [], 0
-    try:
+    def __init__(self, text: str, separator: str) -> None:
+        lines = (line.strip() if separator == " " else line for line in io.StringIO(text, newline=""))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        self.separator, self.records, done = separator, list[Record](), 0
         for cells in reader:
-            records.append(Record(done + 1, done := reader.line_num, [cell.strip() for cell in cells]))
-    except csv.Error:  # a quotation mark is left open, which reading the rows reports
-        pass
-    return [record for record in records if any(record.cells)]
+            if any(cells := [cell.strip() for cell in cells]):
+                self.records.append(Record(done + 1, reader.line_num, cells))
+            done = reader.line_num
+        if not self.records:
+            raise ValueError("it has no rows")
+        self.width, self.votes = Counter(len(record.cells) for record in self.records[::-1]).most_common(1)[0]
+        columns = zip(*(cells for *_, cells in self.records if len(cells) == self.width), strict=True)
+        filled = ([cell for cell in column if cell.lower() not in EMPTY] for column in columns)
+        self.numeric = [
+            n for n, cells in enumerate(filled) if 2 * sum(map(is_number, cells)) >= len(cells) > 0
+        ]
 
+    @staticmethod
+    def of(text: str, separator: str, decimal: str | None) -> "Head":
+        """Split by `separator`, or if it is empty, by the first that gives several columns with numbers.
 
-def find_separator(lines: Sequence[str], decimal: str | None) -> str:
-    """The first that gives several columns, with numbers in some."""
-    for separator in SEPARATORS:
-        width, numeric = _columns(records_of(lines, separator))
-        if width > 1 and numeric and not (separator == decimal and '"' not in "".join(lines)):
-            return separator
-    return ";" if "," in "".join(lines) and decimal == "," else ","  # a single column
+        Spaces are used only if they split the records more evenly than any other separator does.
+        """
+        marks = [
+            mark for mark in separator or SEPARATORS if mark in text and (mark != decimal or '"' in text)
+        ]
+        heads = [head for mark in marks if (head := Head(text, mark)).width > 1]
+        with_numbers = (head for head in heads if head.numeric and head.separator != " ")
+        most_even = max(heads, key=lambda head: head.votes, default=None)
+        single = separator or (";" if decimal == "," and "," in text else ",")  # for a single column
+        return next(with_numbers, most_even) or Head(text, single)
 
+    def find_header(self, line: int | None) -> tuple[Record | None, int]:
+        """The header, and the line of the first row. `line` is the header's if the user gave it, or 0."""
+        if line:
+            if not (header := next((record for record in self.records if record.line == line), None)):
+                raise ValueError(f"no header starts on line {line}")
+            return header, header.last_line + 1
+        top, *rest = self.records[(titles := self._count_titles()) :]
+        two_integers = self.separator == "," and self.width == 2 and all(map(str.isdigit, top.cells))
+        if line is None and titles and two_integers:
+            raise ValueError(f"line {top.line} could be one number or two: pass --decimal , or --header 0")
+        return (top, top.last_line + 1) if line is None and self._is_header(top, rest) else (None, top.line)
 
-def find_layout(records: list[Record], header_line: int | None, commas: bool) -> Layout:
-    """Leading records that fill at most half the used columns are titles. Text over numbers is a header."""
-    width, numeric = _columns(records)
-    if not numeric:
-        raise ValueError("it has no numeric column")
-    if header_line:
-        header = next((record for record in records if record.line == header_line), None)
-        if header is None:
-            raise ValueError(f"no header starts on line {header_line}")
-        return Layout(width, numeric, header, header.last_line + 1)
-    used = {
-        index for record in records[len(records) // 2 :] for index, cell in enumerate(record.cells) if cell
-    }
+    def names(self, header: Record | None) -> tuple[list[str], int]:
+        """The columns' names, with a number after each repeat; and the separators that the header lacks."""
+        cells = header.cells if header else [f"column {index + 1}" for index in range(self.width)]
+        lacking = self.width - len(cells)
+        if (
+            header
+            and lacking > 0
+            and any(any(row.cells[-lacking:]) for row in self.records if len(row.cells) == self.width)
+        ):
+            if lacking > 1:
+                raise ValueError(f"line {header.line} has {len(cells)} cells, where most have {self.width}")
+            cells, lacking = ["", *cells], 0  # R writes no name above the rows' names.
+        names, seen = [], Counter[str]()
+        for name in (cells + [""] * lacking)[: self.width]:
+            seen[name] += 1
+            names.append(f"{name}.{seen[name]}" if name and seen[name] > 1 else name)
+        return names, lacking
 
-    def is_title(cells: list[str], below: list[str]) -> bool:
-        filled = [cell for cell in cells if cell]
-        sparse = 2 * len(filled) <= len(used) and not (
-            len(cells) == width and not cells[0] and _is_row(below)
-        )
-        return not all(map(is_number, filled)) and (sparse or len(cells) > width)
+    def _count_titles(self) -> int:
+        """A title has text, and fills at most half of the columns or has more text below it."""
+        later = self.records[len(self.records) // 2 :]
+        used = len({index for record in later for index, cell in enumerate(record.cells) if cell})
+        for index, ((*_, cells), (*_, below)) in enumerate(pairwise(self.records)):
+            filled, above_row = list(filter(None, cells)), any(map(is_number, below))
+            above_index = (
+                above_row and len(cells) == self.width and not cells[0]
+            )  # as in a saved pandas Series
+            sparse = 2 * len(filled) <= used and not above_index
+            above_header = self.numeric and not above_row and len(filled) != used and all(below[1:used])
+            if all(map(is_number, filled)) or not (sparse or above_header):
+                return index
+        return len(self.records) - 1
 
-    titles = (is_title(record.cells, following.cells) for record, following in pairwise(records))
-    first = next((index for index, title in enumerate(titles) if not title), len(records) - 1)
-    top, *rest = records[first:]
-    if header_line is None and first and commas and width == 2 and all(map(str.isdigit, top.cells)):
-        raise ValueError(f"line {top.line} could be one number or two: pass --decimal , or --header 0")
-    if header_line is None and _is_header(top, rest, numeric):
-        return Layout(width, numeric, top, top.last_line + 1)
-    return Layout(width, numeric, None, top.line)
-
-
-def _is_row(cells: list[str]) -> bool:
-    return any(map(is_number, cells))
-
-
-def _columns(records: list[Record]) -> tuple[int, list[int]]:
-    """The most common number of cells, and the indices of the mostly numeric columns."""
-    widths = Counter(len(record.cells) for record in reversed(records))
-    width = max(widths, key=widths.__getitem__, default=0)
-    columns = zip(*(record.cells for record in records if len(record.cells) == width), strict=True)
-    filled = [[cell for cell in column if not is_empty(cell)] for column in columns]
-    return width, [
-        index for index, cells in enumerate(filled) if 2 * sum(map(is_number, cells)) >= len(cells) > 0
-    ]
-
-
-def _is_header(top: Record, rest: list[Record], numeric: list[int]) -> bool:
-    cells = [top.cells[index] for index in numeric if index < len(top.cells)]
-    text = any(not (is_number(cell) or is_empty(cell)) for cell in cells)
-    if text and all(cell.isdecimal() for cell in cells if is_number(cell)):
-        return True
-    series = [] if any(map(_integer_series, rest[:1])) else _integer_series(top)
-    if series[:1] == [0] and (len(series) > 2 or not top.cells[0]):  # as pandas numbers its columns
-        return True
-    if text or series:
-        raise ValueError(
-            f"line {top.line} could be a header or a row: pass --header {top.line} or --header 0"
-        )
-    return False
+    def _is_header(self, top: Record, rest: list[Record]) -> bool:
+        """Text above numbers is a header. So is text above text, if most of it does not recur below."""
+        if not self.numeric or len(top.cells) < self.width:
+            below = {place for record in rest for place in enumerate(record.cells)}
+            recurring = sum(place in below for place in enumerate(top.cells))
+            return 2 * recurring <= len(top.cells) and not all(map(is_number, top.cells))
+        cells = [top.cells[index] for index in self.numeric]
+        text = any(not (is_number(cell) or cell.lower() in EMPTY) for cell in cells)
+        if text and all(cell.isdecimal() for cell in cells if is_number(cell)):
+            return True
+        series = [] if any(map(_integer_series, rest[:1])) else _integer_series(top)
+        if series[:1] == [0] and (len(series) > 2 or not top.cells[0]):  # as pandas numbers its columns
+            return True
+        if text or series:
+            raise ValueError(f"line {top.line} could be a header or a row: pass --header {top.line} or 0")
+        return False
 
 
 def _integer_series(record: Record) -> list[int]:

@@ -1,31 +1,48 @@
-"""A workbook's first sheet with cells in it, which python-calamine reads."""
+"""One sheet of a workbook, which python-calamine reads."""
 
 import csv
+import datetime
 import io
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+from ..data.frames import positions
 from ..data.lazy import NDArray
+from .base import listed
 from .text import TextTable
+
+_FORMATS = {
+    datetime.date: "yyyy-mm-dd",
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
 
 
 class WorkbookTable(TextTable):
-    """Its rows are laid out as lines of text, so titles, headers and numbers are found as they are there."""
+    """The named sheet, or the first visible one that has cells.
 
-    def __init__(self, path: Path, decimal: str | None, header: int | None) -> None:
+    Its rows are laid out as lines of text, so that titles, headers and numbers are found as they are there.
+    """
+
+    separator = "\t"
+
+    def __init__(self, path: Path, decimal: str | None, header: int | None, name: str | None) -> None:
         try:
             with CalamineWorkbook.from_path(path) as book:
-                sheets = map(book.get_sheet_by_name, book.sheet_names)
-                sheet = next((sheet for sheet in sheets if sheet.height), None)
+                names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+                if name is not None:
+                    if (index := positions([name], book.sheet_names)[0]) < 0:
+                        raise ValueError(f"it has no sheet {name!r}; it has {listed(book.sheet_names)}")
+                    names = [book.sheet_names[index]]
+                sheet = next((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height), None)
         except CalamineError as error:
             raise ValueError(str(error)) from None
         if sheet is None:
-            raise ValueError("it has no cells")
-        self._sheet, self._rows, text = sheet.name, sheet.to_python(skip_empty_area=False), io.StringIO()
-        csv.writer(text, delimiter="\t").writerows(map(_text, row) for row in self._rows)
-        self._content = text.getvalue().encode()
+            raise ValueError(f"it has no cells in {listed(names)}")
+        self._sheet, self._rows = sheet.name, sheet.to_python(skip_empty_area=False)
         has_fractions = any(isinstance(cell, float) and cell % 1 for row in self._rows for cell in row)
         super().__init__(path, "." if has_fractions else decimal, header)
         self.suffixes, self.notes = (".xlsx",), [f"sheet {sheet.name}", self.notes[0].replace("line", "row")]
@@ -38,24 +55,19 @@ class WorkbookTable(TextTable):
         from xlsxwriter import Workbook
 
         added: dict[int, Any] = dict(zip(self._lines.tolist(), labels.tolist(), strict=True))
-        if self._header:
-            added[self._header.line] = name
-        options = {
-            "strings_to_formulas": False,
-            "strings_to_urls": False,
-            "default_date_format": "yyyy-mm-dd",
-        }
-        with Workbook(path, options) as book:
+        added |= {self._header.line: name} if self._header else {}
+        with Workbook(content := io.BytesIO(), {"in_memory": True}) as book:
             sheet = book.add_worksheet(self._sheet)
             sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell) if cell[2] else 0)
-            for index, row in enumerate(self._rows):
-                sheet.write_row(index, 0, [*row, added.get(index + 1)])
+            formats = {kind: book.add_format({"num_format": text}) for kind, text in _FORMATS.items()}
+            for row, cells in enumerate(self._rows):
+                for column, cell in enumerate([*cells, added.get(row + 1)]):
+                    sheet.write(row, column, cell, formats.get(type(cell)))
+        path.write_bytes(content.getbuffer())
 
-    def _bytes(self) -> IO[bytes]:
-        return io.BytesIO(self._content)
-
-    def _find_separator(self, head: list[str]) -> str:
-        return "\t"
+    def _load(self, path: Path) -> tuple[bytearray, str]:
+        csv.writer(text := io.StringIO(), delimiter="\t").writerows(map(_text, row) for row in self._rows)
+        return bytearray(text.getvalue(), "utf-8"), "utf-8"
 
 
 def _text(cell: Any) -> str:

@@ -237,6 +237,8 @@ def test_a_hidden_sheet_is_used_only_if_named_and_the_workbook_is_not_overwritte
     assert "no sheet 'x'; it has Rates, Samples" in run("t.xlsx --sheet x", 1)
     assert "other sheets" in run(f"t.xlsx -o ../{Path.cwd().name}/t.xlsx", 1)
     assert Path("t.xlsx").read_bytes() == before
+    write_book("t.xlsx", {"Rates": rates, "Open": [["a", "b"], *FRAME.to_numpy()]})
+    assert "sheet Open" in run("t.xlsx -k 3")
     FRAME.to_csv("t.csv")
     assert "only to a workbook" in run("t.csv --sheet x", 1)
 

@@ -56,7 +56,7 @@ def cluster(
     decimal: Annotated[Literal[".", ","] | None, _table_option(help="Decimal mark, if ambiguous.")] = None,
     header: Annotated[int | None, _table_option(help="Header's line number, or 0 for no header.")] = None,
     sheet: Annotated[
-        str | None, _table_option(help="Workbook's sheet, by name.", show_default="the first visible")
+        str | None, _table_option(help="Workbook's sheet, by name.", show_default="the one Excel shows")
     ] = None,
     device: Device = None,
     seed: Seed = 0,

@@ -27,11 +27,11 @@ _CODE = r"^(0\d{2,}|\+\d{8,})$"  # Postcodes and telephone numbers start with a 
 
 
 def _number(mark: str, thousands: str) -> str:
-    """The pattern for one decimal mark. An accountant's `(5)` is negative, and a survey's `3+` is 3."""
+    """The pattern for one decimal mark. `(5)` and `5-` are negative, as in accounts, and `3+` is 3."""
     group = f"[{thousands}{_SPACE}'\N{RIGHT SINGLE QUOTATION MARK}]"
     whole = rf"\d+|[1-9]\d?\d?(?:{group}\d\d\d?)*{group}\d\d\d"
     digits = rf"inf|(?:(?:{whole})(?:\{mark}\d*)?|\{mark}\d+)(?:e[-+]?\d+)?"
-    return rf"(?i)^(?P<sign>{_SIGN}{_UNIT}{_SIGN})(?P<digits>{digits}){_UNIT}[+)]?$"
+    return rf"(?i)^{_SIGN}{_UNIT}{_SIGN}(?P<digits>{digits}){_UNIT}[-+)]?$"
 
 
 _NUMBER, _matches = {".": _number(".", ","), ",": _number(",", ".")}, compute.match_substring_regex
@@ -99,7 +99,7 @@ class Cells:
         parts = compute.extract_regex(cells := filled(self.column), _NUMBER[mark])
         digits = compute.replace_substring_regex(compute.struct_field(parts, "digits"), rf"[^-\w{mark}]", "")
         values = compute.replace_substring(digits, mark, ".").cast("float64")
-        negative = _matches(compute.struct_field(parts, "sign"), "[-\N{MINUS SIGN}(]")
+        negative = _matches(cells, "^\\D*[-\N{MINUS SIGN}(]|-$")
         other = compute.index(compute.and_(cells.is_valid(), values.is_null()), True).as_py()
         return compute.if_else(negative, compute.negate(values), values), other
 

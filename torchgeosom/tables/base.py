@@ -54,7 +54,9 @@ class Table(ABC):
         named = (index for name in columns or () for index in self._indices(name))
         chosen = [index for index in (named if columns else range(len(self.names))) if index not in skipped]
         if not (chosen := chosen if columns else list(filter(self._is_feature, chosen))):
-            raise ValueError(f"there is no feature column among {listed(self.names)}")
+            raise ValueError(
+                f"there is no feature column among {'; '.join([listed(self.names), *self.notes])}"
+            )
         return list(dict.fromkeys(chosen))
 
     def frame(self, indices: Sequence[int], missing: bool, categorical: Sequence[bool] = ()) -> Any:
@@ -89,6 +91,8 @@ class Table(ABC):
             return False
         if cells.kind != "numbers" or cells.plain is None:
             return cells.kind != "other"
+        if cells.decimal_mark == "." and self._decimal != ",":
+            cells.column = cells.plain  # The text is not needed any more, and is most of the memory.
         values = frames.numbers(cells.plain)
         whole = len(values) >= 10 and all(map(float.is_integer, values[:10].tolist()))
         counter = whole and np.ptp(values) == len(values) - 1 and (np.diff(np.sort(values)) == 1).all()

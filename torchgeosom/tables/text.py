@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow
 import pyarrow.compute as compute
-from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 
 from ..data.columns import is_number
 from ..data.lazy import NDArray
@@ -104,7 +104,7 @@ class TextTable(Table):
         parsing = ParseOptions(delimiter=separator, newlines_in_values=b'"' in data, ignore_empty_lines=False)
         parsing.invalid_row_handler = lambda row: others.append(row) or "skip"  # type: ignore[func-returns-value]
         as_text = ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, "string"))
-        table = read_csv(pyarrow.BufferReader(data), reading, parsing, as_text)
+        table = open_csv(pyarrow.BufferReader(data), reading, parsing, as_text).read_all()
 
         odd = {row.number - first_line: row for row in others}  # the records of another width, by place
         regular = np.ones(len(table) + len(odd), bool)

@@ -3,6 +3,8 @@
 import csv
 import datetime
 import io
+import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,7 @@ _FORMATS = {
 
 
 class WorkbookTable(TextTable):
-    """The named sheet, or the first visible one that has cells.
+    """The named sheet, or the one that Excel shows.
 
     Its rows are laid out as lines of text, so that titles, headers and numbers are found as they are there.
     """
@@ -32,7 +34,7 @@ class WorkbookTable(TextTable):
     def __init__(self, path: Path, decimal: str | None, header: int | None, name: str | None) -> None:
         try:
             with CalamineWorkbook.from_path(path) as book:
-                names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+                names = _shown_sheets(book, path)
                 if name is not None:
                     if (index := positions([name], book.sheet_names)[0]) < 0:
                         raise ValueError(f"it has no sheet {name!r}; it has {listed(book.sheet_names)}")
@@ -46,6 +48,7 @@ class WorkbookTable(TextTable):
         has_fractions = any(isinstance(cell, float) and cell % 1 for row in self._rows for cell in row)
         super().__init__(path, "." if has_fractions else decimal, header)
         self.suffixes, self.notes = (".xlsx",), [f"sheet {sheet.name}", self.notes[0].replace("line", "row")]
+        self.notes += ["--sheet chooses another sheet"] if len(names) > 1 else []
 
     def row_name(self, row: int) -> str:
         return f"row {self._lines[row]}"
@@ -68,6 +71,16 @@ class WorkbookTable(TextTable):
     def _load(self, path: Path) -> tuple[bytearray, str]:
         csv.writer(text := io.StringIO(), delimiter="\t").writerows(map(_text, row) for row in self._rows)
         return bytearray(text.getvalue(), "utf-8"), "utf-8"
+
+
+def _shown_sheets(book: CalamineWorkbook, path: Path) -> list[str]:
+    """The visible sheets, starting with the one at which an .xlsx file opens."""
+    settings = zipfile.Path(path, "xl/workbook.xml") if zipfile.is_zipfile(path) else None
+    active = re.search(
+        rb'activeTab="(\d+)"', settings.read_bytes() if settings and settings.exists() else b""
+    )
+    sheets = book.sheets_metadata[int(active[1]) if active else 0 :][:1] + book.sheets_metadata
+    return list(dict.fromkeys(sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible))
 
 
 def _text(cell: Any) -> str:

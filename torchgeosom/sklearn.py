@@ -19,13 +19,13 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from .choices import Scaling
 from .clustering import GeodesicClustering
 from .data.arrays import ArrayLike
-from .data.frames import is_frame
 from .data.lazy import NDArray
 from .geometry import LearningMetric
 from .geometry.metrics import Metric
 from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .maps import SOM
 from .rules.schedules import Schedule
+from .tables.frames import is_frame
 
 
 def _seed(state: int | np.random.RandomState | None) -> int:

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from torchgeosom import GHSOM, GTM, SOM, GeodesicSOM, GrowingSOM, MedianSOM, NeuralGas, cluster, load, save
-from torchgeosom.data.encoder import TableEncoder
 from torchgeosom.sklearn import SOMTransformer
+from torchgeosom.tables.encoder import TableEncoder
 
 Y = np.arange(300) % 3
 PLANS = np.array(["Basic", "Plus", "Pro"])[Y]

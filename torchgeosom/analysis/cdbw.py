@@ -4,12 +4,12 @@ import math
 from typing import get_args
 
 from .. import checks
-from ..data.encoder import Encoded
 from ..data.randomness import Random
 from ..data.sampling import sample_rows
 from ..maps import Callback, Progress
 from ..maps.codebook import Codebook
 from ..metrics.cdbw import Variant
+from ..tables.encoder import Encoded
 from .scoring import score_regions
 
 _ROWS = 20_000

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import frames
 from ..data.arrays import ArrayLike, as_labels, as_numbers
-from ..data.frames import MAX_CATEGORIES
 from ..data.lazy import NDArray
 from ..ops.sync import CPU
+from ..tables import frames
+from ..tables.frames import MAX_CATEGORIES
 
 
 class Trait(NamedTuple):

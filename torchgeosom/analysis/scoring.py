@@ -7,11 +7,11 @@ from torch import Tensor
 
 from .. import metrics
 from ..data.arrays import ArrayLike
-from ..data.encoder import Encoded
 from ..lattice import Shape
 from ..maps import Callback, MedianSOM
 from ..maps.codebook import Codebook
 from ..metrics.cdbw import Variant
+from ..tables.encoder import Encoded
 from .regions import regions_of
 
 BLENDS = tuple(step / 20 for step in range(21))

@@ -10,11 +10,11 @@ from .. import metrics
 from ..analysis.cdbw import TrackCDbw
 from ..analysis.regions import regions_of
 from ..data.arrays import ArrayLike
-from ..data.encoder import Encoded
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..maps.codebook import Codebook
+from ..tables.encoder import Encoded
 
 _ROWS = 5000
 

@@ -8,13 +8,13 @@ import numpy as np
 from ..choices import Scaling
 from ..clustering import GeodesicClustering
 from ..clustering.report import html_report
-from ..data import frames
 from ..data.lazy import NDArray
 from ..files import all_or_none, atomic, check_free
 from ..image import write_image
 from ..saving import load, save
-from ..tables import Table, read_table
-from ..tables.base import listed
+from ..tables import frames
+from ..tables.files import Table, read_table
+from ..tables.files.base import listed
 from .cluster_job import Job, findings, scatter
 from .common import counted, echo, warn
 

@@ -10,8 +10,6 @@ from torch import Tensor
 from .. import checks, rules
 from ..choices import Scaling
 from ..data.arrays import ArrayLike
-from ..data.encoder import TableEncoder
-from ..data.frames import is_frame
 from ..data.inputs import as_samples, training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
@@ -23,7 +21,9 @@ from ..ops.cells import plane_sums
 from ..ops.runtime import no_autocast_no_compile
 from ..ops.search import distances_to
 from ..saving import empty, fitting, rebuild
-from ..tabular import TableModel
+from ..tables.encoder import TableEncoder
+from ..tables.frames import is_frame
+from ..tables.model import TableModel
 from .hierarchy import central_rows, find_hierarchy
 from .imputation import filled
 from .mixture import Mixture

@@ -15,10 +15,10 @@ from torch import Tensor
 from ..analysis import plot_u_matrix, plot_units
 from ..analysis.drawing import centres, class_colors, draw_cells, new_figure
 from ..analysis.profiles import Trait, traits
-from ..data import frames
 from ..data.lazy import NDArray
 from ..maps import SOM
 from ..ops import cell_sums
+from ..tables import frames
 from .model import GeodesicClustering
 
 _SAMPLE_ROWS = 20_000  # on which the map, the typical values and the anomaly threshold are found

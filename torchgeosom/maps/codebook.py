@@ -9,8 +9,6 @@ from torch import Tensor, nn
 
 from .. import checks
 from ..data.arrays import ArrayLike, as_labels, known_labels
-from ..data.encoder import TableEncoder
-from ..data.frames import is_frame
 from ..data.inputs import as_samples
 from ..data.samples import Samples
 from ..geometry import Geometry
@@ -20,7 +18,9 @@ from ..ops.adjacency import mean_lengths
 from ..ops.cells import add_to_cells, segment_argmin
 from ..ops.runtime import chunks, no_autocast_no_compile, wide_dtype, widen
 from ..saving import empty
-from ..tabular import TableModel
+from ..tables.encoder import TableEncoder
+from ..tables.frames import is_frame
+from ..tables.model import TableModel
 from .tracing import exportable, is_traceable, traced_bmus
 
 

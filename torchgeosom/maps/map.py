@@ -9,8 +9,6 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike
 from ..data.distributed import Collectives, ProcessGroup
-from ..data.encoder import TableEncoder
-from ..data.frames import is_frame
 from ..data.inputs import training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
@@ -18,6 +16,8 @@ from ..data.shards import ShardedSamples
 from ..saving import fitting
 from ..saving.fitted import restored_on_error
 from ..saving.header import describe
+from ..tables.encoder import TableEncoder
+from ..tables.frames import is_frame
 from .codebook import numbered_classes
 from .streaming import learn_batch, retrains
 from .trainable import Trainable

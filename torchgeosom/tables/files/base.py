@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow
 
-from ..data import frames
-from ..data.columns import Cells, filled, is_number, marked
-from ..data.lazy import NDArray
+from ...data.lazy import NDArray
+from .. import frames
+from ..columns import Cells, filled, is_number, marked
 
 _NOT_A_FEATURE = re.compile(  # the names of identifiers and of class labels
     r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?(id|uuid|key)|id[\W_].*"

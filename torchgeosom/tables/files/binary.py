@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from ..data.frames import frame_columns, from_values
-from ..data.lazy import NDArray
+from ...data.lazy import NDArray
+from ..frames import frame_columns, from_values
 from .base import Table
 
 

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..data.arrays import ArrayLike, as_numbers, to_tensor
+from ..data.lazy import LazyRows, NDArray
+from ..data.validation import check_shape, sample_weights
 from ..ops.scaling import ColumnStatistics, compress_tails, expand_tails
 from ..ops.statistics import median
 from ..ops.sync import CPU
 from . import frames
-from .arrays import ArrayLike, as_numbers, to_tensor
 from .frames import MISSING_CATEGORY
-from .lazy import LazyRows, NDArray
-from .validation import check_shape, sample_weights
 
 _SCALING_ROWS = 20_000
 _NEW, _GAP = -1, -2  # in place of a category's index

@@ -10,8 +10,8 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from ..data.frames import positions
-from ..data.lazy import NDArray
+from ...data.lazy import NDArray
+from ..frames import positions
 from .base import listed
 from .text import TextTable
 

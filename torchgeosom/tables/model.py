@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from . import checks
-from .data.arrays import ArrayLike
-from .data.encoder import Encoded, TableEncoder
-from .saving import Model
-from .saving.header import read_header, write_header
+from .. import checks
+from ..data.arrays import ArrayLike
+from ..saving import Model
+from ..saving.header import read_header, write_header
+from .encoder import Encoded, TableEncoder
 
 
 class TableModel(Model):

@@ -15,8 +15,8 @@ import pyarrow
 import pyarrow.compute as compute
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 
-from ..data.columns import is_number
-from ..data.lazy import NDArray
+from ...data.lazy import NDArray
+from ..columns import is_number
 from .base import Table
 from .layout import SEPARATORS, Head
 

@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from .arrays import is_gap
-from .lazy import LazyRows, NDArray
+from ..data.arrays import is_gap
+from ..data.lazy import LazyRows, NDArray
 
 Column = Any  # a `pyarrow.Array` or `pyarrow.ChunkedArray`; pyarrow is slow to import, and is on first use
 

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from .choices import Scaling
 from .clustering import GeodesicClustering
-from .data.arrays import ArrayLike
+from .data.arrays import ArrayLike, unwrapped
 from .data.lazy import NDArray
 from .geometry import LearningMetric
 from .geometry.metrics import Metric
@@ -37,7 +37,7 @@ def _validated(estimator: BaseEstimator, x: ArrayLike, reset: bool, missing: boo
     if not is_frame(x):
         options = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan" if missing else True}
         sparse = estimator.__sklearn_tags__().input_tags.sparse and "csr"
-        return validate_data(estimator, x, reset=reset, accept_sparse=sparse, **options)
+        return validate_data(estimator, unwrapped("X", x), reset=reset, accept_sparse=sparse, **options)
     return validate_data(estimator, x, skip_check_array=True) if reset else x
 
 

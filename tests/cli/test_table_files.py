@@ -20,6 +20,7 @@ from xlsxwriter import Workbook
 
 from torchgeosom.cli import app
 from torchgeosom.tables import read_table
+from torchgeosom.tables.frames import positions
 
 pytestmark = pytest.mark.usefixtures("without_gpus")
 
@@ -144,6 +145,11 @@ def test_separators_at_the_end_of_some_lines_leave_each_label_under_its_name(com
     assert agreement(out.cluster, KINDS) == 1
 
 
+def test_another_separator_inside_every_row_does_not_split_the_file():
+    FRAME.assign(rooms=[f"{n};{n % 7}" for n in range(120)]).to_csv("t.csv", index=False)
+    assert used("t.csv").equals(FRAME)
+
+
 def test_a_table_from_r_has_no_name_above_its_row_names():
     frame = FRAME.set_index(FRAME.index.map("car {}".format))
     frame.to_csv("t.txt", sep=" ", quoting=csv.QUOTE_NONNUMERIC, index_label=False)
@@ -187,6 +193,11 @@ def test_amounts_are_numbers_and_dates_are_listed(name):
 def test_pounds_in_an_8_bit_file_are_numbers():
     FRAME.assign(b=FRAME.b.map("£{}".format)).to_csv("t.csv", index=False, encoding="cp1252")
     assert used("t.csv").equals(FRAME)
+
+
+def test_a_model_of_format_3_finds_the_names_that_it_could_not_decode():
+    assert positions(["Größe", "Zoë", "Zoe"], ["Zo\ufffd", "Gr\ufffd\ufffde"]) == [1, 0, -1]
+    assert positions(["Zo\ufffd"], ["Zoe", "Zoë"]) == [1]
 
 
 def test_a_saved_model_decides_the_types_and_names_new_categories():

@@ -244,7 +244,7 @@ def test_impute_fills_the_users_own_frame(library):
     assert type(filled) is type(frame)
     assert pyarrow.table(filled).schema == pyarrow.table(frame).schema
     assert pyarrow.table(frame)["age"].null_count == 15
-    filled = pyarrow.table(filled).to_pandas()
+    filled = pd.DataFrame(pyarrow.table(filled).to_pydict())
     assert (filled.spend == whole.spend)[holed.spend.notna()].all()
     for name in "plan", "size", "paid":
         assert filled[name].tolist() == whole[name].tolist()
@@ -262,7 +262,7 @@ def test_impute_keeps_the_index_and_fills_what_a_small_frame_lacks():
     assert filled.plan.tolist() == ["Pro", "Plus"]
     assert filled.share.tolist() == pytest.approx([20, 11], abs=2)
     assert filled[["age", "spend", "note"]].equals(new[["age", "spend", "note"]])
-    numbered = pd.DataFrame([[30, np.nan], [50, 500]])
+    numbered = pd.DataFrame([[30, np.nan], [50, 500]], dtype="Sparse[float]")
     assert SOM(3, missing=True).fit(customers().to_numpy()).impute(numbered).notna().all(axis=None)
 
 
@@ -283,6 +283,7 @@ def test_an_annotated_matrix_is_used_and_an_unknown_object_is_refused(matrix):
     x, annotated = customers().to_numpy(), Annotated()
     annotated.X = matrix(x)
     assert_close(SOM(3, standardize=True).fit(annotated).weight, SOM(3, standardize=True).fit(x).weight)
+    assert np.array_equal(SOMTransformer(3).fit_predict(annotated), SOMTransformer(3).fit_predict(x))
     for unknown in Endless(), [Endless()], Annotated():
         with pytest.raises((TypeError, ValueError), match="x must"):
             SOM(3).fit(unknown)

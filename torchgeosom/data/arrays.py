@@ -21,11 +21,8 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
     """`x` as a tensor or an array of real numbers, copied only if it is neither."""
     if isinstance(x, LazyRows):
         return x
-    if hasattr(type(x), "X") and hasattr(x, "obs"):  # an AnnData object, whose sparse matrix may be on disk
-        x = x.X.to_memory() if hasattr(x.X, "to_memory") else x.X
-    if is_sparse(x):
+    if is_sparse(x := unwrapped(name, x)):
         return sparse_rows(x)
-    _require_array(name, x)
     array = x.detach() if isinstance(x, Tensor) else np.asarray(x)
     if isinstance(array, np.ndarray) and array.dtype == object:  # a data frame of mixed column types
         try:
@@ -37,15 +34,21 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
     return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else array
 
 
-def _require_array(name: str, x: Any) -> None:
-    """Refuse other objects, since NumPy would index them item by item, which can take minutes."""
-    while isinstance(x, Sequence) and not isinstance(x, str) and len(x):
-        x = x[0]
-    known = x is None or isinstance(x, Sequence | Number)
-    if not (known or hasattr(x, "__array__") or hasattr(x, "__array_interface__")):
-        raise TypeError(
-            f"{name} must hold real numbers in an array, a list or a frame, got {type(x).__name__}"
-        )
+def unwrapped(name: str, x: Any) -> ArrayLike:
+    """An AnnData object's matrix, or `x` itself if it is an array of some kind.
+
+    Other objects are refused, since NumPy would index them item by item, which can take minutes.
+    """
+    if hasattr(type(x), "X") and hasattr(x, "obs"):
+        return x.X.to_memory() if hasattr(x.X, "to_memory") else x.X  # A sparse matrix may be on disk.
+    item = x
+    while isinstance(item, Sequence) and not isinstance(item, str) and len(item):
+        item = item[0]
+    is_array = any(hasattr(item, method) for method in ("__array__", "__array_interface__", "tocsr"))
+    if not (is_array or item is None or isinstance(item, Sequence | Number)):
+        kind = type(item).__name__
+        raise TypeError(f"{name} must hold real numbers in an array, a list or a frame, got {kind}")
+    return x
 
 
 def known_labels(y: ArrayLike) -> tuple[list[str] | None, Array, Tensor]:

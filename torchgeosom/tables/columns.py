@@ -67,11 +67,16 @@ class Cells:
         if self.plain is self.column:
             return "numbers"
         if self.plain is not None and not frames.is_time(self.plain):
-            whole = not (frames.numbers(self.plain[:100]) % 1 > 0).any()  # Only whole numbers can be codes.
-            return "other" if whole and _count(frames.text(self.column), _CODE) else "numbers"
-        values, rows = compute.utf8_lower(filled(self.column)).drop_null().value_counts().flatten()
-        is_word = compute.invert(compute.or_(*(_matches(values, pattern) for pattern in _NUMBER.values())))
-        words, has_stray_word = values.filter(is_word), (rows.filter(is_word).to_numpy() == 1).any()
+            cells = frames.text(self.column)  # Only whole numbers that sort before "1" can be codes.
+            whole = not (frames.numbers(self.plain[:100]) % 1 > 0).any()
+            return "other" if whole and _count(cells.filter(compute.less(cells, "1")), _CODE) else "numbers"
+        for part in self.column[:1000], self.column:  # The first cells show most columns of names.
+            values, rows = frames.text(part).value_counts().flatten()
+            rows, values = rows.filter((values := filled(values)).is_valid()), values.drop_null()
+            is_word = compute.invert(compute.or_(*(_matches(values, number) for number in _NUMBER.values())))
+            if len(words := values.filter(is_word)) > MAX_CATEGORIES:
+                return "other"
+        has_stray_word = 1 in rows.filter(is_word).to_pylist()
         numbers = len(values) - len(words)
         if len(words) < min(numbers, _FEW) and (numbers > _FEW or has_stray_word or not len(words)):
             return "other" if _count(values, _CODE) else "numbers"
@@ -82,10 +87,16 @@ class Cells:
         return "other" if are_dates or are_quantities else "categories"
 
     @cached_property
+    def marked(self) -> Column:
+        """The cells of text that have a point or a comma."""
+        cells = frames.text(self.column)
+        return filled(cells.filter(compute.or_(*(compute.match_substring(cells, mark) for mark in _NUMBER))))
+
+    @cached_property
     def decimal_mark(self) -> str | None:
         """The mark of the first number that can be read in one way alone, as 1.5 can and 1,500 cannot."""
-        for part in (self.column[:100], self.column) if self.plain is not self.column else ():
-            point, comma = (_matches(marked(part), pattern) for pattern in _NUMBER.values())
+        for part in (Cells(self.column[:100]), self) if self.plain is not self.column else ():
+            point, comma = (_matches(part.marked, pattern) for pattern in _NUMBER.values())
             if (row := compute.index(compute.xor(point, comma), True).as_py()) >= 0:
                 return "." if point[row].as_py() else ","
         return None
@@ -110,10 +121,5 @@ def filled(column: Column) -> Column:
     return compute.if_else(compute.is_in(compute.ascii_lower(cells), pyarrow.array(EMPTY)), None, cells)
 
 
-def marked(column: Column) -> Column:
-    """The cells that have a point or a comma."""
-    return filled(column.filter(_matches(frames.text(column), "[.,]")))
-
-
 def _count(cells: Column, pattern: str) -> int:
-    return compute.sum(_matches(cells, pattern)).as_py() or 0
+    return compute.sum(_matches(cells, pattern, ignore_case=True)).as_py() or 0

@@ -10,10 +10,12 @@ from torch.utils.data import DataLoader
 from ..data.arrays import is_gap
 from ..data.lazy import LazyRows, NDArray
 
-Column = Any  # a `pyarrow.Array` or `pyarrow.ChunkedArray`; pyarrow is slow to import, and is on first use
+Column = Any  # a `pyarrow.Array` or `pyarrow.ChunkedArray`; pyarrow is slow to import, so functions import it
 
 MISSING_CATEGORY = "(missing)"
 MAX_CATEGORIES = 100  # A column with more values, or with under two rows for each, holds names or free text.
+
+_ILLEGIBLE = "\N{REPLACEMENT CHARACTER}"  # Models of format 3 hold it for an 8-bit file's accented letters.
 
 
 def is_frame(x: Any) -> bool:
@@ -158,6 +160,7 @@ def _changed(series: Any, mask: NDArray, values: NDArray) -> Any:
     from pyarrow import types
 
     column, rows = _to_arrow(series), np.flatnonzero(mask)
+    can_be_set = not (types.is_null(column.type) or hasattr(series.to_native(), "sparse"))
     if values.dtype.kind != "f":
         names, indices = categories(column)
         if min(found := positions(values[rows].tolist(), names)) >= 0:  # Rows that have the values lend them.
@@ -165,31 +168,25 @@ def _changed(series: Any, mask: NDArray, values: NDArray) -> Any:
             order[rows] = np.unique(indices, return_index=True)[1][found]
             return series[order]
         values = pyarrow.compute.if_else(mask, values, text(column))
-    elif is_time(column) or (is_numeric(column) and not types.is_null(column.type)):
+    elif can_be_set and (is_time(column) or is_numeric(column)):
         if is_time(column):
             values = (1e6 * values).astype("m8[us]" if types.is_duration(column.type) else "M8[us]")
         elif types.is_integer(column.type) or types.is_boolean(column.type):
             values = values.round()
-        return series.scatter(
-            rows.tolist(), pyarrow.array(values[rows]).cast(column.type, safe=False).to_pylist()
-        )
+        new = pyarrow.array(values[rows]).cast(column.type, safe=False)
+        return series.scatter(rows.tolist(), new.to_pylist())
     table = narwhals.from_arrow(pyarrow.table({"new": values}), backend=series.implementation)
     return table["new"].alias(series.name)
 
 
 def positions(values: list[str], known: list[str]) -> list[int]:
     """Each value's index in `known`, or -1. Case and leading zeros count only if they tell two apart."""
+    illegible = _ILLEGIBLE in "".join([*values, *known])
+
+    def folded(value: str) -> str:
+        return (re.sub("[\x80-\xff]", _ILLEGIBLE, value) if illegible else value).casefold().lstrip("0")
+
     exact, loose = {value: index for index, value in enumerate(known)}, dict[str, int]()
-    for index, value in enumerate(known):
-        loose[_folded(value)] = -1 if _folded(value) in loose else index
-    if "\N{REPLACEMENT CHARACTER}" in "".join(
-        known
-    ):  # Format 3 holds it for an 8-bit file's accented letters.
-        values = [
-            re.sub("[\x80-\xff]", "\N{REPLACEMENT CHARACTER}", v) if v not in exact else v for v in values
-        ]
-    return [exact.get(value, loose.get(_folded(value), -1)) for value in values]
-
-
-def _folded(value: str) -> str:
-    return value.casefold().lstrip("0")
+    for index, value in enumerate(map(folded, known)):
+        loose[value] = -1 if value in loose else index
+    return [exact.get(value, loose.get(folded(value), -1)) for value in values]

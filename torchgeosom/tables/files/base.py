@@ -12,7 +12,7 @@ import pyarrow
 
 from ...data.lazy import NDArray
 from .. import frames
-from ..columns import Cells, filled, is_number, marked
+from ..columns import Cells, filled, is_number
 
 _NOT_A_FEATURE = re.compile(  # the names of identifiers and of class labels
     r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?(id|uuid|key)|id[\W_].*"
@@ -115,14 +115,17 @@ class Table(ABC):
 
     def _borrowed_mark(self, name: str, cells: Cells) -> str:
         """The decimal mark for a column whose numbers can all be read in both ways: that of the others."""
-        doubtful: Any = () if cells.plain is cells.column else marked(cells.column)
-        if not len(doubtful) or not is_number(cell := doubtful[0].as_py()):
+        if (
+            cells.plain is cells.column
+            or not len(cells.marked)
+            or not is_number(cell := str(cells.marked[0]))
+        ):
             return "."
         marks = {other.decimal_mark for other in self.cells if other.kind == "numbers"} - {None}
         if len(marks) == 1:
             return marks.pop() or "."
         # A point is decimal in dollars, and elsewhere unless the file looks European or has 900 beside 1.313.
-        mixed = self.separator != "," and len(doubtful) < len(filled(cells.column).drop_null())
+        mixed = self.separator != "," and len(cells.marked) < len(filled(cells.column).drop_null())
         if (marks or mixed or self.separator == ";" or "," in cell) and not re.match(r"\W*[$£]", cell):
             raise ValueError(f"{cell!r} in column {name!r} could be whole or not: pass --decimal")
         return "."

@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from itertools import pairwise
+from statistics import mode
 from typing import NamedTuple
 
 from ..columns import EMPTY, is_number
@@ -37,7 +38,10 @@ class Head:
             done = reader.line_num
         if not self.records:
             raise ValueError("it has no rows")
-        self.width, self.votes = Counter(len(record.cells) for record in self.records[::-1]).most_common(1)[0]
+        self.width = mode(len(record.cells) for record in reversed(self.records))
+        self.votes = sum(
+            len(cells) >= self.width and not any(cells[self.width :]) for *_, cells in self.records
+        )
         columns = zip(*(cells for *_, cells in self.records if len(cells) == self.width), strict=True)
         filled = ([cell for cell in column if cell.lower() not in EMPTY] for column in columns)
         self.numeric = [
@@ -46,18 +50,19 @@ class Head:
 
     @staticmethod
     def of(text: str, separator: str, decimal: str | None) -> "Head":
-        """Split by `separator`, or if it is empty, by the first that gives several columns with numbers.
+        """Split by `separator`, or if it is empty, by the one that gives most records the same width.
 
-        Spaces are used only if they split the records more evenly than any other separator does.
+        One that sets numbers apart is preferred, unless it is the space, which also parts words.
         """
         marks = [
             mark for mark in separator or SEPARATORS if mark in text and (mark != decimal or '"' in text)
         ]
         heads = [head for mark in marks if (head := Head(text, mark)).width > 1]
-        with_numbers = (head for head in heads if head.numeric and head.separator != " ")
-        most_even = max(heads, key=lambda head: head.votes, default=None)
+        best = max(
+            heads, key=lambda head: (bool(head.numeric) and head.separator != " ", head.votes), default=None
+        )
         single = separator or (";" if decimal == "," and "," in text else ",")  # for a single column
-        return next(with_numbers, most_even) or Head(text, single)
+        return best or Head(text, single)
 
     def find_header(self, line: int | None) -> tuple[Record | None, int]:
         """The header, and the line of the first row. `line` is the header's if the user gave it, or 0."""

@@ -35,7 +35,7 @@ class TextTable(Table):
         self._data += _TAIL
         self._ends = _line_ends(self._data)
         text = self._text(1, max(20, int(self._ends[:_HEAD_LINES].searchsorted(_HEAD_BYTES))))
-        if "\0" in text.partition("\n")[0]:
+        if "\0" in self._text(1, 1):
             raise ValueError("it is not text, or is UTF-16 without a byte-order mark")
         head = Head.of(text.removeprefix("\N{BYTE ORDER MARK}"), self.separator, decimal)
         self.separator, self._width = head.separator, head.width

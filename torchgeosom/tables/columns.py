@@ -103,9 +103,8 @@ class Cells:
 
     def parse(self, mark: str) -> tuple[Column, int]:
         """The column as numbers, with null for a gap; and the first row that holds other text, or -1."""
-        if self.plain is not None and (
-            mark == "." or self.plain is self.column or frames.is_time(self.plain)
-        ):
+        is_typed = self.plain is self.column
+        if self.plain is not None and (mark == "." or is_typed or frames.is_time(self.plain)):
             return self.plain, -1
         parts = compute.extract_regex(cells := filled(self.column), _NUMBER[mark])
         digits = compute.replace_substring_regex(compute.struct_field(parts, "digits"), rf"[^-\w{mark}]", "")

@@ -18,6 +18,7 @@ from .maps import (
     TakeQuantized,
 )
 from .saving import load, save
+from .spreading import LabelSpreader, spread_labels
 
 __all__ = [
     "GHSOM",
@@ -32,6 +33,7 @@ __all__ = [
     "GeodesicGraph",
     "GeodesicSOM",
     "GrowingSOM",
+    "LabelSpreader",
     "Lattice",
     "Map",
     "MedianSOM",
@@ -59,5 +61,6 @@ __all__ = [
     "rules",
     "save",
     "segment",
+    "spread_labels",
     "write_image",
 ]

@@ -6,12 +6,14 @@ from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails,
 from .profiles import profile
 from .regions import Regions, plot_region_counts, regions
 from .scoring import BlendSweep, Clustering, choose_blend, score_regions
+from .trajectories import Trajectory, plot_trajectory, trajectory
 from .tree_plots import plot_hierarchy, plot_stars
 
 __all__ = [
     "BlendSweep",
     "Clustering",
     "Regions",
+    "Trajectory",
     "as_tree",
     "choose_blend",
     "in_perspective",
@@ -25,9 +27,11 @@ __all__ = [
     "plot_region_counts",
     "plot_stars",
     "plot_thumbnails",
+    "plot_trajectory",
     "plot_u_matrix",
     "plot_units",
     "profile",
     "regions",
     "score_regions",
+    "trajectory",
 ]

@@ -87,13 +87,14 @@ def plot_geodesic(
     if som.weight.shape[1] != 2:
         raise ValueError(f"a density can be drawn for 2 features, and this map has {som.weight.shape[1]}")
     ax = plot_graph(som, x, links=False, ax=ax)
-    low, high = som.graph.vertices.aminmax(dim=0)
+    graph = som.graph
+    low, high = graph.vertices.aminmax(dim=0)
     steps = torch.linspace(-0.15, 1.15, 200, device=som.device).to(low)
     across, up = (low + steps[:, None] * (high - low)).T
     height = som.density.log_prob(torch.cartesian_prod(up, across).flip(1)).view(200, 200)
     levels = float(height.max()) + torch.linspace(-7, 0, 8, device="cpu")
     grid = (values.cpu().numpy() for values in (across, up, height))
     ax.contourf(*grid, levels.numpy(), cmap="Greys", alpha=0.35, zorder=0)
-    path = som.graph.path(a, b).cpu().numpy()
+    path = som._encoded(graph.path(a, b), missing=False).cpu().numpy()
     ax.plot(*path.T, color="crimson", linewidth=2.5, marker="o", markevery=[0, -1], zorder=5)
     return ax

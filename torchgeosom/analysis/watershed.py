@@ -49,7 +49,7 @@ class _Basins:
             edges.append((a, b, max(self.height[a], self.height[b])))
         key = [(not eligible[unit], height, unit) for unit, height in enumerate(self.height)]
         merges = merge_tree(sorted(edges, key=lambda edge: edge[2]), key)
-        merged = {unit: level for unit, level, _ in merges if eligible[unit]}
+        merged = {unit: level for unit, _, level, _ in merges if eligible[unit]}
 
         self.end = {unit: merged.get(unit, float("inf")) for _, _, unit in sorted(key) if eligible[unit]}
         self.levels = sorted(set(self.height))

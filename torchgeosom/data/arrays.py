@@ -51,14 +51,20 @@ def unwrapped(name: str, x: Any) -> ArrayLike:
     return x
 
 
-def known_labels(y: ArrayLike) -> tuple[list[str] | None, Array, Tensor]:
-    """The classes' names if they are text, the labels that are given as numbers, and their flat mask."""
+def known_labels(y: ArrayLike, unknown: int | None = None) -> tuple[list[str] | None, Array, Tensor]:
+    """The classes' names if they are text, the labels that are given as numbers, and their flat mask.
+
+    None and NaN stand for no label, and so does the number `unknown`.
+    """
     if isinstance(y, Tensor) or np.asarray(y).dtype.kind not in "OUT":
         labels: Any = as_numbers("y", y).reshape(-1)
-        known = labels == labels
+        known = (labels == labels) if unknown is None else (labels == labels) & (labels != unknown)
     else:
         labels = np.asarray(y, object).ravel()
-        known = np.array([not is_gap(label) for label in labels], bool)
+        known = np.array(
+            [not (is_gap(label) or (unknown is not None and str(label) == str(unknown))) for label in labels],
+            bool,
+        )
     if not len(labels := labels[known]):
         raise ValueError("y must have a label for at least one row, got none")
     names = None

@@ -137,13 +137,13 @@ class Subset(Samples):
     """
 
     def __init__(self, data: Samples, index: Tensor, weight: Tensor | None = None) -> None:
-        self._data, self._index, self.weight = data, index, weight
+        self._data, self.index, self.weight = data, index, weight
         self.missing, self.dtype, self.device = data.missing, data.dtype, data.device
         self.leading_shape, self.features = (len(index),), data.features
         self.side = {name: Subset(values, index) for name, values in data.side.items()}
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self.index)
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         return ((rows, self._read(rows)) for rows in chunks(len(self), self.features, self.device))
@@ -159,13 +159,13 @@ class Subset(Samples):
         return (self.weight / self.weight.sum()).to(self.dtype)
 
     def whole(self) -> Tensor:
-        return self._data.take(self._index)
+        return self._data.take(self.index)
 
     def take(self, index: Tensor) -> Tensor:
-        return self._data.take(self._index[to_device(index, self._index.device)])
+        return self._data.take(self.index[to_device(index, self.index.device)])
 
     def _read(self, rows: slice) -> Tensor:
-        return self._data.take(self._index[rows])
+        return self._data.take(self.index[rows])
 
 
 def column_means(data: Samples) -> Tensor:

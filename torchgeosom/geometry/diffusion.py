@@ -1,5 +1,7 @@
 """Diffusion distance, which follows the data in hundreds of features."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -9,31 +11,36 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..ops import cell_sums
 from ..ops.runtime import product_dtype
-from ..ops.scores import bottom_k
-from ..ops.search import Search, pairwise_distances
+from ..ops.search import Search, distances_to, pairwise_distances
 from ..ops.statistics import principal_axes
-from ..saving import empty
+from ..saving import empty, fitting
 from .base import Query, Support
 from .cmeans import draw_seeds, k_means
+from .graph import GeodesicGraph
+from .neighbors import NEIGHBORS, Memberships, NeighborGraph
+from .spacing import spacing_graph
 from .vertices import NearestVertex
 
 MAX_VERTICES = 10_000  # the work grows as their cube
 
 _AXES = 50  # more keep more detail, and more of the noise that blurs who is nearest
 _PCA_ROWS = 2048
-_SCALE_RANK = 6  # a vertex's local scale is its mean distance from this many others
 
 
 class Diffusion(NearestVertex):
     """How differently random walks on a graph of the data spread from two points (Coifman and Lafon 2006).
 
-    It weighs all paths where a geodesic takes the shortest, so one chance link makes no short cut. It needs
-    no density: links are measured on each vertex's local scale, in up to 50 principal axes. Distances run
-    from 0 to `sqrt(2)`, and a centre is a vertex.
+    The graph's vertices are k-means cells in up to 50 principal axes, linked by the rows that they share. The
+    distance between two vertices is `sqrt(2 - 2 cos)`, where cos is the cosine between their walks' end
+    distributions. It weighs all paths where a geodesic takes the shortest, so one chance link makes no short
+    cut. A point stands at its nearest vertex, and a centre is a vertex.
+
+    Within the data, distances run from 0 to `sqrt(2)`. A point that is farther from its vertex than the data
+    is wide adds that excess, in units of the width.
 
     Args:
         vertices: The most k-means cells in the graph: by default two per feature, from 500 to 1,000.
-        neighbors: The links that each vertex makes.
+        neighbors: The nearest vertices that share each row.
         steps: The length of a walk.
         subsample: False builds the graph from every row, in place of 8 per vertex.
 
@@ -49,7 +56,7 @@ class Diffusion(NearestVertex):
     table: Tensor
 
     def __init__(
-        self, vertices: int | None = None, neighbors: int = 10, steps: int = 16, subsample: bool = True
+        self, vertices: int | None = None, neighbors: int = NEIGHBORS, steps: int = 16, subsample: bool = True
     ) -> None:
         super().__init__()
         self.vertices = None if vertices is None else checks.count("vertices", vertices, maximum=MAX_VERTICES)
@@ -57,22 +64,35 @@ class Diffusion(NearestVertex):
         self.subsample = checks.flag("subsample", subsample)
         self._buffers.update({name: empty() for name in ("means", "mass", "centre", "axes", "table")})
 
+    @cached_property
+    @fitting
+    def graph(self) -> GeodesicGraph:
+        """Shortest paths between any points, on the same vertices. It is built on first use."""
+        self._require_fit(self.means)
+        return spacing_graph(self.means, self.mass)
+
+    def _buffers_changed(self) -> None:
+        vars(self).pop("graph", None)
+
     def fit(self, data: Samples, random: Random) -> None:
-        vertices = self.vertices or min(max(500, 2 * data.features), 1000)
-        x, weight = weighted_sample(data, 8 * vertices if self.subsample else len(data), random)
+        most = self.vertices or min(max(500, 2 * data.features), 1000)
+        x, weight = weighted_sample(data, 8 * most if self.subsample else len(data), random)
         self.centre, self.axes = weight @ x, x.new_empty(0)
         if data.features > _AXES:
             sketch = random.normal(data.features, min(_AXES + 10, data.features), dtype=x.dtype)
             some = x[:: 1 + len(x) // _PCA_ROWS] - self.centre
             self.axes = principal_axes(some, sketch)[1][:, :_AXES].contiguous()
         points = self._reduced(x)
-        count = min(vertices, max(len(x) // 2, 200))
+        count = min(most, max(len(x) // 2, 200))
         cells = k_means(points, weight, draw_seeds(points, weight, count, random, spread=False), iterations=1)
         self.mass = cell_sums(weight, cells, count := int(cells.max()) + 1)
         self.means = (
             self.centre + cell_sums((x - self.centre) * weight[:, None], cells, count) / self.mass[:, None]
         )
-        self.table = self._diffusion_distances(self._reduced(self.means))
+        vertices = self._reduced(self.means)
+        links = NeighborGraph(Memberships.of(points, vertices, self.neighbors), weight, count)
+        self._buffers_changed()
+        self.table = _diffusion_distances(links.dense(), vertices, self.steps)
 
     def _support(self) -> Support:
         return Support(self.means, self.mass, self.table, self._locator(), power=2)
@@ -84,9 +104,21 @@ class Diffusion(NearestVertex):
     def _from_vertices(self, targets: Tensor) -> Tensor:
         return self.table[targets].T
 
+    def distances(self, x: Tensor, units: Tensor) -> Tensor:
+        self._refuse_gradients(x, units)
+        (row_vertices, row_excess), (unit_vertices, unit_excess) = self._place(x), self._place(units)
+        return self.table[unit_vertices].T[row_vertices] + row_excess[:, None] + unit_excess
+
     def _paired(self, x: Tensor, units: Tensor) -> Tensor:
-        locate = self._locator()
-        return self.table[locate(x)[:, 0], locate(units)[:, 0]]
+        (row_vertices, row_excess), (unit_vertices, unit_excess) = self._place(x), self._place(units)
+        return self.table[row_vertices, unit_vertices] + row_excess + unit_excess
+
+    def _place(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's vertex, and how far beyond the data's width it lies from that vertex."""
+        vertices = self._locator()(x)
+        width = 2 * (self.mass @ (self.means - self.centre).square().sum(1)).sqrt()
+        excess = distances_to(x, self.means, vertices)[:, 0] / width.where(width > 0, 1) - 1
+        return vertices[:, 0], excess.clamp_(min=0)
 
     def _reduced(self, x: Tensor) -> Tensor:
         if not self.axes.numel():
@@ -94,29 +126,18 @@ class Diffusion(NearestVertex):
         dtype = product_dtype(x.dtype, x.device)
         return ((x - self.centre).to(dtype) @ self.axes.to(dtype)).to(x.dtype)
 
-    def _diffusion_distances(self, points: Tensor) -> Tensor:
-        if len(points) == 1:
-            return points.new_zeros(1, 1)
-        points = points - points.mean(0)
-        distances = (
-            pairwise_distances(points, points)
-            .clamp_(min=1e-6 * points.abs().amax())
-            .fill_diagonal_(torch.inf)
-        )
-        scale = distances.gather(1, bottom_k(distances, min(_SCALE_RANK, len(points) - 1))).mean(1)
-        squares = distances.div_(scale.sqrt()).div_(scale.sqrt()[:, None]).square_()
-        links = bottom_k(squares, max(1, min(self.neighbors, len(points) // 8)))
-        squares = squares.gather(1, links)
-        weights = torch.zeros_like(distances).scatter_(1, links, (-((squares / squares[:, :1]) ** 1.5)).exp())
-        # A walk may rest, or on a graph with two sides it would never reach the other in an even count.
-        weights = (weights + weights.T).fill_diagonal_(0.1)
-        norm = weights.sum(1).rsqrt()
-        walks = _power(weights.mul_(norm).mul_(norm[:, None]), 2 * self.steps)  # the walks' inner products
-        norm = walks.diagonal().rsqrt()
-        diffusion = walks.mul_(norm).mul_(norm[:, None]).mul_(-2).add_(2).clamp_(min=0)
-        # Walks that never meet are all equally far apart, so the straight distance breaks the ties.
-        straight = pairwise_distances(points, points).square_()
-        return diffusion.lerp_(straight.mul_(2 / straight.amax()), 1e-4).sqrt_().fill_diagonal_(0)
+
+def _diffusion_distances(weights: Tensor, vertices: Tensor, steps: int) -> Tensor:
+    """The distances `(V, V)` between walks of so many `steps` on a graph with these `weights` `(V, V)`."""
+    weights.diagonal().clamp_(min=1e-12)
+    norm = weights.sum(1).rsqrt()
+    products = _power(weights.mul_(norm).mul_(norm[:, None]), 2 * steps)  # between the walks' distributions
+    norm = products.diagonal().rsqrt()
+    squares = products.mul_(norm).mul_(norm[:, None]).mul_(-2).add_(2).clamp_(min=0)
+    # Walks that never meet are all equally far apart, so the straight distance breaks those ties.
+    vertices = vertices - vertices.mean(0)
+    straight = pairwise_distances(vertices, vertices).square_()
+    return squares.lerp_(straight.mul_(2 / straight.amax()), 1e-4).sqrt_().fill_diagonal_(0)
 
 
 def _power(matrix: Tensor, exponent: int) -> Tensor:

@@ -1,7 +1,8 @@
 """Geodesics between any points, through a graph of shortest paths."""
 
-from collections.abc import Iterator
-from typing import Any, Self, get_args
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Self, get_args
 
 import torch
 from torch import Tensor
@@ -13,9 +14,10 @@ from ..data.inputs import training_samples
 from ..data.samples import Samples
 from ..ops.runtime import chunks, no_autocast_no_compile
 from ..saving import Model, empty
+from ..tables.encoder import TableEncoder
 from . import edges as edge_sets
 from .routes import Router, Routes, from_logs
-from .segments import LogDensity, SegmentIntegrator, checked_beta
+from .segments import LogDensity, SegmentIntegrator, checked_beta, point_along
 
 MAX_VERTICES = 40_000  # the distance table alone is then 6 GiB
 
@@ -36,6 +38,8 @@ class GeodesicGraph(Model):
         entries: How many nearest vertices a point may enter by.
         steps: The pieces in which a segment is measured.
         connect: Add the shortest edges that make the graph connected.
+        coordinates: A nearly linear map from `(N, D)` points to `(N, R)` coordinates, such as principal axes,
+            in which lengths and the density are taken. Queries and paths stay in the D features.
 
     Attributes:
         vertices: `(V, D)`.
@@ -62,6 +66,7 @@ class GeodesicGraph(Model):
     cost: Tensor  # an index into `Cost`
     entries: Tensor
     steps: Tensor
+    _encoder: TableEncoder | None = None
 
     def __init__(
         self,
@@ -73,6 +78,7 @@ class GeodesicGraph(Model):
         entries: int = 5,
         steps: int = 8,
         connect: bool = True,
+        coordinates: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__(
             vertices=empty(),
@@ -87,7 +93,7 @@ class GeodesicGraph(Model):
         )
         if not callable(log_density):
             raise TypeError(f"log_density must be callable, got {type(log_density).__name__}")
-        self.log_density = log_density
+        self.log_density, self.coordinates = log_density, coordinates
         self.neighbors = checks.count("neighbors", neighbors)
         self.connect = checks.flag("connect", connect)
         self._router: Router | None = None
@@ -109,7 +115,8 @@ class GeodesicGraph(Model):
         size = len(samples)
         if size > MAX_VERTICES:
             raise ValueError(f"a graph may have at most {MAX_VERTICES:,} vertices, got {size:,}")
-        vertices = samples.whole()
+        given = samples.whole()
+        vertices = self._measured(given)
         if links is None:
             links = ops.nearest(vertices, vertices, min(self.neighbors + 1, size))
         links = torch.as_tensor(links, device=self.device)
@@ -129,7 +136,7 @@ class GeodesicGraph(Model):
         weights[edges[:, 0], edges[:, 1]] = weights[edges[:, 1], edges[:, 0]] = lengths
 
         self.distances = ops.floyd_warshall(weights)
-        self.vertices, self.edges, self.lengths, self.log_unit = vertices, edges, lengths, log_unit
+        self.vertices, self.edges, self.lengths, self.log_unit = given, edges, lengths, log_unit
         self._buffers_changed()
         return self
 
@@ -142,7 +149,7 @@ class GeodesicGraph(Model):
     def log_distance(self, a: ArrayLike, b: ArrayLike) -> Tensor:
         """The log of `distance`, which stays finite where that overflows."""
         shape, routes = self._routes(a, b)
-        return torch.cat([self.router.log_length(part) for _, part in routes]).view(shape)
+        return torch.cat([self.router.log_length(part) for _, part, _ in routes]).view(shape)
 
     @torch.no_grad()
     @no_autocast_no_compile
@@ -152,22 +159,43 @@ class GeodesicGraph(Model):
         In a batch, a path of fewer than L corners repeats its end.
         """
         shape, routes = self._routes(a, b)
-        parts = [self.router.corners(part) for _, part in routes]
+        parts = [self.router.corners(given, self.vertices) for _, _, given in routes]
         slots = torch.arange(max(part.shape[1] for part in parts), device=self.device)
         paths = torch.cat([part[:, slots.clamp(max=part.shape[1] - 1)] for part in parts])
-        return paths.unflatten(0, shape) if shape else paths[0].unique_consecutive(dim=0)
+        return self._restored(paths.unflatten(0, shape) if shape else paths[0].unique_consecutive(dim=0))
 
     @torch.no_grad()
     @no_autocast_no_compile
-    def interpolate(self, a: ArrayLike, b: ArrayLike, fraction: ArrayLike) -> Tensor:
-        """The point at `fraction` `(*,)` of the geodesic length from `a` to `b` `(*, D)`. All broadcast."""
+    def interpolate(
+        self, a: ArrayLike, b: ArrayLike, fraction: ArrayLike, pace: Literal["geodesic", "even"] = "geodesic"
+    ) -> Tensor:
+        """The point at `fraction` `(*,)` of the geodesic from `a` to `b` `(*, D)`. All three broadcast.
+
+        At the `"geodesic"` pace, equal fractions have equal costs, so a walk lingers where the data is thin.
+        At the `"even"` pace they have equal Euclidean lengths, which suits a walk through a latent space.
+        """
+        even = checks.choice("pace", pace, "geodesic", "even") == "even"
         fraction = to_tensor(as_numbers("fraction", fraction), self.vertices.dtype, self.device)
         if (outside := ~((fraction >= 0) & (fraction <= 1))).any():
             raise ValueError(f"fraction must be from 0 to 1, got {fraction[outside][0]:g}")
         shape, routes = self._routes(a, b, fraction.shape)
         fraction = fraction.expand(shape).flatten()
-        points = torch.cat([self.router.move(part, fraction[rows]) for rows, part in routes])
-        return points.view(*shape, points.shape[1])
+        parts = []
+        for rows, measured, given in routes:
+            corners = self.router.corners(given, self.vertices)
+            log_lengths = (
+                corners.diff(dim=1).norm(dim=2, keepdim=True).log() if even else self.router.pieces(measured)
+            )
+            parts.append(point_along(corners, log_lengths, fraction[rows]))
+        return self._restored(torch.cat(parts).view(*shape, self.vertices.shape[1]))
+
+    def in_units_of(self, encoder: TableEncoder | None) -> Self:
+        """This graph, for queries in the columns and units of the table that `encoder` was fitted on."""
+        if encoder is None:
+            return self
+        view = copy.copy(self)
+        view._encoder, view._router = encoder, self.router
+        return view
 
     @property
     def router(self) -> Router:
@@ -177,7 +205,7 @@ class GeodesicGraph(Model):
             self._router = Router(
                 self._integrator(),
                 entries=min(int(self.entries), len(self.vertices)),
-                vertices=self.vertices,
+                vertices=self._measured(self.vertices),
                 edges=self.edges,
                 lengths=self.lengths,
                 distances=self.distances,
@@ -199,6 +227,7 @@ class GeodesicGraph(Model):
             "entries": int(self.entries),
             "steps": integrator.steps,
             "connect": self.connect,
+            "coordinates": self.coordinates,
         }
 
     def _integrator(self) -> SegmentIntegrator:
@@ -208,23 +237,35 @@ class GeodesicGraph(Model):
 
     def _routes(
         self, a: ArrayLike, b: ArrayLike, extra: tuple[int, ...] = ()
-    ) -> tuple[torch.Size, Iterator[tuple[slice, Routes]]]:
-        """Broadcast the ends, and route them chunk by chunk. Each end is anchored once."""
+    ) -> tuple[torch.Size, Iterator[tuple[slice, Routes, Routes]]]:
+        """Broadcast the ends, and route them chunk by chunk. Each end is anchored once.
+
+        A chunk has its slice, its routes in the `coordinates`, and the same routes between the given points.
+        """
         router, features = self.router, self.vertices.shape[1]
-        ends = [Samples(end, self.vertices, features=features) for end in (a, b)]
+        encoded = [end if self._encoder is None else self._encoder(end, missing=False) for end in (a, b)]
+        ends = [Samples(end, self.vertices, features=features) for end in encoded]
         shape = torch.broadcast_shapes(*(end.leading_shape for end in ends), extra)
-        start, stop = (router.anchor(end.whole()) for end in ends)
+        first, last = (end.whole() for end in ends)
+        start, stop = router.anchor(self._measured(first)), router.anchor(self._measured(last))
         _refuse_nan(start.lengths, stop.lengths)
         i, j = (
             torch.arange(len(end), device=self.device).view(end.leading_shape).expand(shape).flatten()
             for end in ends
         )
+
+        def routed(rows: slice) -> tuple[slice, Routes, Routes]:
+            routes = router.routes(start.select(i[rows]), stop.select(j[rows]))
+            return rows, routes, routes._replace(start=first[i[rows]], end=last[j[rows]])
+
         blocks = list(chunks(len(i), router.entries**2 + router.integrator.steps * features, self.device))
-        routes = (
-            (rows, router.routes(start.select(i[rows]), stop.select(j[rows])))
-            for rows in blocks or [slice(0)]
-        )
-        return shape, routes
+        return shape, map(routed, blocks or [slice(0)])
+
+    def _measured(self, points: Tensor) -> Tensor:
+        return points if self.coordinates is None else self.coordinates(points)
+
+    def _restored(self, points: Tensor) -> Tensor:
+        return points if self._encoder is None else self._encoder.restore(points)
 
     def _buffers_changed(self) -> None:
         self._router = None

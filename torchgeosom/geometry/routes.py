@@ -152,15 +152,19 @@ class Router:
         least, excess = self._excess(self.anchor(points), self._targets(units))
         return excess + least[:, None]
 
-    def corners(self, routes: Routes) -> Tensor:
-        """The routes as polylines, `(N, L, D)`. A shorter one repeats its end."""
+    def corners(self, routes: Routes, vertices: Tensor | None = None) -> Tensor:
+        """The routes as polylines, `(N, L, D)`. A shorter one repeats its end.
+
+        `vertices` are the graph's in other coordinates, if the routes' ends are in those.
+        """
+        vertices = self.vertices if vertices is None else vertices
         last = routes.first.where(routes.straight, routes.last)
         if self.next_hops:
             path = self.next_hops.follow(routes.first, last)
         else:
             path = trace(*self._neighbor_lists, self.distances, routes.first, last)
         finished = routes.straight[:, None] | ((path == last[:, None]).cumsum(1) > 1)
-        waypoints = torch.where(finished[..., None], routes.end[:, None], self.vertices[path])
+        waypoints = torch.where(finished[..., None], routes.end[:, None], vertices[path])
         return torch.cat([routes.start[:, None], waypoints, routes.end[:, None]], 1)
 
     def move(self, routes: Routes, fraction: Tensor) -> Tensor:
@@ -175,8 +179,12 @@ class Router:
         (compressed,) = (log_length.abs() > 0.6 * exact_range(log_length.dtype)).nonzero(as_tuple=True)
         log_length += self.log_unit
         if len(compressed):
-            log_length[compressed] = self._pieces(self.corners(routes.select(compressed))).logsumexp((1, 2))
+            log_length[compressed] = self.pieces(routes.select(compressed)).logsumexp((1, 2))
         return log_length
+
+    def pieces(self, routes: Routes) -> Tensor:
+        """The log-lengths of the pieces of each segment of the routes, `(N, L - 1, steps)`."""
+        return self._pieces(self.corners(routes))
 
     def _pieces(self, corners: Tensor) -> Tensor:
         return self.integrator.log_pieces(corners[:, :-1], corners[:, 1:])

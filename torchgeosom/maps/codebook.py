@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from .. import checks
 from ..data.arrays import ArrayLike, as_labels, known_labels
 from ..data.inputs import as_samples
+from ..data.randomness import Random
 from ..data.samples import Samples
+from ..data.sampling import weighted_sample
 from ..geometry import Geometry
+from ..geometry.neighbors import Memberships, NeighborGraph
 from ..lattice import Graph, Lattice
 from ..ops import cell_sums
 from ..ops.adjacency import mean_lengths
@@ -22,6 +25,8 @@ from ..tables.encoder import TableEncoder
 from ..tables.frames import is_frame
 from ..tables.model import TableModel
 from .tracing import exportable, is_traceable, traced_bmus
+
+_GRAPH_ROWS = 20_000  # that link the units, when labels spread between them
 
 
 class Quantized(NamedTuple):
@@ -202,8 +207,8 @@ class Codebook(TableModel):
         """Give each unit the class with the most weight among the rows whose BMU it is, for `classify`.
 
         `y` holds an integer or a name for each row, or None or NaN for a row without a label. A tie goes to
-        the lowest class, and a unit with no labelled row takes the class of the nearest unit that has one.
-        Further training drops the labels.
+        the lowest class. A unit with no labelled row takes the class that spreads to it through the
+        unlabelled rows, or else that of the nearest unit with a class. Further training drops the labels.
         """
         data = self._samples(x, sample_weight)
         names, classes, y = numbered_classes(y, data)
@@ -212,6 +217,10 @@ class Codebook(TableModel):
         unit, count = pairs // len(classes), len(self.weight)
         chosen = pairs[segment_argmin(-votes, unit, count)] % len(classes)
         hit = cell_sums(votes, unit, count) > 0
+        if (y < 0).any():
+            counts = cell_sums(votes.float(), pairs, count * len(classes)).view(count, -1)
+            shares, _ = self._neighbor_graph(data).spread(counts)
+            chosen, hit = chosen.where(hit, shares.argmax(1)), hit | (shares.sum(1) > 0)
         nearest = self.geometry.search(self.weight[hit], 1)(self.weight)[:, 0]
         self.labels, self.class_names = classes[chosen.where(hit, chosen[hit][nearest])], names
         return self
@@ -221,7 +230,14 @@ class Codebook(TableModel):
         if not self.labels.numel():
             raise RuntimeError("the units have no labels: call label_units after training")
         labels = self.labels[self.predict(x)]
-        return labels if self.class_names is None else np.array(self.class_names)[labels.cpu().numpy()]
+        return named_classes(labels, self.class_names)
+
+    def _neighbor_graph(self, data: Samples) -> NeighborGraph:
+        """The units, linked by the rows that they share."""
+        x, weight = weighted_sample(data, max(_GRAPH_ROWS, 8 * len(self.weight)), Random(0, self.device))
+        return NeighborGraph(
+            Memberships.in_geometry(self.geometry, x, self.weight, 3), weight, len(self.weight)
+        )
 
     def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
         if not isinstance(weight := state.get(prefix + "weight"), Tensor):
@@ -256,13 +272,20 @@ class Codebook(TableModel):
         return float(total / (len(data) if data.weight is None else data.weight.sum()))
 
 
-def numbered_classes(y: ArrayLike, data: Samples) -> tuple[list[str] | None, Tensor, Tensor]:
+def named_classes(labels: Tensor, names: list[str] | None) -> Any:
+    """`labels`, or a NumPy array of their names if the classes have any."""
+    return labels if names is None else np.array(names)[labels.cpu().numpy()]
+
+
+def numbered_classes(
+    y: ArrayLike, data: Samples, unknown: int | None = None
+) -> tuple[list[str] | None, Tensor, Tensor]:
     """The classes' names if they are text, the distinct classes, and each row's index among those or -1."""
     if not data.random_access or data.group.distributed:
         raise ValueError("labels cannot be matched to a DataLoader's rows or to shards: pass an array")
     if (shape := tuple(np.shape(y))) != data.leading_shape:
         raise ValueError(f"y must have one label a row, {data.leading_shape}, and some rows, got {shape}")
-    names, labels, known = known_labels(y)
+    names, labels, known = known_labels(y, unknown)
     classes, index = as_labels("y", labels, (len(labels),), data.device).unique(return_inverse=True)
     known = known.to(data.device)
     return names, classes, index.new_full(known.shape, -1).masked_scatter(known, index)

@@ -92,19 +92,16 @@ class GeodesicSOM(Preset):
 
     @property
     def graph(self) -> GeodesicGraph:
-        """The fitted graph, which answers queries about any points."""
-        return self._geodesic.graph
+        """The geodesics between any points, which are given in the units of the training rows."""
+        assert isinstance(self.geometry, Geodesic | Diffusion)
+        return self.geometry.graph.in_units_of(self.encoder)
 
     @property
     def density(self) -> SmoothParzen:
         """The fitted density, whose means are the graph's vertices."""
-        return self._geodesic.density
-
-    @property
-    def _geodesic(self) -> Geodesic:
         if not isinstance(self.geometry, Geodesic):
             raise RuntimeError("this map measures by diffusion, and has no density: pass estimator='density'")
-        return self.geometry
+        return self.geometry.density
 
     def settings(self) -> dict[str, Any]:
         estimator = "diffusion" if isinstance(self.geometry, Diffusion) else "density"
@@ -114,7 +111,7 @@ class GeodesicSOM(Preset):
     def _batch_geometry(self, units: int, diffusion: bool) -> Geometry:
         settings = dict(self._geometry_settings)
         if not diffusion or units > 125:
-            settings.setdefault("vertices", max(192, min(4 * units, 4096), units))
+            settings.setdefault("vertices", max(192, min(4 * units, 1024), min(3 * units // 2, 4096), units))
         if diffusion:  # A walk must reach across a unit's share of the graph.
             settings.setdefault("steps", 2 ** max(4, round(math.log2(1600 / units))))
         return (Diffusion if diffusion else Geodesic)(**settings)

@@ -13,7 +13,8 @@ from .sync import nonzero_without_sync
 
 def update_medoids(loss: Tensor, medoids: Tensor, smooth: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """Assign the points, and move each medoid to the least loss of its cell, or of its `smooth`ed cells."""
-    cost = cell_sums(loss, loss[:, medoids].min(1).indices, len(medoids))
+    nearest = loss.gather(1, medoids.expand(len(loss), -1)).min(1).indices  # Indexing is five times slower.
+    cost = cell_sums(loss, nearest, len(medoids))
     if smooth:
         cost = smooth(cost)
     # A medoid stays unless it gains. Without this, one whose cell is empty would jump to point 0.

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from .. import checks
 from ..geometry import Geometry
+from ..geometry.neighbors import hebbian_edges
 from ..lattice import Lattice
 from ..ops.linkage import spanning_tree
 from .base import MapState
-from .links import Relinking, hebbian_edges, refuse_structure
+from .links import Relinking, refuse_structure
 
 MAX_UNITS = 2048  # each epoch finds all paths in the lattice, at the cube of this
 

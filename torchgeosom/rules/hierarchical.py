@@ -15,13 +15,14 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry import Geometry
+from ..geometry.neighbors import hebbian_edges
 from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
 from ..ops.cells import cell_sums
 from ..ops.statistics import median
 from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
-from .links import hebbian_edges, refuse_structure
+from .links import refuse_structure
 
 _ROWS = 16_384  # that the tree is grown on
 _LEAST_ROWS = 8  # for a unit to get a map of its own

@@ -9,18 +9,10 @@ from torch import Tensor
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
-from ..geometry import Geometry
 from ..lattice import Grid, Lattice
-from ..ops.adjacency import distinct_edges
 from .base import Epoch, MapState, Step
 from .batch import Batch
 from .online import steps_needed
-
-
-def hebbian_edges(geometry: Geometry, units: Tensor, x: Tensor) -> Tensor:
-    """The pairs of units that are nearest to a row of `x` (Martinetz and Schulten 1991), `(E, 2)`."""
-    nearest = geometry.search(units, min(2, len(units)))(x)
-    return distinct_edges(nearest[:, 0], nearest[:, -1], len(units))
 
 
 def refuse_structure(lattice: Lattice, rule: object) -> None:

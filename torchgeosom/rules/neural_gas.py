@@ -13,11 +13,12 @@ from ..data.cells import Assigned, Cells, Centres, RowFunction, Smoothing, means
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry import Geometry
+from ..geometry.neighbors import hebbian_edges
 from ..lattice import Lattice
 from ..lattice.graph import MAX_UNITS
 from ..ops.runtime import chunks, wide_dtype, widen
 from .base import MapState
-from .links import Relinking, hebbian_edges, refuse_structure
+from .links import Relinking, refuse_structure
 
 _RANKS_PER_SIGMA = 14  # later ranks weigh under 1e-6, and are left out
 

@@ -20,8 +20,9 @@ from torch.utils._pytree import tree_leaves
 
 from torchgeosom.image.quantization import bins
 from torchgeosom.lattice import grid
-from torchgeosom.ops import cells, sync
+from torchgeosom.ops import sync
 from torchgeosom.ops.dispatch import KernelDispatch
+from torchgeosom.ops.sums import cells
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 

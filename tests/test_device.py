@@ -39,8 +39,10 @@ from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
 from torchgeosom.lattice import Graph, Sphere
 from torchgeosom.maps import codebook, training
-from torchgeosom.ops import cells, dispatch, search, statistics
+from torchgeosom.ops import dispatch, statistics
 from torchgeosom.ops.dispatch import KernelDispatch
+from torchgeosom.ops.search import euclidean as search
+from torchgeosom.ops.sums import cells
 from torchgeosom.rules import growing, neural_gas
 
 FAIR = {"frequency_sensitive": True, "narrowing": True}

@@ -19,7 +19,7 @@ from .geometry.neighbors import Memberships, NeighborGraph
 from .maps.codebook import named_classes, numbered_classes
 from .ops import nearest
 from .ops.runtime import no_autocast_no_compile
-from .ops.search import distances_to
+from .ops.search.euclidean import distances_to
 from .saving import empty, fitting
 from .tables.encoder import TableEncoder
 from .tables.model import TableModel

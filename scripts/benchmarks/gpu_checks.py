@@ -6,8 +6,10 @@ from functools import partial
 import torch
 
 from torchgeosom import GTM, SOM, GeodesicSOM, Map, MedianSOM, NeuralGas
-from torchgeosom.ops import cells, gaussians, minplus, search
 from torchgeosom.ops.dispatch import KernelDispatch, Variant
+from torchgeosom.ops.paths import minplus
+from torchgeosom.ops.search import euclidean as search
+from torchgeosom.ops.sums import cells, gaussians
 
 from .timing import Row, timed
 

@@ -34,7 +34,7 @@ def test_the_width_of_the_data_chooses_the_geometry_and_it_is_saved(tmp_path):
     for other in fresh, load(tmp_path / "map.pt").to(som.device):
         assert torch.equal(other.predict(X), som.predict(X))
     with pytest.raises(RuntimeError, match="estimator='density'"):
-        _ = som.graph
+        _ = som.density
     assert isinstance(som.fit(X[:, 18:22]).geometry, geometry.Geodesic)
     assert GeodesicSOM(2, beta=0.1, vertices=20).fit(X[:200]).estimator == "density"
     with pytest.raises(ValueError, match="beta has no meaning"):

@@ -6,22 +6,16 @@ import pytest
 import torch
 
 from benchmarks.gpu_checks import VARIANTS
-from torchgeosom.ops import (
-    cells,
-    cells_triton,
-    gaussians,
-    gaussians_triton,
-    minplus,
-    minplus_triton,
-    search,
-    search_triton,
-)
+from torchgeosom.ops.paths import minplus, minplus_triton
+from torchgeosom.ops.search import euclidean as search
+from torchgeosom.ops.search import euclidean_triton
+from torchgeosom.ops.sums import cells, cells_triton, gaussians, gaussians_triton
 
 DEVICE = torch.device("cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda")
 
 
 def by_kernel(x, codebook, k, missing=False, order=2):
-    return search_triton.search(x.to(DEVICE), codebook.to(DEVICE), k, missing, order).cpu()
+    return euclidean_triton.search(x.to(DEVICE), codebook.to(DEVICE), k, missing, order).cpu()
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,11 @@ import pytest
 import torch
 
 from benchmarks.gpu_checks import VARIANTS
-from torchgeosom.ops import cells, minplus, search
 from torchgeosom.ops import dispatch as dispatch_module
 from torchgeosom.ops.dispatch import KernelDispatch, KernelWarning
+from torchgeosom.ops.paths import minplus
+from torchgeosom.ops.search import euclidean as search
+from torchgeosom.ops.sums import cells
 
 CPU = torch.device("cpu")
 
@@ -101,7 +103,7 @@ def dispatch(monkeypatch):
     """A stand-in for a kernel, `torch.neg`, whose check passes and is recorded."""
     monkeypatch.setattr(dispatch_module, "_reported", set())
     monkeypatch.setattr(cells, "negate", Mock(side_effect=torch.neg), raising=False)
-    return KernelDispatch("cells", "negate", Mock(return_value=True))
+    return KernelDispatch("sums.cells", "negate", Mock(return_value=True))
 
 
 @pytest.mark.parametrize("name", VARIANTS)

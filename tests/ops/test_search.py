@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchgeosom import ops
-from torchgeosom.ops import pruning, scores
-from torchgeosom.ops.search import Search
+from torchgeosom.ops.search import pruning, scores
+from torchgeosom.ops.search.euclidean import Search
 
 pytestmark = pytest.mark.usefixtures("on_device")
 

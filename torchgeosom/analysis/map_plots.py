@@ -13,8 +13,8 @@ from ..data.arrays import ArrayLike, as_numbers
 from ..data.lazy import NDArray
 from ..lattice import Grid
 from ..maps.codebook import Codebook
-from ..ops.cells import cell_sums, segment_argmin
 from ..ops.linkage import components
+from ..ops.sums.cells import cell_sums, segment_argmin
 from ..ops.sync import CPU
 from .drawing import centres, draw_borders, draw_cells, given_or_new
 from .legends import DISTINCT_COLORS, Names, show_classes

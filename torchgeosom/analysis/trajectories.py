@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike
-from ..geometry.graph import GeodesicGraph
+from ..geometry.geodesic.graph import GeodesicGraph
+from ..geometry.geodesic.spacing import spacing_graph
 from ..geometry.neighbors import Memberships
-from ..geometry.spacing import spacing_graph
 from ..maps import GeodesicSOM
 from ..ops import nearest, shortest_paths
 from ..ops.merge_tree import merge_tree

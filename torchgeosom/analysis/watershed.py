@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..maps.codebook import Codebook
-from ..ops.adjacency import mean_lengths
-from ..ops.cells import farthest_first
 from ..ops.merge_tree import merge_tree
+from ..ops.paths.adjacency import mean_lengths
+from ..ops.sums.cells import farthest_first
 
 
 def watershed(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..ops import cell_sums
-from ..ops.cells import cumsum, segment_min
+from ..ops.sums.cells import cumsum, segment_min
 from .neighbors import NeighborGraph
 from .tree import Tree
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..ops import cell_sums
-from ..ops.cells import segment_argmin, segment_min
+from ..ops.sums.cells import segment_argmin, segment_min
 from .neighbors import NeighborGraph
 from .partition import Method, best_partition
 from .sample import Sample

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..maps import SOM
-from ..ops.search import Search
+from ..ops.search.euclidean import Search
 from ..ops.sync import nonzero_without_sync
 
 

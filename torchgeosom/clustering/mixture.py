@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..ops.gaussians import expand_quadratic
 from ..ops.runtime import chunks
+from ..ops.sums.gaussians import expand_quadratic
 from ..saving import Fitted, empty
 
 _MAX_STEPS = 25

@@ -17,9 +17,9 @@ from ..geometry.dendrogram import Dendrogram
 from ..lattice import Grid
 from ..maps import Callback, Map
 from ..ops import cell_sums, nearest
-from ..ops.cells import plane_sums
 from ..ops.runtime import no_autocast_no_compile
-from ..ops.search import distances_to
+from ..ops.search.euclidean import distances_to
+from ..ops.sums.cells import plane_sums
 from ..saving import empty, fitting, rebuild
 from ..tables.encoder import TableEncoder
 from ..tables.frames import is_frame

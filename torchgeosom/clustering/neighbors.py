@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, one_hot
 
 from ..ops import cell_sums, nearest
-from ..ops.search import distances_to
+from ..ops.search.euclidean import distances_to
 from ..ops.statistics import median
 
 SPATIAL_AXES = 3  # with up to this many, the density can be estimated well enough to lead the clustering

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..ops import cell_medians, nearest
-from ..ops.search import distances_to
+from ..ops.search.euclidean import distances_to
 from ..ops.statistics import median
 from ..saving import Fitted, empty
 

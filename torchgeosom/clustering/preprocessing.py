@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from ..data.randomness import Random
-from ..ops.cells import cumsum
 from ..ops.scaling import ColumnStatistics, compress_tails
 from ..ops.statistics import principal_axes
+from ..ops.sums.cells import cumsum
 from ..saving import Fitted, empty
 
 MANY_AXES = 20  # beyond this, hubs arise, and a covariance has too few rows for each of its parameters

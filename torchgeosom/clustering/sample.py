@@ -10,9 +10,9 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry.cmeans import draw_seeds
 from ..ops import cell_sums, nearest
-from ..ops.cells import segment_min
-from ..ops.search import Search, distances_to
+from ..ops.search.euclidean import Search, distances_to
 from ..ops.statistics import median
+from ..ops.sums.cells import segment_min
 from .imputation import filled, impute_missing
 from .neighbors import CANDIDATES
 from .preprocessing import Preprocessor

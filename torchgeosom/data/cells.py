@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..ops.cells import add_to_cells
+from ..ops.medians.shared import shared_medians
 from ..ops.runtime import NARROW, chunks, wide_dtype, widen
-from ..ops.shared_medians import shared_medians
+from ..ops.sums.cells import add_to_cells
 from .distributed import SINGLE_PROCESS, Collectives
 
 RowFunction = Callable[[Tensor, Tensor], Tensor]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..ops.cells import cumsum
 from ..ops.runtime import widen
+from ..ops.sums.cells import cumsum
 from ..ops.sync import CPU, to_device
 
 

@@ -6,12 +6,12 @@ from .diffusion import Diffusion
 from .dtw import DTW
 from .euclidean import Euclidean
 from .function import Function
-from .geodesic import Geodesic
-from .graph import GeodesicGraph
+from .geodesic.density import SmoothParzen
+from .geodesic.graph import GeodesicGraph
+from .geodesic.metric import Geodesic
+from .geodesic.segments import log_segment_length
 from .learning import LearningMetric
 from .manhattan import Manhattan
-from .parzen import SmoothParzen
-from .segments import log_segment_length
 
 __all__ = [
     "DTW",

@@ -12,7 +12,7 @@ from ..data.cells import Cells, Centres
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..ops.runtime import chunks
-from ..ops.scores import bottom_k
+from ..ops.search.scores import bottom_k
 from ..ops.statistics import principal_axes
 from ..ops.sync import to_device
 from ..parts import Configurable, is_built_in

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from ..data.randomness import Random
 from ..ops import cell_sums, nearest
-from ..ops.medoids import pam_swap
+from ..ops.medians.medoids import pam_swap
 from ..ops.runtime import chunks
-from ..ops.search import pairwise_distances
-from .seeding import best_seeds
+from ..ops.search.euclidean import pairwise_distances
+from .geodesic.seeding import best_seeds
 
 _TOLERANCE = 1e-6  # convergence threshold on the centres' mean squared step, for data of unit spread
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..ops.runtime import widen
-from ..ops.search import Search
+from ..ops.search.euclidean import Search
 from ..ops.sync import any_without_sync
 from .base import Query
 from .euclidean import Euclidean

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..ops.search import Search
+from ..ops.search.euclidean import Search
 from ..saving import empty
 from .base import Query, Support
 from .vertices import NearestVertex

@@ -11,14 +11,14 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..ops import cell_sums
 from ..ops.runtime import product_dtype
-from ..ops.search import Search, distances_to, pairwise_distances
+from ..ops.search.euclidean import Search, distances_to, pairwise_distances
 from ..ops.statistics import principal_axes
 from ..saving import empty, fitting
 from .base import Query, Support
 from .cmeans import draw_seeds, k_means
-from .graph import GeodesicGraph
+from .geodesic.graph import GeodesicGraph
+from .geodesic.spacing import spacing_graph
 from .neighbors import NEIGHBORS, Memberships, NeighborGraph
-from .spacing import spacing_graph
 from .vertices import NearestVertex
 
 MAX_VERTICES = 10_000  # the work grows as their cube

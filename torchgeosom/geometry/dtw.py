@@ -7,10 +7,10 @@ from .. import checks
 from ..data.cells import Cells, Centres
 from ..data.randomness import Random
 from ..ops import nearest
-from ..ops.cells import plane_sums
 from ..ops.dtw import squared_dtw, warping_paths
 from ..ops.mds import pivot_mds
 from ..ops.runtime import chunks
+from ..ops.sums.cells import plane_sums
 from ..ops.sync import to_device
 from .base import Geometry
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..ops.runtime import is_exporting, widen
-from ..ops.search import Search
+from ..ops.search.euclidean import Search
 from ..ops.statistics import median
 from ..ops.sync import any_without_sync
 from ..parts import is_built_in

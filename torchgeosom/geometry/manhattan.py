@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ..data.cells import Cells, Centres
 from ..ops.runtime import is_exporting
-from ..ops.search import exact_distances, search_by_kernel
+from ..ops.search.euclidean import exact_distances, search_by_kernel
 from ..ops.sync import any_without_sync
 from .base import Geometry, Query
 from .euclidean import paired_norm

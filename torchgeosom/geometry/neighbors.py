@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from ..ops import cell_sums, nearest
-from ..ops.adjacency import distinct_edges
-from ..ops.search import distances_to
+from ..ops.paths.adjacency import distinct_edges
+from ..ops.search.euclidean import distances_to
 from .base import Geometry
 
 NEIGHBORS = 5  # the vertices that share a row: more give a smoother graph, and bridge narrow valleys

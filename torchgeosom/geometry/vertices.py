@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..data.cells import Cells, Centres
 from ..data.randomness import Random
-from ..ops.scores import bottom_k
+from ..ops.search.scores import bottom_k
 from ..parts import is_built_in
 from .base import Geometry, Query, Support
 

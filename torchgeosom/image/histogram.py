@@ -5,8 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..ops.cells import add_to_cells
 from ..ops.runtime import chunks, empty_large, wide_dtype, widen
+from ..ops.sums.cells import add_to_cells
 from .color import to_uint8
 
 _CODES = 1 << 24

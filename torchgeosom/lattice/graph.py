@@ -7,8 +7,8 @@ from torch.nn.functional import pad
 from .. import checks
 from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..ops import floyd_warshall
-from ..ops.adjacency import distinct_edges
 from ..ops.mds import PIVOTS, pivot_mds, reduce_stress
+from ..ops.paths.adjacency import distinct_edges
 from ..ops.sync import CPU
 from .base import Lattice
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..ops.adjacency import distinct_edges
+from ..ops.paths.adjacency import distinct_edges
 from ..ops.runtime import chunks, widen
 from ..ops.sync import CPU, to_device
 from ..parts import is_built_in

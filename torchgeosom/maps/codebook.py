@@ -17,9 +17,9 @@ from ..geometry import Geometry
 from ..geometry.neighbors import Memberships, NeighborGraph
 from ..lattice import Graph, Lattice
 from ..ops import cell_sums
-from ..ops.adjacency import mean_lengths
-from ..ops.cells import add_to_cells, segment_argmin
+from ..ops.paths.adjacency import mean_lengths
 from ..ops.runtime import chunks, no_autocast_no_compile, wide_dtype, widen
+from ..ops.sums.cells import add_to_cells, segment_argmin
 from ..saving import empty
 from ..tables.encoder import TableEncoder
 from ..tables.frames import is_frame

@@ -10,7 +10,7 @@ from ..data.arrays import ArrayLike
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry import Diffusion, Geodesic, GeodesicGraph, Geometry, SmoothParzen
-from ..geometry.graph import MAX_VERTICES
+from ..geometry.geodesic.graph import MAX_VERTICES
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from .presets import Preset, as_lattice, refuse_unused
 
@@ -24,8 +24,9 @@ class GeodesicSOM(Preset):
     """A self-organizing map whose distances are shortest paths through the data's density (Díaz Ramos 2010).
 
     Args:
-        mode: `"batch"` is `rules.Medoid` on `geometry.Geodesic("kmeans")`, with 4 vertices per unit, from 192
-            to 4,096. `"online"` is the thesis's: `rules.GeodesicOnline` on `geometry.Geodesic("parzen")`.
+        mode: `"batch"` is `rules.Medoid` on `geometry.Geodesic("kmeans")`. Its graph has 4 vertices per
+            unit up to 1,024 vertices, and then 1.5 per unit. `"online"` is the thesis's algorithm:
+            `rules.GeodesicOnline` on `geometry.Geodesic("parzen")`.
         estimator: `"density"` is those geometries, and `"diffusion"` is `geometry.Diffusion`. `"auto"` takes
             diffusion in batch mode for over 16 features, unless a setting of the density is given.
         metric: `"euclidean"` only: the density is one of straight-line distances.

@@ -9,8 +9,8 @@ from .. import rules
 from ..data.arrays import ArrayLike
 from ..geometry import Euclidean
 from ..lattice import Lattice, Periodic, Shape, Topology
-from ..ops.isotropic import posteriors, row_term, with_ones
 from ..ops.runtime import no_autocast_no_compile
+from ..ops.sums.isotropic import posteriors, row_term, with_ones
 from .presets import Preset, as_lattice
 
 

@@ -18,7 +18,7 @@ from ..data.randomness import Random
 from ..geometry.metrics import Metric, as_geometry, metric_name
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
 from ..ops import cell_sums
-from ..ops.adjacency import neighbor_lists
+from ..ops.paths.adjacency import neighbor_lists
 from ..ops.runtime import is_exporting, no_autocast, widen
 from ..ops.sync import CPU
 from ..rules.moving_average import MovingAverage

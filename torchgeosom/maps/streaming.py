@@ -8,8 +8,8 @@ from ..data.samples import Samples
 from ..data.sampling import subsample
 from ..geometry import Geometry
 from ..ops import cell_sums
-from ..ops.cells import cumsum
 from ..ops.runtime import widen
+from ..ops.sums.cells import cumsum
 from ..rules import Epoch
 from ..saving.fitted import restored_on_error
 from .trainable import Trainable

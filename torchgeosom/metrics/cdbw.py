@@ -14,11 +14,11 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike, as_labels
 from ..data.samples import Samples
-from ..ops.adjacency import neighbor_lists
-from ..ops.cells import add_to_cells, cell_sums, farthest_first, segment_argmin, segment_min
+from ..ops.paths.adjacency import neighbor_lists
 from ..ops.runtime import chunks, no_autocast_no_compile
-from ..ops.search import exact_distances
+from ..ops.search.euclidean import exact_distances
 from ..ops.statistics import median
+from ..ops.sums.cells import add_to_cells, cell_sums, farthest_first, segment_argmin, segment_min
 
 Variant = Literal["wu-chow", "halkidi"]
 

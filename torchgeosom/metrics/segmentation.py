@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data.arrays import ArrayLike, as_numbers, to_tensor
-from ..ops.cells import segment_min
+from ..ops.sums.cells import segment_min
 from .agreement import Contingency, contingency
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .cells import cell_sums, segment_argmin
+from .sums.cells import cell_sums, segment_argmin
 
 
 def contract(edges: Tensor, weights: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .search import pairwise_distances
+from .search.euclidean import pairwise_distances
 
 PIVOTS = 64  # more give truer axes for large graphs, at a cost in proportion
 _STRESS_WORK = 2e8  # the pairs visited by all stress steps together, which bounds their time

@@ -14,8 +14,8 @@ from ..data.samples import Samples, WeightedRows, column_means
 from ..data.sampling import weighted_sample
 from ..geometry import Euclidean, Geometry
 from ..lattice import Lattice
-from ..ops.isotropic import posteriors, row_term, with_ones
 from ..ops.runtime import product_dtype
+from ..ops.sums.isotropic import posteriors, row_term, with_ones
 from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
 

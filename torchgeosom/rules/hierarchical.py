@@ -15,11 +15,11 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry import Geometry
+from ..geometry.geodesic.seeding import best_seeds
 from ..geometry.neighbors import hebbian_edges
-from ..geometry.seeding import best_seeds
 from ..lattice import Lattice
-from ..ops.cells import cell_sums
 from ..ops.statistics import median
+from ..ops.sums.cells import cell_sums
 from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
 from .links import refuse_structure

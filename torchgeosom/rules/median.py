@@ -18,7 +18,7 @@ from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..geometry.base import Query
 from ..lattice import Lattice
-from ..ops.medians import read_medians
+from ..ops.medians.by_cell import read_medians
 from ..ops.sync import any_without_sync, nonzero_without_sync
 from .base import Epoch, MapState, Rule, Step
 from .batch import Batch

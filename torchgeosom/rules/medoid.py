@@ -13,10 +13,10 @@ from ..data.samples import Samples
 from ..data.sampling import weighted_sample
 from ..geometry import Geometry
 from ..geometry.base import Support
-from ..geometry.seeding import best_seeds
+from ..geometry.geodesic.seeding import best_seeds
 from ..lattice import Lattice
 from ..ops.mds import PIVOTS, pivot_mds
-from ..ops.medoids import pam_swap, update_medoids
+from ..ops.medians.medoids import pam_swap, update_medoids
 from .base import Epoch, MapState, Rule, Step
 from .schedules import Schedule, exponential
 

@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate, pad
 
 from ...analysis import plot_labels, plot_thumbnails
 from ...maps import Map
-from ...ops.cells import segment_argmin
+from ...ops.sums.cells import segment_argmin
 from ..color import to_uint8, visible
 from ..io.reading import read_image
 from ..io.workers import in_threads

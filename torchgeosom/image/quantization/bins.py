@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from ...ops.cells import cumsum
 from ...ops.runtime import widen
+from ...ops.sums.cells import cumsum
 from ...ops.sync import CPU, to_device
 from .greys import tint
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...ops.runtime import chunks, empty_large
-from ...ops.scores import SLAB
+from ...ops.search.scores import SLAB
 from .mixer import Mixer, premultiplied
 
 _RUNS = 16384  # more runs mean fewer steps, and more of the image spent on the warm-up

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...ops.runtime import chunks, product_dtype
-from ...ops.scores import as_slabs, best_in_slabs
+from ...ops.search.scores import as_slabs, best_in_slabs
 
 LUMA = 0.299, 0.587, 0.114
 

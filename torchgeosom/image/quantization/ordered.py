@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...ops.runtime import chunks
-from ...ops.scores import SLAB
+from ...ops.search.scores import SLAB
 from ...ops.sync import CPU, to_device
 from .canvas import Canvas
 from .mixer import Mixer, luma_of, premultiplied

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...ops.cells import cell_sums, segment_argmin
+from ...ops.sums.cells import cell_sums, segment_argmin
 from .bins import Bins
 from .greys import as_grey, is_neutral, tint
 from .remapping import remap

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...ops.search import Frame, Search
+from ...ops.search.euclidean import Frame, Search
 from .greys import is_neutral, kept_neutral
 from .spaces import Space
 

@@ -10,9 +10,9 @@ from torch.nn.functional import pad
 
 from ...data.randomness import Random
 from ...data.samples import Samples
-from ...ops.cells import plane_sums
 from ...ops.runtime import product_dtype
-from ...ops.scores import SLAB, as_slabs, nearest_in_slabs
+from ...ops.search.scores import SLAB, as_slabs, nearest_in_slabs
+from ...ops.sums.cells import plane_sums
 from ...ops.sync import constant
 from ...rules.base import MapState, Rule, Step
 

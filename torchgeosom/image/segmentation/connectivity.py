@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ...ops.cells import cell_sums, segment_argmin
 from ...ops.linkage import components, contract
+from ...ops.sums.cells import cell_sums, segment_argmin
 
 
 def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:

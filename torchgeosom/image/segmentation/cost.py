@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...ops.cells import cell_sums
+from ...ops.sums.cells import cell_sums
 from ...ops.sync import constant
 from .graph import COLORS, TEXTONS, RegionGraph
 

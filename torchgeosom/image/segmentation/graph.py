@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, normalize, pad
 
-from ...ops.cells import cell_sums
 from ...ops.linkage import contract
 from ...ops.runtime import product_dtype
-from ...ops.scores import as_slabs, nearest_in_slabs
+from ...ops.search.scores import as_slabs, nearest_in_slabs
+from ...ops.sums.cells import cell_sums
 from ..quantization.splitting import SplittingChains
 from .filters import blur, centre_pixels, gradients, halve, resize
 

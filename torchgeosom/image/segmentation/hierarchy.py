@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ... import checks
-from ...ops.cells import cell_sums
 from ...ops.linkage import components, mutual_best
+from ...ops.sums.cells import cell_sums
 from ..results import PaletteImage
 from .graph import RegionGraph, owners
 from .painting import color_sums, mean_painted

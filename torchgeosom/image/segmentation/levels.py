@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ...ops.cells import cell_sums
 from ...ops.runtime import chunks
+from ...ops.sums.cells import cell_sums
 from ..color import to_uint8
 
 _STEPS = 1 << 18  # across a channel's range; finer than the steps of a 16-bit file

@@ -13,9 +13,9 @@ from torch.nn.functional import pad
 
 from ...data.randomness import Random
 from ...data.samples import Samples
-from ...ops.cells import plane_sums
 from ...ops.runtime import product_dtype
-from ...ops.scores import top_k
+from ...ops.search.scores import top_k
+from ...ops.sums.cells import plane_sums
 from ...rules.base import MapState, Rule, Step
 
 EPOCHS = 4

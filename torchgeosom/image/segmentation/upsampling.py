@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...ops.cells import plane_sums
 from ...ops.runtime import chunks, empty_large
+from ...ops.sums.cells import plane_sums
 
 _PULL = 3  # a distance of one reduced pixel costs as much as a colour difference of this many levels
 

@@ -1,0 +1,1 @@
+"""Marginal medians, vector medians and medoids."""

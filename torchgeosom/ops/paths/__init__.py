@@ -1,0 +1,1 @@
+"""Operations on graphs, and the (min, +) products behind `floyd_warshall`."""

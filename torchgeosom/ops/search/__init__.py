@@ -1,0 +1,1 @@
+"""The search for each row's nearest units."""

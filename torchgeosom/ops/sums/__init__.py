@@ -1,0 +1,1 @@
+"""Sums over the rows of each cell, and over the Gaussians of a mixture."""

@@ -23,13 +23,16 @@ from benchmarks.clustering import HELD_OUT, Labelled, NDArray, real_sets, suite_
 from torchgeosom.clustering import splits
 from torchgeosom.clustering.evidence import Evidence
 from torchgeosom.clustering.neighbors import NeighborGraph
+from torchgeosom.clustering.overlap import best_count, has_groups
+from torchgeosom.clustering.partition import best_partition
 from torchgeosom.clustering.preprocessing import Preprocessor
 from torchgeosom.clustering.sample import prepare
 from torchgeosom.clustering.tree import build_tree
 from torchgeosom.data.randomness import Random
 from torchgeosom.ops import nearest
 
-SHARES = {"real": 1.2, "parts": 0.8, "suite": 1.6, "single": 1.2, "generated": 0.6}  # of the objective
+# Each kind of case has this share of the objective.
+SHARES = {"real": 1.2, "parts": 0.6, "tables": 1.2, "suite": 1.2, "single": 1.5, "generated": 0.6}
 
 
 class Case(NamedTuple):
@@ -37,13 +40,14 @@ class Case(NamedTuple):
     spatial: bool
     splits: splits.Splits
     table: Tensor  # (cells, classes): the rows of each class in each cell of the tree
+    unsplit: float  # the adjusted Rand index if no split is taken, and k-means may suggest a count
 
 
 def labelled(sets: list[Labelled], random: np.random.Generator) -> Iterator[tuple[str, NDArray, NDArray]]:
     for battery, _, x, y in sets:
         for size in 10_000, min(4000, int(0.8 * len(x))):
             rows = random.permutation(len(x))[:size]
-            yield "real" if battery == "real" else "suite", x[rows], y[rows]
+            yield battery if battery in SHARES else "suite", x[rows], y[rows]
         for classes, share in ((2, 1), (3, 1), (2, 3)) if battery == "real" and y.max() >= 6 else ():
             chosen = 1 + random.permutation(y.max())[: max(3, y.max() // classes)]
             rows = random.permutation(np.flatnonzero(np.isin(y, chosen)))
@@ -53,11 +57,13 @@ def labelled(sets: list[Labelled], random: np.random.Generator) -> Iterator[tupl
 
 def generated(random: np.random.Generator) -> Iterator[tuple[str, NDArray, NDArray]]:
     widths = [1, 2, 2, 2, 3, 4, 5, 10, 30, 100]
-    for features in 40 * widths:
-        shape = int(random.choice([60, 150, 400, 1000, 1000, 3000])), features
+    for features in 70 * widths:
+        shape = int(random.choice([20, 35, 50, 70, 150, 400, 1000, 1000, 3000])), features
         others = [random.uniform(size=shape), random.exponential(size=shape), random.standard_t(4, shape)]
         x = random.normal(size=shape) if random.random() < 0.6 else others[random.integers(3)]
-        if random.random() < 0.6:
+        if random.random() < 0.3:
+            x = x @ random.normal(size=(features, features))
+        elif random.random() < 0.6:
             x = x / np.arange(1, features + 1) ** random.uniform(0.3, 1)
         if features >= 4 and random.random() < 0.3:
             x = embedded(x, 100, random.uniform(0, 0.05), random)
@@ -75,6 +81,11 @@ def generated(random: np.random.Generator) -> Iterator[tuple[str, NDArray, NDArr
         )
         spreads = random.uniform(0.7, 1.2, centres.shape)
         yield "generated", centres[y] + spreads[y] * random.normal(size=(len(y), features)), y + 1
+    for features in 6 * widths:  # a few rows in groups that are far apart
+        y = np.arange(random.choice([15, 24, 40, 60])) % random.integers(2, 4)
+        direction = np.linalg.qr(random.normal(size=(features, 1)))[0].T
+        gap = random.uniform(7, 15) + features**0.5
+        yield "generated", gap * y[:, None] * direction + random.normal(size=(len(y), features)), y + 1
     for features in 20 * [4, 4, 5, 7]:  # tables in mixed units, of which two columns tell the groups apart
         y = np.arange(random.choice([150, 600, 1500])) % random.integers(2, 5)
         x = random.normal(size=(len(y), features))
@@ -99,14 +110,16 @@ def embedded(x: NDArray, features: int, noise: float, random: np.random.Generato
 def case(kind: str, rows: NDArray, y: NDArray) -> Case:
     x = torch.tensor(rows, dtype=torch.float32)
     weight, random = torch.full((len(x),), 1 / len(x)), Random(0, x.device)
-    sample = prepare(x, weight, preprocessor := Preprocessor().fit(x, weight, "auto", random, False), random)
-    graph = NeighborGraph(sample.spread, sample.spread_mass)
+    preprocessor = Preprocessor().fit(x, weight, "auto", random, drop_unrelated=True)
+    sample = prepare(x, weight, preprocessor, random)
+    graph = NeighborGraph(sample.vertices, sample.vertex_mass)
     found = splits.Splits(graph, tree := build_tree(graph))
-    cell = tree.cut(len(found.splits) + 1)[nearest(preprocessor(x), sample.points)[:, 0]]
+    point = nearest(preprocessor(x), sample.points)[:, 0]
     table = torch.zeros(len(found.splits) + 1, int(y.max()) + 1)
-    return Case(
-        kind, graph.spatial, found, table.index_put_((cell, torch.tensor(y)), torch.ones(()), True)[:, 1:]
-    )
+    table.index_put_((tree.cut(len(table))[point], torch.tensor(y)), torch.ones(()), accumulate=True)
+    count = best_count(sample.points, sample.mass, random) if has_groups(sample, random) else 1
+    labels = best_partition(graph, sample, tree.cut(count), random)[0][point]
+    return Case(kind, graph.spatial, found, table[:, 1:], Labelled(kind, "", rows, y).score(labels))
 
 
 def scores(one: Case, weights: Tensor) -> Tensor:
@@ -121,7 +134,8 @@ def scores(one: Case, weights: Tensor) -> Tensor:
 
     joint, found, true = pairs(tables), pairs(tables.sum(2)), pairs(tables.sum(1))
     chance = found * true / pairs(tables.sum((1, 2))[:, None])
-    return ((joint - chance) / ((found + true) / 2 - chance)).where(found + true > 2 * joint, 1)
+    index = ((joint - chance) / ((found + true) / 2 - chance)).where(found + true > 2 * joint, 1)
+    return index.where(taken.any(0), one.unsplit)
 
 
 def fit(cases: list[Case], start: Evidence, steps: int) -> Evidence:
@@ -147,7 +161,8 @@ def fit(cases: list[Case], start: Evidence, steps: int) -> Evidence:
 
 def all_cases(data: Path | None, held_out: list[str]) -> list[Case]:
     random = np.random.default_rng(1)
-    sets = [one for one in real_sets(data) + suite_sets(data) if one.name not in held_out]
+    sets = real_sets(data) + real_sets(data, "tables") + suite_sets(data)
+    sets = [one for one in sets if one.name not in held_out]
     return [case(*one) for one in [*labelled(sets, random), *generated(random)]]
 
 

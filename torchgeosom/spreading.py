@@ -167,7 +167,7 @@ class LabelSpreader(TableModel):
         sample = subsample(data, _SAMPLE_ROWS, random)
         rows, weight = sample.whole(), sample.shares()
         with torch.device(self.device):
-            preprocessor = Preprocessor().fit(rows, weight, self.scale, random, False)
+            preprocessor = Preprocessor().fit(rows, weight, self.scale, random)
         points, weight = preprocessor(rows), weight.float()
         known = Subset(data, labelled).map(preprocessor, torch.float32, points.shape[1])
 

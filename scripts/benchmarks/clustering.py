@@ -1,7 +1,7 @@
 """`cluster` beside UMAP, Genie, HDBSCAN, a Gaussian mixture and k-means.
 
 DIR/clustering holds batteries of Gagolewski's suite, as BATTERY/NAME.data.gz and NAME.labels0.gz.
-DIR/real holds labelled sets as NAME.npz, with `x` and `y`.
+DIR/real and DIR/tables hold labelled sets as NAME.npz, with `x` and `y`.
 """
 
 import argparse
@@ -16,14 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchgeosom import SOM, cluster, metrics
+from torchgeosom import SOM, GeodesicClustering, cluster, metrics
 from torchgeosom.image import describe, find_images
 
 from .timing import Row, Timing, peak_memory, timed
 
 NDArray = np.ndarray[Any, Any]
 
-HELD_OUT = ["cnae9", "dry_bean", "isolet", "optdigits", "seeds", "stackoverflow"]  # of fitting the weights
+# The weights of the split scores are not fitted on these sets.
+HELD_OUT = ["cnae9", "dry_bean", "isolet", "optdigits", "seeds", "stackoverflow"]
+HELD_OUT += ["bird_bones", "echocardiogram", "mammographic_mass", "pistachio"]
 MIXED_UNITS = [
     "banknote",
     "dermatology",
@@ -77,6 +79,7 @@ def real(args: argparse.Namespace) -> Iterator[Row]:
         given, umap_given, found, umap_found, count = np.mean([results[name] for name in names], 0)
         note = f"count given {given:.3f} against {umap_given:.3f}; found {found:.3f} against {umap_found:.3f}"
         yield Row(title, None, "UMAP", note=f"{note}; {count:.0f} clusters" if len(names) == 1 else note)
+    yield from tables(args)
 
 
 def _real_scores(one: Labelled, device: str) -> list[float]:
@@ -92,6 +95,38 @@ def _real_scores(one: Labelled, device: str) -> list[float]:
         mean(map(one.score, found)),
         one.score(HDBSCAN(min_cluster_size=smallest, copy=True).fit_predict(layout)),
         mean(int(labels.max()) + 1 for labels in found),
+    ]
+
+
+def tables(args: argparse.Namespace) -> Iterator[Row]:
+    """Narrow tables, given as frames, beside KMeans on standardized columns. Means of three seeds."""
+    results = {one.name: _table_scores(one, args.device) for one in real_sets(args.data, "tables")}
+    groups = {name: [name] for name in results} | {"**all**": list(results)}
+    for title, names in groups.items() if results else ():
+        given, peer_given, found, peer_found, count = np.mean([results[name] for name in names], 0)
+        note = f"count given {given:.3f} against {peer_given:.3f}; found {found:.3f} against {peer_found:.3f}"
+        yield Row(title, None, "KMeans", note=f"{note}; {count:.0f} clusters" if len(names) == 1 else note)
+
+
+def _table_scores(one: Labelled, device: str) -> list[float]:
+    """Without the count, KMeans takes the one from 2 to 10 with the best silhouette."""
+    from pandas import DataFrame
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import silhouette_score
+    from sklearn.preprocessing import scale
+
+    def ours(count: int | None) -> list[Any]:
+        models = [GeodesicClustering(count, seed).to(device) for seed in range(3)]
+        return [model.fit_predict(DataFrame(one.x).add_prefix("column ")).cpu() for model in models]
+
+    z, found = scale(one.x.astype(float)), ours(None)
+    peer = {count: KMeans(count, n_init=10, random_state=0).fit_predict(z) for count in range(2, 11)}
+    return [
+        mean(map(one.score, ours(one.y.max()))),
+        one.score(peer[one.y.max()]),
+        mean(map(one.score, found)),
+        one.score(max(peer.values(), key=partial(silhouette_score, z))),
+        max(int(labels.max()) + 1 for labels in found),
     ]
 
 
@@ -179,10 +214,10 @@ def suite_sets(data: Path | None) -> list[Labelled]:
     return sets
 
 
-def real_sets(data: Path | None) -> list[Labelled]:
-    files = {path.stem: np.load(path) for path in (sorted(data.glob("real/*.npz")) if data else ())}
+def real_sets(data: Path | None, folder: str = "real") -> list[Labelled]:
+    files = {path.stem: np.load(path) for path in (sorted(data.glob(f"{folder}/*.npz")) if data else ())}
     return [
-        Labelled("real", name, file["x"].astype("float32"), 1 + np.unique(file["y"], return_inverse=True)[1])
+        Labelled(folder, name, file["x"].astype("float32"), 1 + np.unique(file["y"], return_inverse=True)[1])
         for name, file in files.items()
     ]
 

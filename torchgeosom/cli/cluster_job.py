@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ..analysis.drawing import new_figure, pixels
 from ..clustering import GeodesicClustering, plot_clusters
+from ..clustering.overlap import best_count
+from ..data.randomness import Random
 from .common import counted, training_callbacks, warn
 
 
@@ -36,10 +38,17 @@ class Job(NamedTuple):
 
 
 def findings(model: GeodesicClustering) -> list[str]:
-    """The other plausible counts, and what placed the borders."""
+    """The other plausible counts, and what placed the borders; or that the data is one cluster."""
     counts = [f"{count} ({share:.0%})" for count, share in model.count_stability.items()][:5]
-    borders = f"borders: from {'Gaussians' if model.method == 'gaussian' else 'the graph of nearest rows'}"
-    return [f"plausible counts: {', '.join(counts)}", borders] if counts else [borders]
+    lines = [f"plausible counts: {', '.join(counts)}"] if counts else []
+    if model.count > 1:
+        source = "Gaussians" if model.method == "gaussian" else "the graph of nearest rows"
+        lines.append(f"borders: from {source}")
+    elif model.n_clusters is None:
+        best = best_count(model.leaves, model.mass, Random(model.seed, model.device))
+        advice = f"; to divide it into segments anyway, -k {best} fits best" if best > 1 else ""
+        lines.append(f"one cluster: the data shows no separate groups{advice}")
+    return lines
 
 
 def scatter(model: GeodesicClustering, x: Any) -> Tensor:

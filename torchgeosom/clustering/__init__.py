@@ -1,6 +1,7 @@
-"""Clustering by density geodesics, with nothing to tune."""
+"""Clustering on a graph of nearest rows, with nothing to tune."""
 
-from .model import GeodesicClustering, cluster
+from .functional import cluster
+from .model import GeodesicClustering
 from .plots import plot_clusters
 
 __all__ = ["GeodesicClustering", "cluster", "plot_clusters"]

@@ -10,23 +10,37 @@ from ..ops import cell_sums
 from ..ops.sums.cells import cumsum, segment_min
 from .neighbors import NeighborGraph
 from .tree import Tree
-
-_VALLEY_POINTS = 13  # at which the density is taken, between two groups' medians
-_VALLEY_ROWS = 1000  # of each group: more give a steadier valley, and take longer
+from .valleys import valley_depths
 
 
 class Evidence(NamedTuple):
-    """What is known of a split into two groups. As weights, how much each measure counts in its score."""
+    """The measures of a split into two groups. The same fields hold each measure's weight in the score.
+
+    Attributes:
+        conductance: The log of the link weight that is cut, divided by the groups' volumes.
+        modularity: The log of the number of links that are cut, divided by that number in a random graph.
+        curvature: The log of the data's number of axes divided by its intrinsic dimension. It is large for
+            curved data, whose true clusters have more links between them.
+        valley: The log of the lowest density on a line between the groups, divided by the lower peak.
+        prominence: How far the lower density peak rises above the saddle between them, in standard errors.
+        bottleneck: The log of the share of links that are cut, less its value for the cleaner of the two
+            groups' own splits. It is negative if this split is cleaner than both.
+        inverse_size: One over the square root of the smaller group's number of rows.
+        gap_above: Order all splits by the log of the share of links that they cut. This is the widest gap
+            among those that are cleaner than this one. After a wide gap, the true splits are probably over.
+        few_rows: exp(-N / 50) for N rows in all. A small sample has wide gaps by chance.
+    """
 
     bias: float = 1
-    conductance: float = 0  # the log of the weight that is cut, over the groups' volumes
-    modularity: float = 0  # the log of the links that are cut, over those that a random graph would have
-    curvature: float = 0  # the log of the data's axes over its intrinsic dimension: curved data has weak cuts
-    valley: float = 0  # the log of the lowest density between them on their discriminant, over the lower peak
-    prominence: float = 0  # of the lower density peak above the saddle between them, in standard errors
-    bottleneck: float = 0  # the log of the share of links that are cut, over that of either group's own split
-    inverse_size: float = 0  # 1 / sqrt of the smaller group's rows
-    gap_above: float = 0  # the widest step in that log share among the cleaner splits
+    conductance: float = 0
+    modularity: float = 0
+    curvature: float = 0
+    valley: float = 0
+    prominence: float = 0
+    bottleneck: float = 0
+    inverse_size: float = 0
+    gap_above: float = 0
+    few_rows: float = 0
 
 
 class Split(NamedTuple):
@@ -44,7 +58,7 @@ def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Sp
     log_mass = ((graph.mass + graph.mass[graph.near[:, :neighbors]].sum(1)) / (neighbors + 1)).log()
     dimension, log_density = _dimension_and_log_density(graph, neighbors, log_mass)
 
-    # Each link is cut by exactly one split, or by none: that of the highest border between its ends' cells.
+    # A link between two cells is cut by exactly one split: the one that parts those cells.
     split_between = torch.full((count, count), len(splits), device=cell.device)
     for index, (start, middle, stop) in enumerate(splits):
         split_between[start:middle, middle:stop] = index
@@ -64,20 +78,20 @@ def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Sp
     sizes = cell.new_tensor(places)[bounds].diff().double()
     volumes = inside.double() @ cell_sums(graph.volumes, cell, count)
     peaks = (-segment_min(-log_density, cell, count)).where(inside, -torch.inf).amax(2)
-    # Links are counted here, and not weighed: along a thin curve, a chance gap has next to no weight.
+    # Links are counted here. By their weight, a chance gap in a thin curve would look like a clean cut.
     share_cut = ((crossings + 0.3) / links * sizes.reciprocal().sum(1)).log()
     own = dict(zip(((start, stop) for start, _, stop in splits), share_cut.tolist(), strict=True))
     inner = [min(own.get((start, middle), 0), own.get((middle, stop), 0)) for start, middle, stop in splits]
-    x, mass = graph.x[tree.order], graph.mass[tree.order]
     columns = {
         "bias": torch.ones_like(cut),
         "conductance": (cut * volumes.reciprocal().sum(1) + 1e-4).log(),
-        "valley": torch.stack([_valley(x, mass, *(places[at] for at in split)) for split in splits]),
+        "valley": valley_depths(graph.x[tree.order], graph.mass[tree.order], places, bounds),
         "modularity": ((crossings + 1) * rows / (links * sizes.prod(1))).log().clamp(min=-3),
         "curvature": torch.full_like(cut, math.log(max(_spanned_axes(graph.x) / dimension, 1))),
         "prominence": ((peaks.amin(1) - saddle) * math.sqrt(neighbors)).clamp(-2, 12),
         "bottleneck": share_cut - cut.new_tensor(inner),
         "inverse_size": sizes.amin(1).rsqrt(),
+        "few_rows": torch.full_like(cut, math.exp(-rows / 50)),
         "gap_above": _gap_above(share_cut, sizes.amin(1) >= max(5, rows / 300)),
     }
     return torch.stack([columns[name].double() for name in Evidence._fields], 1)
@@ -105,25 +119,3 @@ def _gap_above(levels: Tensor, large: Tensor) -> Tensor:
     ordered = (levels[large] if large.sum() > 2 else levels).sort().values
     widest = ordered.diff(prepend=ordered[:1]).cummax(0).values
     return widest[torch.searchsorted(ordered, levels).clamp(max=len(ordered) - 1)]
-
-
-def _valley(x: Tensor, mass: Tensor, start: int, middle: int, stop: int) -> Tensor:
-    """The depth of the valley between two groups, along their regularized Fisher discriminant."""
-    step = 1 + min(middle - start, stop - middle) // _VALLEY_ROWS
-    a, b = x[start:middle:step].double(), x[middle:stop:step].double()
-    mean_a, mean_b = a.mean(0), b.mean(0)
-    centred = torch.cat([a - mean_a, b - mean_b])
-    scatter = centred.T @ centred
-    scatter.diagonal().add_(5 * scatter.trace() / len(centred) + 1e-24)
-    direction = torch.linalg.solve_ex(scatter, mean_a - mean_b).result
-    a, b = a @ direction, b @ direction
-
-    places = torch.linspace(0, 1, _VALLEY_POINTS, dtype=a.dtype, device=a.device)
-    places = b.median().lerp(a.median(), places)
-    width = 0.45 * (centred @ direction).square().mean().sqrt() + 1e-300
-    weight = torch.cat([mass[start:middle:step], mass[middle:stop:step]]).double()
-    offsets = (places[:, None] - torch.cat([a, b])) / width
-    density = offsets.square_().clamp_(max=99).div_(-2).exp_() @ weight
-    rim = density.cummax(0).values.minimum(density.flip(0).cummax(0).values.flip(0))
-    deepest = (rim.sqrt() - density.sqrt()).argmax()
-    return ((density + 1) / (rim + 1)).take(deepest).log().clamp(min=-3)

@@ -9,17 +9,20 @@ from ..data.randomness import Random
 from ..ops import cell_sums
 from ..ops.sums.cells import segment_argmin, segment_min
 from .neighbors import NeighborGraph
-from .partition import Method, best_partition
-from .sample import Sample
+from .overlap import best_count, has_groups
+from .partition import Method, balance, best_partition
+from .preprocessing import MANY_AXES
+from .sample import FEW_POINTS, Sample
 from .splits import Splits
-from .tree import build_tree
+from .tree import Tree, build_tree
 
-# The leaves kept of a large sample, beside those at borders: more allow finer cuts, and predict slower.
+# A large sample keeps this many leaves besides those at borders. More allow finer cuts, but predict slower.
 _INNER_LEAVES = 600
+_MANY_ROWS = 250
 
 
 class Hierarchy(NamedTuple):
-    leaves: Tensor  # these two are a `Dendrogram`'s
+    leaves: Tensor  # `leaves` and `heights` are as in `Dendrogram`
     heights: Tensor
     mass: Tensor  # each leaf's share of the data
     count: int  # type: ignore[assignment]
@@ -32,18 +35,21 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     size = len(sample.points)
     if size == 1:
         return Hierarchy(sample.points, sample.mass.new_zeros(1).long(), sample.mass, 1, {1: 1}, "graph")
-    graph = NeighborGraph(sample.spread, sample.spread_mass)
+    graph = NeighborGraph(sample.vertices, sample.vertex_mass)
     tree = build_tree(graph)
     stability: dict[int, float] = {}
-    if count is None and size > 5:
-        labels, stability = Splits(graph, tree).choose()
-    else:  # so few points are clusters only if each is repeated
+    # Very few distinct rows, or the values of a single category, are clusters only if they are repeated.
+    if size <= FEW_POINTS or size - 1 <= sample.flags == sample.columns.shape[1]:
         labels = tree.cut(min(count or (size if rows >= 5 * size else 1), size))
-    labels, method = best_partition(graph, labels, int(labels.max()) + 1, random)
+    elif count is None:
+        labels, stability = _found_clusters(graph, tree, sample, random)
+    else:
+        labels = _given_clusters(graph, tree, min(count, size))
+    labels, method = best_partition(graph, sample, labels, random.fork("borders"))
     count = len(labels[:size].unique())
     tree = build_tree(graph, labels) if count > 1 else tree
 
-    kept = torch.arange(len(labels), device=labels.device) < size  # a pile's copies are no leaves
+    kept = torch.arange(len(labels), device=labels.device) < size  # The added copies of rows are not kept.
     mass = sample.mass
     if thin:
         cells = min(len(labels), max(_INNER_LEAVES, 4 * count))
@@ -51,7 +57,7 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
         central = central_rows(graph.x, torch.ones_like(graph.mass), cell, cells)
         at_border = (labels[graph.near] != labels[:, None]).any(1)
         kept &= at_border.index_fill_(0, central, True)
-        mass = (cell_sums(sample.spread_mass, cell, cells) / cell_sums(kept.long(), cell, cells))[cell]
+        mass = (cell_sums(sample.vertex_mass, cell, cells) / cell_sums(kept.long(), cell, cells))[cell]
     places = kept[tree.order].nonzero()[:, 0]
     # Between two kept leaves, the highest of the merges is the one that joins them.
     follows = torch.searchsorted(places, torch.arange(len(labels), device=labels.device))
@@ -61,6 +67,35 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     return Hierarchy(
         sample.points[rows_kept], heights.argsort().argsort(), mass[rows_kept], count, stability, method
     )
+
+
+def _found_clusters(
+    graph: NeighborGraph, tree: Tree, sample: Sample, random: Random
+) -> tuple[Tensor, dict[int, float]]:
+    """The clusters that valleys part; or, in a table without any, as many as k-means suggests."""
+    labels, stability = Splits(graph, tree).choose()
+    count = int(labels.max()) + 1
+    if (count > 1 and balance(graph, sample, labels) == 1) or not has_groups(sample, random):
+        return labels, stability
+    best = best_count(sample.points, sample.mass, random)
+    return tree.cut(best), {best: stability.pop(count) + stability.pop(best, 0)} | stability
+
+
+def _given_clusters(graph: NeighborGraph, tree: Tree, count: int) -> Tensor:
+    """The clusters that valleys part, merged or divided to make `count`, as `GeodesicClustering.cut` does.
+
+    The tree's own top splits can lie inside one large cluster, while small true ones are still joined. That
+    needs many rows in few axes. Otherwise the top splits are taken as they are, which is faster.
+    """
+    if count == 1 or len(graph.x) < _MANY_ROWS or graph.x.shape[1] > MANY_AXES:
+        return tree.cut(count)
+    labels = Splits(graph, tree).choose()[0]
+    found = int(labels.max()) + 1
+    if found == count:
+        return labels
+    if count < found:
+        return tree.raised(labels).cut(count)
+    return (build_tree(graph, graph.refine(labels, found)) if found > 1 else tree).cut(count)
 
 
 def central_rows(x: Tensor, mass: Tensor, labels: Tensor, count: int) -> Tensor:

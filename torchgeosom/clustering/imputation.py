@@ -5,17 +5,24 @@ from torch import Tensor
 
 from ..maps import SOM
 from ..ops.search.euclidean import Search
+from ..ops.statistics import median
 from ..ops.sync import nonzero_without_sync
 
 
 def impute_missing(x: Tensor, seed: int) -> Tensor:
-    """`x` `(N, D)` with each NaN imputed by a map of the standardized columns."""
+    """`x` `(N, D)` with each NaN imputed by a map of the standardized columns.
+
+    An estimate is rounded to the nearest value in its column, so that a discrete column stays discrete.
+    """
     side, empty = min(20, max(2, round(len(x) ** 0.5 / 2))), x.isnan().all(0)
     x = x.masked_fill(empty, 0)
-    x = x.where(~x.isnan().all(1, keepdim=True), x.nanmean(0))
+    x = x.where(~x.isnan().all(1, keepdim=True), median(x))
     with torch.device(x.device):
         som = SOM((side, side), sigma=(side / 4, 0.5), missing=True, standardize=True, seed=seed)
-    return x.where(~x.isnan(), som.to(x.dtype).fit(x).impute(x))
+    estimates = som.to(x.dtype).fit(x).impute(x).T.contiguous()
+    values = x.T.nan_to_num(torch.inf).contiguous().sort(1).values
+    places = torch.searchsorted((values[:, :-1] + values[:, 1:]) / 2, estimates)
+    return x.where(~x.isnan(), values.gather(1, places).T)
 
 
 def filled(x: Tensor, examples: Tensor, scale: Tensor | float = 1) -> Tensor:

@@ -1,4 +1,4 @@
-"""A Gaussian mixture, for overlapping clusters with no density valley between them."""
+"""Gaussian mixtures, for overlapping clusters with no density valley between them."""
 
 import torch
 from torch import Tensor
@@ -9,6 +9,8 @@ from ..saving import Fitted, empty
 
 _MAX_STEPS = 25
 _TOLERANCE = 1e-3  # stop when the mean log-likelihood improves by less
+_SHARED_STEPS = 15
+_SPHERICAL = 0.3  # how far a shared covariance is shrunk toward a sphere, at which it would be k-means
 
 
 class Mixture(Fitted):
@@ -16,9 +18,11 @@ class Mixture(Fitted):
 
     Attributes:
         coefficients: `(K, 1 + D + D^2)` float64: each log-density's constant, linear and quadratic terms.
+        likelihood: The mean log-likelihood that `fit` reached, up to a constant.
     """
 
     coefficients: Tensor
+    likelihood: float
 
     def __init__(self) -> None:
         super().__init__(coefficients=empty().double())
@@ -46,6 +50,7 @@ class Mixture(Fitted):
             previous, likelihood = likelihood, float(weight @ (total.log() + best)[:, 0])
             if likelihood - previous < _TOLERANCE:
                 break
+        self.likelihood = likelihood
         return self
 
     def forward(self, x: Tensor) -> Tensor:
@@ -54,6 +59,22 @@ class Mixture(Fitted):
         for rows in chunks(len(x), 2 * max(self.coefficients.shape), x.device):
             found[rows] = (_monomials(x[rows]) @ self.coefficients.double().T).max(1).indices
         return found
+
+
+def shared_covariance_labels(x: Tensor, weight: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+    """Fit Gaussians with one covariance to `x`, starting from `labels`, and label `rows` by them."""
+    x, weight = x.double(), weight.double()[:, None]
+    posterior, squares = torch.nn.functional.one_hot(labels).to(x), x.T @ (x * weight)
+    for _ in range(_SHARED_STEPS):
+        mass = (posterior * weight).sum(0) + 1e-12
+        means = x.T @ (posterior * weight) / mass
+        covariance = squares - (means * mass) @ means.T
+        sphere = _SPHERICAL * covariance.diagonal().mean() + 1e-10
+        covariance.mul_(1 - _SPHERICAL).diagonal().add_(sphere)
+        linear = torch.linalg.solve(covariance, means)
+        constant = mass.log() - (means * linear).sum(0) / 2
+        posterior = (x @ linear + constant).softmax(1)
+    return (rows.double() @ linear + constant).argmax(1)
 
 
 def _monomials(x: Tensor) -> Tensor:

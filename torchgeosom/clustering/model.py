@@ -1,4 +1,4 @@
-"""`GeodesicClustering`, and its functional form `cluster`."""
+"""`GeodesicClustering`, the model behind `cluster`."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -30,43 +30,16 @@ from .mixture import Mixture
 from .noise import NoiseDetector
 from .partition import Method
 from .preprocessing import Preprocessor
-from .sample import draw_rows, prepare
+from .sample import draw_rows, prepare, sample_size
 
 MAX_CLUSTERS = 500
 
-_SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
-_WHOLE_ROWS = 20_000  # up to this many are all used, since sampling saves little and adds chance
 _EXAMPLES = 1000  # the rows that are kept of a frame, from which new rows' gaps are filled
 _VOTERS = 32  # the leaves that share a row's probability
 
 
-def cluster(
-    x: ArrayLike,
-    n_clusters: int | None = None,
-    seed: int | None = 0,
-    *,
-    sample_weight: ArrayLike | None = None,
-    noise: bool = False,
-    scale: Scaling = "auto",
-) -> Tensor:
-    """Cluster the rows of `x` `(N, D)` on their own device. See `GeodesicClustering`, the model behind it.
-
-    Returns:
-        `(N,)` int64: 0 for the largest cluster, and so on; with `noise`, -1 for an outlier.
-
-    Example:
-        >>> angle = torch.linspace(0, 6.28, 400)
-        >>> ring = torch.stack([angle.cos(), angle.sin()], 1)
-        >>> cluster(torch.cat([ring[::2], 2 * ring])).unique_consecutive().tolist()
-        [1, 0]
-    """
-    with torch.device(x.device if isinstance(x, Tensor) else "cpu"):
-        model = GeodesicClustering(n_clusters, seed, noise=noise, scale=scale)
-    return model.fit_predict(x, sample_weight=sample_weight)
-
-
 class GeodesicClustering(TableModel):
-    """Clusters of any shape, in few features or in hundreds, with the hierarchy behind them.
+    """Clusters of any shape, found on a graph of nearest rows. Despite its name, it computes no geodesics.
 
     A sample's rows are linked to their nearest, and merged into a tree along the strongest links. The tree is
     cut, and where the clusters overlap, Gaussians place their borders. A row belongs with its nearest leaf.
@@ -76,8 +49,7 @@ class GeodesicClustering(TableModel):
         seed: None is a new seed each time.
         noise: Label a row -1 if its density is far below its cluster's median.
         scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
-            standardizes a frame's columns, but for coordinates and long series such as pixels. It does so for
-            an array if the spreads differ eightfold, or fiftyfold for up to three columns.
+            standardizes if the values suggest that the columns have different units.
         columns: Names for an array's columns, by which a frame's are then matched.
 
     Attributes:
@@ -121,7 +93,7 @@ class GeodesicClustering(TableModel):
         self.columns = None if columns is None else list(map(str, columns))
         self.preprocessor, self.detector = Preprocessor(), NoiseDetector()
         self.som = Map(Grid(1), Dendrogram(), rules.Medoid())
-        self.mixture = Mixture()  # which gives the labels in some models of format 2
+        self.mixture = Mixture()  # Some models of format 2 label their rows with it.
 
     @property
     def fitted(self) -> bool:
@@ -139,7 +111,7 @@ class GeodesicClustering(TableModel):
 
     @property
     def method(self) -> Method:
-        """What placed the fitted clusters' borders: the `"graph"`, or a `"gaussian"` mixture."""
+        """What placed the fitted clusters' borders: the `"graph"`, or a `"gaussian"` mixture or k-means."""
         return "gaussian" if self.gaussian else "graph"
 
     @property
@@ -162,19 +134,17 @@ class GeodesicClustering(TableModel):
         """Fit to `x` `(N, D)`, of any array type or a DataLoader. Callbacks see the finished `som`."""
         encoder, random = TableEncoder.of(x), Random(self.seed, self.device)
         if encoder is not None and self.scale == "none":
-            encoder.fit_scales(x, standardize=False)
+            encoder.fit_scales(x, standardize=False, weight=sample_weight)
         missing = is_frame(x)
         data = training_samples(
             x if encoder is None else encoder(x, missing), self.mass, sample_weight, missing=missing
         )
         checks.count("n_clusters", self.n_clusters or 1, maximum=len(data))
-        size = max(_SAMPLE_ROWS, 160 * min(self.n_clusters or 0, 200))
-        if data.weighted_rows <= _WHOLE_ROWS:
-            size = _WHOLE_ROWS
+        size = sample_size(data.weighted_rows, self.n_clusters)
         rows, weight = draw_rows(data, size, random)
         with torch.device(self.device):
             preprocessor, detector, geometry = Preprocessor(), NoiseDetector(), Dendrogram()
-        preprocessor.fit(rows, weight, self.scale, random, bool(encoder and encoder.categories))
+        preprocessor.fit(rows, weight, self.scale, random, drop_unrelated=True)
         sample = prepare(rows, weight, preprocessor, random)
         found = find_hierarchy(sample, self.n_clusters, len(rows), data.weighted_rows > size, random)
         geometry.leaves, geometry.heights = found.leaves, found.heights
@@ -228,7 +198,8 @@ class GeodesicClustering(TableModel):
             points = self._points(rows).to(leaves)
             near = nearest(points, leaves, min(_VOTERS, len(leaves)))
             distances = distances_to(points, leaves, near).clamp_(min=1e-12)
-            # Votes fade beyond the eighth leaf, or sooner in a small cluster. The first may be the row.
+            # Votes fade beyond the eighth leaf, or beyond three times the second's distance if that is
+            # less, as in a small cluster. The nearest leaf is skipped, since it may be the row itself.
             reach = distances[:, :8][:, -1:].minimum(3 * distances[:, :2][:, -1:])
             votes = (reach / distances).clamp_(max=1) ** 4
             votes = plane_sums(votes, labels[near], self.count)
@@ -239,13 +210,17 @@ class GeodesicClustering(TableModel):
 
     @no_autocast_no_compile
     def anomaly_score(self, x: ArrayLike) -> Tensor:
-        """How strange each row is, `(*,)`: its mean distance from its ten nearest leaves, bar the nearest."""
+        """How strange each row is, `(*,)`: its mean distance from its second to tenth nearest leaves.
+
+        An unusual value in a column that was left out, such as a constant one, adds to it.
+        """
         data, leaves = self._samples(x), self.leaves
 
         def distance(rows: Tensor) -> Tensor:
             points = self._points(rows).to(leaves)
             near = nearest(points, leaves, min(10, len(leaves)))
-            return distances_to(points, leaves, near[:, 1:] if len(leaves) > 1 else near).mean(1)
+            distances = distances_to(points, leaves, near[:, 1:] if len(leaves) > 1 else near)
+            return distances.mean(1) + self.preprocessor.excess(rows)
 
         return data.map(distance, torch.float32)
 
@@ -287,7 +262,7 @@ class GeodesicClustering(TableModel):
         return self.preprocessor(rows)
 
     def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
-        if prefix + "som.header" in state:  # whose size is found by fitting
+        if prefix + "som.header" in state:  # The map's size is found by fitting, so it is built anew.
             self.som = rebuild(state, prefix + "som.").to(self.device)
 
 

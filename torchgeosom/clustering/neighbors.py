@@ -10,23 +10,43 @@ from ..ops import cell_sums, nearest
 from ..ops.search.euclidean import distances_to
 from ..ops.statistics import median
 
-SPATIAL_AXES = 3  # with up to this many, the density can be estimated well enough to lead the clustering
+SPATIAL_AXES = 3  # in up to this many axes, the density is estimated well enough to guide the clustering
 CANDIDATES = 31  # the nearest rows from which links are chosen, and over which the density is taken
-_DIFFUSION_STEPS = 20  # that average the density around a row: more compare it with a wider surrounding
+_DIFFUSION_STEPS = 20  # of the random walk that averages the density in a row's surroundings
 
 
 class _Kernel(NamedTuple):
-    links: int  # more give a smoother graph, and bridge narrow valleys
-    scale_rank: int  # the neighbour whose distance is a row's local scale
-    by_scale: float  # how fast a link weakens with its squared length on that scale
-    by_excess: float  # and with its length beyond the nearest row's, as in wide data all lengths are alike
-    by_density: float  # and where the data is thinner than around it
-    volume_kept: float  # by such thin rows: with all they would become clusters, and with none bridge valleys
+    """How rows are linked, and how fast a link's weight falls.
+
+    Attributes:
+        links: The links of each row. More give a smoother graph, but bridge narrow valleys.
+        rows_per_link: A small sample gets only one link for this many of its rows.
+        scale_rank: Which neighbour's distance is a row's local scale.
+        by_scale: The rate at which the weight falls with the link's squared length on that scale.
+        by_excess: The rate at which it falls with the length beyond that of the row's shortest link. This
+            tells links apart in many axes, where all their lengths are alike.
+        by_density: The rate at which it falls where the data is sparser than in the surroundings.
+        volume_kept: How much volume a sparse row keeps when its links are weakened. At 1, sparse rows form
+            clusters of their own; at 0, they connect neighbouring clusters.
+    """
+
+    links: int
+    rows_per_link: int
+    scale_rank: int
+    by_scale: float
+    by_excess: float
+    by_density: float
+    volume_kept: float
 
 
-_SPATIAL = _Kernel(links=10, scale_rank=4, by_scale=1.5, by_excess=0, by_density=5, volume_kept=0.5)
-_LINE = _SPATIAL._replace(links=30, scale_rank=20)  # on a line, any chance gap would cut fewer links apart
-_WIDE = _Kernel(links=15, scale_rank=6, by_scale=0.25, by_excess=2, by_density=0, volume_kept=1)
+_SPATIAL = _Kernel(
+    links=10, rows_per_link=8, scale_rank=4, by_scale=1.5, by_excess=0, by_density=5, volume_kept=0.5
+)
+# With fewer links, chance gaps would break a line.
+_LINE = _SPATIAL._replace(links=30, rows_per_link=4, scale_rank=20)
+_WIDE = _Kernel(
+    links=15, rows_per_link=8, scale_rank=6, by_scale=0.25, by_excess=2, by_density=0, volume_kept=1
+)
 
 
 class NeighborGraph:
@@ -48,11 +68,11 @@ class NeighborGraph:
         kernel = _LINE if x.shape[1] == 1 else _SPATIAL if self.spatial else _WIDE
         self.near = nearest(x, x, min(CANDIDATES + 1, len(x)))[:, 1:]
         self.distances = distances_to(x, x, self.near).clamp_(min=1e-12)
-        # A row that is repeated many times is no peak of the density for that alone.
+        # Cap each row's weight, so that repeating one row does not make a peak of the density.
         mass = mass.minimum(3 * median(mass[self.near].T))
         self.mass = mass / mass.mean()
 
-        count = min(kernel.links, self.near.shape[1], max(3, len(x) // 8))
+        count = min(kernel.links, self.near.shape[1], max(3, len(x) // kernel.rows_per_link))
         scale = self.distances[:, min(kernel.scale_rank, count - 1)]
         squares = self.distances.square() / (scale[:, None] * scale[self.near])
         squares, chosen = (part[:, :count] for part in squares.sort(dim=1, stable=True))

@@ -29,12 +29,12 @@ class NoiseDetector(Fitted):
         super().__init__(points=empty(), mass=empty(), neighbors=torch.tensor(_NEIGHBORS), thresholds=empty())
 
     def fit(self, points: Tensor, mass: Tensor) -> None:
-        """Repeats add no mass, or a pile of equal rows would make the rest of its cluster noise."""
+        """Each row's mass is capped, or one much-repeated row would make the rest of its cluster noise."""
         self.points, self.mass = points, mass.minimum(median(mass[:, None]))
         self.neighbors = self.neighbors.new_tensor(min(_NEIGHBORS, max(4, len(points) // 10)))
 
     def set_thresholds(self, labels: Tensor, count: int) -> None:
-        """Each cluster's median log-density, less five median absolute deviations, and 2.5 at least."""
+        """Put each cluster's threshold five median absolute deviations, or 2.5 if more, below its median."""
 
         def medians(values: Tensor) -> Tensor:
             found = cell_medians(values[:, None], labels, count, self.mass, norm=None)

@@ -1,5 +1,6 @@
 """The final partition: the graph's clusters, unless Gaussians describe the data better."""
 
+import math
 from typing import Literal
 
 import torch
@@ -8,36 +9,63 @@ from torch import Tensor
 from .. import metrics
 from ..data.randomness import Random
 from ..geometry.cmeans import best_k_means
-from .mixture import Mixture
+from .mixture import Mixture, shared_covariance_labels
 from .neighbors import NeighborGraph
 from .preprocessing import MANY_AXES
+from .sample import Sample
 
 Method = Literal["graph", "gaussian"]
 
 # The graph's partition is fitted to the very links that are cut, so a mixture's vote counts this much more.
-_GAUSSIAN_BONUS = 1.6
+_SPATIAL_BONUS = 1.6
+_BONUS = 2.0  # in more than three axes, where the graph follows the density less well
+_LOPSIDED = 0.6  # a partition with less than this share of the greatest entropy loses weight
 
 
-def best_partition(graph: NeighborGraph, labels: Tensor, count: int, random: Random) -> tuple[Tensor, Method]:
-    """Choose among the graph's `labels`, and Gaussian mixtures that start from them and from k-means.
+def best_partition(
+    graph: NeighborGraph, sample: Sample, labels: Tensor, random: Random
+) -> tuple[Tensor, Method]:
+    """Choose among the graph's `labels`, k-means, and Gaussian mixtures that start from those.
 
-    The one that agrees best with all three wins, where each counts by the inverse of its normalized cut. So a
-    clean cut decides alone, and where clusters overlap, two mixtures that agree outvote the graph.
+    The one that agrees best with all of them wins, where each counts by the inverse of its normalized cut. So
+    a clean cut decides alone, and where clusters overlap, mixtures that agree outvote the graph.
     """
+    count = int(labels.max()) + 1
     if not 1 < count < len(graph.x):
         return labels, "graph"
-    candidates = [graph.refine(labels, count)]
-    if graph.x.shape[1] > MANY_AXES or graph.normalized_cut(candidates[0], count) < 1e-3:
-        return candidates[0], "graph"
-    x, weight = graph.x, graph.mass / graph.mass.sum()
-    for start in candidates[0], best_k_means(x, weight, count, random):
-        with torch.device(x.device):
-            mixture = Mixture()
-        found = mixture.fit(x, weight, start, count)(x)
-        if len(found.unique()) == count:
-            candidates.append(found)
-    votes = torch.stack([1 / (graph.normalized_cut(found, count) + 1e-3) for found in candidates])
-    votes[1:] *= _GAUSSIAN_BONUS
-    agreement = torch.stack([metrics.ari(a, b) for a in candidates for b in candidates]).view(len(votes), -1)
-    best = int((agreement @ votes).argmax())
-    return candidates[best], "gaussian" if best else "graph"
+    labels = graph.refine(labels, count)
+    few_axes = graph.x.shape[1] <= MANY_AXES
+    if not (few_axes or sample.is_table) or graph.normalized_cut(labels, count) < 1e-3:
+        return labels, "graph"
+
+    # Mixtures are fitted where noise fills the steps of discrete columns, and label the rows without it.
+    x, weight = torch.cat([sample.points, graph.x[len(sample.points) :]]), graph.mass / graph.mass.sum()
+    means, candidates = best_k_means(x, weight, count, random), [(labels, 1.0)]
+    if few_axes:
+        for start in labels, means:
+            with torch.device(x.device):
+                mixture = Mixture().fit(graph.x, weight, start, count)
+            candidates.append((mixture(x), _SPATIAL_BONUS if graph.spatial else _BONUS))
+    # Clusters of one shape are likelier if they are few, so these bonuses fade with the count.
+    if not few_axes:
+        candidates.append((shared_covariance_labels(graph.x, weight, means, x), 1 + 2 / count))
+    elif not graph.spatial:
+        candidates.append((means, 1 + 1 / count))
+    candidates = [(found, bonus) for found, bonus in candidates if len(found.unique()) == count]
+
+    votes = torch.stack([bonus / (graph.normalized_cut(found, count) + 1e-3) for found, bonus in candidates])
+    votes *= torch.stack([balance(graph, sample, found) for found, _ in candidates])
+    agreement = torch.stack([metrics.ari(a, b) for a, _ in candidates for b, _ in candidates])
+    best = int((agreement.view(len(votes), -1) @ votes).argmax())
+    return candidates[best][0], "gaussian" if best else "graph"
+
+
+def balance(graph: NeighborGraph, sample: Sample, labels: Tensor) -> Tensor:
+    """1, or less for a partition of a largely discrete table that only chips a few rows off the rest.
+
+    Rows that share a rare value are cheap to cut off, though they are no cluster.
+    """
+    sizes = labels.bincount() / len(labels)
+    if graph.spatial or not sample.is_discrete:
+        return sizes.new_ones(())
+    return (torch.special.entr(sizes).sum() / (_LOPSIDED * math.log(len(sizes)))).clamp(max=1) ** 2

@@ -13,27 +13,66 @@ from ..ops import cell_sums, nearest
 from ..ops.search.euclidean import Search, distances_to
 from ..ops.statistics import median
 from ..ops.sums.cells import segment_min
+from .discrete import step_noise
 from .imputation import filled, impute_missing
 from .neighbors import CANDIDATES
 from .preprocessing import Preprocessor
 
+FEW_POINTS = 5  # so few distinct rows make no graph to speak of
+
+_SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
+_WHOLE_ROWS = 20_000  # up to this many are all used, since sampling saves little and adds chance
 _REMOTE_ROWS = 200  # added to a sample, so that a tiny cluster far from the rest is in it
-_REMOTE_SEEDS = 64  # from which remoteness is measured: more find clusters in narrower gaps, and take longer
+_REMOTE_SEEDS = 64  # a row is remote if it is far from all of these; more find clusters in narrower gaps
 _PROBE_ROWS = 256
 _NEAR_REPEAT = 0.02  # rows nearer than this share of the usual neighbourhood's radius count as one
-_ROUNDED_COLUMNS = 24  # that are spread: in more, such as word counts, the noise would drown the data
-_PILE_COPIES = 16
+_COPIES = 16  # among which an isolated row that is repeated very often shares its weight
+_TABLE_COLUMNS = 64
 
 
 class Sample(NamedTuple):
-    points: Tensor  # (N, R): distinct rows after preprocessing
-    mass: Tensor  # (N,), with a sum of 1
-    spread: Tensor  # (M, R): the points for the graph. The first N stand for `points`
-    spread_mass: Tensor
+    """The distinct rows that are clustered.
+
+    Attributes:
+        columns: `(N, C)`: their values in the columns that are used.
+        points: `(N, R)`: the same rows after preprocessing.
+        mass: `(N,)`: their weights, with a sum of 1.
+        vertices: `(M, R)`: what the graph is built on. The first N are the points, with noise in discrete
+            columns. The others are scattered copies of isolated rows that are repeated very often.
+        vertex_mass: `(M,)`, with a sum of 1.
+    """
+
+    columns: Tensor
+    points: Tensor
+    mass: Tensor
+    vertices: Tensor
+    vertex_mass: Tensor
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the columns are few enough for Gaussians to describe, unlike pixels or an embedding."""
+        return self.columns.shape[1] <= _TABLE_COLUMNS
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the steps of discrete columns make up over 5% of the variance."""
+        noise = self.vertices[: len(self.points)] - self.points
+        return bool(noise.square().sum() > 0.05 * self.points.square().sum())
+
+    @property
+    def flags(self) -> int:
+        """How many of the columns have two values."""
+        lowest, highest = self.columns.aminmax(dim=0)
+        return int(((self.columns == lowest) | (self.columns == highest)).all(0).sum())
+
+
+def sample_size(rows: int, clusters: int | None) -> int:
+    """How many of the rows a fit may use."""
+    return _WHOLE_ROWS if rows <= _WHOLE_ROWS else max(_SAMPLE_ROWS, 160 * min(clusters or 0, 200))
 
 
 def draw_rows(data: Samples, count: int, random: Random) -> tuple[Tensor, Tensor]:
-    """`weighted_sample`. If that leaves rows out, those farthest from it are added, at their weights."""
+    """A weighted sample with its gaps filled. If it leaves rows out, the remotest of them are added."""
     x, weight = weighted_sample(data, count, random)
     x = impute_missing(x, random.seed()) if data.missing and x.isnan().any() else x
     if data.weighted_rows <= count:
@@ -53,31 +92,34 @@ def draw_rows(data: Samples, count: int, random: Random) -> tuple[Tensor, Tensor
 
 
 def prepare(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Random) -> Sample:
-    """Merge repeated rows, spread rounded values over their step, and give a lone pile some extent.
+    """Merge repeated rows, and fill the steps of discrete columns with noise.
 
-    Otherwise a row's neighbours would all be its own copies, or share its rounded value.
+    Otherwise a row's neighbours would all be its own copies, or share its discrete values.
     """
     points = preprocessor(rows)
     first, mass = _merged(points.unique(dim=0, return_inverse=True)[1], weight)
+    distances = _probe(points[first])
     if len(first) > CANDIDATES:
-        kept, mass = _without_near_repeats(points[first], mass)
-        first = first[kept]
-    points = spread = points[first]
-    if len(points) > 5:
-        radius = median(_probe(points)[:, :10][:, -1:])
-        steps = _rounding_steps(rows[first], bool(preprocessor.standardized))
-        steps = steps.where(steps > radius * preprocessor.scale, 0)
-        if 0 < steps.count_nonzero() <= _ROUNDED_COLUMNS:
-            spread = preprocessor(
-                rows[first] + steps * (random.uniform(len(first), len(steps)) - 0.5).to(rows)
-            )
-        (piles,) = torch.where(mass > 10 * median(mass[:, None]))
-        nearest_other = distances_to(spread[piles], spread, nearest(spread[piles], spread, 2))[:, 1]
-        piles = piles[nearest_other > 3 * radius].repeat(_PILE_COPIES - 1)
-        shared = mass.index_put((piles,), mass[piles] / _PILE_COPIES)
-        copies = spread[piles] + 0.1 * radius * random.normal(len(piles), points.shape[1], dtype=points.dtype)
-        return Sample(points, mass, torch.cat([spread, copies]), torch.cat([shared, shared[piles]]))
-    return Sample(points, mass, points, mass)
+        tolerance = _NEAR_REPEAT * median(distances[:, -1:])
+        if (distances[:, 2] < tolerance).float().mean() >= 0.2:  # Fewer would not crowd out true neighbours.
+            kept, mass = _merged(_near_repeats(points[first], tolerance), mass)
+            first = first[kept]
+            distances = _probe(points[first])
+    rows, points = rows[first], points[first]
+    columns = rows[:, preprocessor.scale.isfinite()]
+    if len(points) <= FEW_POINTS:
+        return Sample(columns, points, mass, points, mass)
+
+    radius = median(distances[:, :10][:, -1:])
+    noise = step_noise(rows, radius * preprocessor.scale, bool(preprocessor.standardized), random)
+    vertices = preprocessor(rows + noise) if noise.any() else points
+    # An isolated row that is repeated very often is a cluster, and needs neighbours of its own to be one.
+    (heavy,) = torch.where(mass > 10 * median(mass[:, None]))
+    nearest_other = distances_to(vertices[heavy], vertices, nearest(vertices[heavy], vertices, 2))[:, 1]
+    heavy = heavy[nearest_other > 3 * radius].repeat(_COPIES - 1)
+    shared = mass.index_put((heavy,), mass[heavy] / _COPIES)
+    copies = vertices[heavy] + 0.1 * radius * random.normal(len(heavy), points.shape[1], dtype=points.dtype)
+    return Sample(columns, points, mass, torch.cat([vertices, copies]), torch.cat([shared, shared[heavy]]))
 
 
 def _merged(group: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,23 +134,8 @@ def _probe(points: Tensor) -> Tensor:
     return distances_to(some, points, nearest(some, points, min(CANDIDATES + 1, len(points))))[:, 1:]
 
 
-def _without_near_repeats(points: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
-    rows, distances = torch.arange(len(points), device=points.device), _probe(points)
-    tolerance = _NEAR_REPEAT * median(distances[:, -1:])
-    if (distances[:, 2] < tolerance).float().mean() < 0.2:  # too few to fill anyone's neighbours
-        return rows, mass
-    near = nearest(points, points, CANDIDATES + 1)
+def _near_repeats(points: Tensor, tolerance: Tensor) -> Tensor:
+    """A number for each point, which it shares with those that are within `tolerance` of it."""
+    rows, near = torch.arange(len(points), device=points.device), nearest(points, points, CANDIDATES + 1)
     lowest = near.where(distances_to(points, points, near) < tolerance, rows[:, None]).amin(1)
-    return _merged(lowest[lowest].unique(return_inverse=True)[1], mass)
-
-
-def _rounding_steps(x: Tensor, any_flag: bool) -> Tensor:
-    """Each column's step, if most of its values are evenly spaced or it is a flag; else 0.
-
-    A flag has the values 0 and 1, or with `any_flag` any two.
-    """
-    steps = x[:: 1 + len(x) // 500].sort(0).values.diff(dim=0)
-    count, steps = (steps > 0).sum(0), steps.where(steps > 0, torch.nan)
-    step = median(steps).nan_to_num()
-    even = ((steps - step).abs() < 0.01 * step).sum(0)
-    return step.where(((even >= 2) & (2 * even > count)) | (step == 1) | ((count == 1) & any_flag), 0)
+    return lowest[lowest].unique(return_inverse=True)[1]

@@ -9,15 +9,23 @@ from .evidence import Evidence, Split, measure
 from .neighbors import NeighborGraph
 from .tree import Tree
 
-_MAX_SPLITS = 400  # the top of the tree that is examined, which bounds the count
+_MAX_SPLITS = 400  # how many of the tree's top splits are examined, which bounds the count
 _THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from which stability is taken
 
 
 # scripts/fit_split_weights.py fits these to labelled data sets, and to generated ones with one cluster.
 SPATIAL_WEIGHTS = Evidence(
-    bias=-0.8, valley=-1.6, prominence=0.14, bottleneck=-0.32, inverse_size=-3.05, gap_above=-0.24
+    bias=-0.8,
+    valley=-1.6,
+    prominence=0.14,
+    bottleneck=-0.32,
+    inverse_size=-3.05,
+    gap_above=-0.24,
+    few_rows=-2,
 )
-WIDE_WEIGHTS = Evidence(bias=-3.09, conductance=-0.78, modularity=-0.4, curvature=0.43, valley=-0.9)
+WIDE_WEIGHTS = Evidence(
+    bias=-2.82, conductance=-0.47, modularity=-0.41, curvature=0.48, valley=-1.29, few_rows=-4.8
+)
 
 
 class Splits:
@@ -50,9 +58,10 @@ class Splits:
         return self._tree.labels(starts), {chosen: stability[chosen]} | stability
 
     def taken(self, scores: Tensor) -> Tensor:
-        """For each column of `scores` `(S, T)`, the splits of the highest total, each with those above it.
+        """For each column of `scores` `(S, T)`, choose the splits with the highest total score.
 
-        Row i of the result tells whether a cluster starts at cell i + 1.
+        A split can be taken only with all those above it. Row i of the result tells whether a cluster starts
+        at cell i + 1.
         """
         gains: dict[tuple[int, int], Tensor] = {}
         for (start, middle, stop), score in zip(self.splits, scores, strict=True):

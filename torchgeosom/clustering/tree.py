@@ -20,6 +20,13 @@ class Tree(NamedTuple):
         """Each row's cluster, numbered in the tree's order."""
         return self.labels(self.heights > len(self.order) - count)
 
+    def raised(self, labels: Tensor) -> "Tree":
+        """This tree with the merges between clusters made last. Each cluster must be one of its branches."""
+        starts = labels[self.order] != labels[self.order].roll(1)
+        return Tree(
+            self.order, (self.heights + len(labels) * (starts & (self.heights > 0))).argsort().argsort()
+        )
+
     def labels(self, splits: Tensor) -> Tensor:
         """Each row's cluster, if a new one starts at each place where `splits` `(N,)` is True."""
         return torch.empty_like(self.order).index_put_((self.order,), splits.cumsum(0))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .statistics import median
 
-_ORDERED_ROWS = 1000  # that are sorted, for quantiles
+_GOLDEN = (5**0.5 - 1) / 2
 _TAIL = 3.0  # beyond this many standard deviations, a standardized value is compressed logarithmically
 _NORMAL_WIDTH = 0.64  # of the densest quarter of a normal distribution, in standard deviations
 _ROUNDING_STEPS = 32  # rounding errors move a result by at most this many steps of its floating-point type
@@ -33,19 +33,20 @@ class ColumnStatistics(NamedTuple):
             x, weight = x[weight > 0], weight[weight > 0]
         origin, weight = median(x[:64]), weight.double() / weight.double().sum()
         x = (x - origin).double()
-        ordered = x[:: 1 + len(x) // _ORDERED_ROWS].sort(0).values
+        ordered = some_rows(x).sort(0).values
         tail = math.ceil(len(ordered) / 200) if len(ordered) >= 20 else 0
         low, high = ordered[tail], ordered[-1 - tail]
         margin = (high - low).where(high > low, torch.inf)
         mean = weight @ x.clamp_(low - margin, high + margin)
         lowest, highest = x.aminmax(dim=0)
+        two_values = ((x == lowest) | (x == highest)).all(0)
         spread = (weight @ x.sub_(mean).square_()).sqrt()
         quarter = min(max(1, len(ordered) // 4), len(ordered) - 1)
         width = (ordered[quarter:] - ordered[: len(ordered) - quarter]).amin(0)
         values = 1 + (ordered.diff(dim=0) > 0).sum(0)
         repeats = values <= min(_ROUNDING_STEPS, len(ordered) // 2)
         varied = ~(repeats & _within_rounding(origin + lowest, origin + highest))
-        flag_step = (ordered[-1] - ordered[0]) * (values == 2)
+        flag_step = (highest - lowest) * two_values
         return ColumnStatistics(origin + mean, spread * varied, width * varied, flag_step * varied)
 
     def scales(self) -> Tensor:
@@ -60,6 +61,15 @@ class ColumnStatistics(NamedTuple):
         """About the share of a typical column's spread that lies within a cluster."""
         shares = (self.width / (_NORMAL_WIDTH * self.spread)).where(self.width > 0, torch.nan)
         return median(shares[:, None])[0].nan_to_num(1).clamp(0.05, 1)
+
+
+def some_rows(x: Tensor, count: int = 1000) -> Tensor:
+    """Up to `count` rows, one from each equal part of `x`. An even stride could miss every second group."""
+    if len(x) <= count:
+        return x
+    parts = torch.arange(count + 1, device=x.device)
+    starts = parts * len(x) // count
+    return x[starts[:-1] + (parts[:-1] * _GOLDEN % 1 * starts.diff()).long()]
 
 
 def _within_rounding(lowest: Tensor, highest: Tensor) -> Tensor:

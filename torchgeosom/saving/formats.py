@@ -24,6 +24,7 @@ def migrate(state: dict[str, Any], prefix: str) -> None:
         _from_format_2(state, prefix)
     if version < 4:
         _from_format_3(state, prefix)
+        _clustering_from_format_3(state, prefix)
         state[prefix + "format"] = torch.full_like(state[prefix + "format"], FORMAT)
 
 
@@ -51,6 +52,12 @@ def _from_format_3(state: dict[str, Any], prefix: str) -> None:
             plain = {"shape": shape, "topology": "rect", "periodic": False, "neighborhood": "gaussian"}
             settings["lattice"] = {"class": "Grid", "settings": plain} | _BUILT_IN
     state[prefix + "header"] = write_header(header)
+
+
+def _clustering_from_format_3(state: dict[str, Any], prefix: str) -> None:
+    """In these models, a column that is left out adds nothing to an anomaly score."""
+    if (scale := state.get(prefix + "preprocessor.scale")) is not None:
+        state[prefix + "preprocessor.unused_scale"] = torch.full_like(scale, torch.inf)
 
 
 def _from_format_2(state: dict[str, Any], prefix: str) -> None:

@@ -1,0 +1,73 @@
+"""Groups that overlap without a valley: whether a table has any, and how many."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ..data.randomness import Random
+from ..geometry.cmeans import k_means
+from ..ops import cell_sums
+from ..ops.scaling import some_rows
+from ..ops.statistics import principal_axes
+from .mixture import Mixture
+from .sample import Sample
+
+_MAX_SEGMENTS = 10
+_PARSIMONY = 0.15  # without clear groups the silhouette creeps up with the count, at about this power of it
+_SCORED_ROWS = 600  # on which k-means is run and scored
+_TESTED_ROWS = 2000  # more rows would reveal departures from one Gaussian that are too slight to matter
+_TESTED_AXES = 4
+
+
+def has_groups(sample: Sample, random: Random) -> bool:
+    """Whether a table holds groups, even if no valley parts them.
+
+    It does if a flag is among the columns that are used, since other columns then agree with that flag.
+    Otherwise each column is replaced by its normal scores, so that a skewed or flat column is no evidence,
+    and two Gaussians must fit the leading principal axes clearly better than one.
+    """
+    if not sample.is_table:
+        return False
+    if sample.flags:
+        return True
+    x = some_rows(sample.columns, _TESTED_ROWS)
+    shuffled = random.uniform(*x.shape).argsort(0)  # Each column breaks its ties in an order of its own.
+    order = shuffled.gather(0, x.gather(0, shuffled).argsort(dim=0, stable=True))
+    z = torch.special.ndtri((order.argsort(0) + 0.5) / len(x))
+    z += 0.1 * random.normal(*z.shape, dtype=z.dtype)  # hides the errors of ranks in nearly equal columns
+    z = z @ principal_axes(z)[1][:, :_TESTED_AXES]
+    weight, halves = torch.full_like(z[:, 0], 1 / len(z)), (z[:, 0] > 0).long()
+    one, two = Mixture().fit(z, weight, 0 * halves, 1), Mixture().fit(z, weight, halves, 2)
+    # In draws from one Gaussian, the log-likelihood gains this much about once in 500.
+    return len(z) * (two.likelihood - one.likelihood) > 4 * (z.shape[1] + 1)
+
+
+def best_count(x: Tensor, weight: Tensor, random: Random) -> int:
+    """The count, from 2 to 10, at which k-means has the best silhouette (Rousseeuw 1987).
+
+    Each run starts from the one before, with its widest part halved across its first principal axis.
+    """
+    x = x[random.choice(weight, min(len(x), _SCORED_ROWS))]
+    distances, labels = torch.cdist(x, x), x.new_zeros(len(x), dtype=torch.int64)
+    scores = {1: -1.0}
+    for _ in range(1, min(_MAX_SEGMENTS, len(x) // 2)):
+        offsets = x - _means(x, labels)[labels]
+        widest = labels == cell_sums(offsets.square().sum(1), labels, _MAX_SEGMENTS).argmax()
+        beyond = widest & (offsets @ principal_axes(offsets[widest])[1][:, 0] > 0)
+        labels = labels.masked_fill(beyond, _MAX_SEGMENTS).unique(return_inverse=True)[1]
+        labels = k_means(x, torch.ones_like(x[:, 0]), _means(x, labels), iterations=6)
+        scores[int(labels.max()) + 1] = _silhouette(distances, labels)
+    return max(scores, key=lambda count: scores[count] / count**_PARSIMONY)
+
+
+def _means(x: Tensor, labels: Tensor) -> Tensor:
+    sizes = labels.bincount()
+    return cell_sums(x, labels, len(sizes)) / sizes[:, None]
+
+
+def _silhouette(distances: Tensor, labels: Tensor) -> float:
+    """The mean of (b - a) / max(a, b), for a row's mean distances to its own part and to the next nearest."""
+    member = one_hot(labels).to(distances)
+    means = distances @ member / (member.sum(0) - member)
+    own, other = means.gather(1, labels[:, None])[:, 0], means.masked_fill(member > 0, torch.inf).amin(1)
+    return float(((other - own) / own.maximum(other)).nan_to_num(0).mean())

@@ -110,7 +110,7 @@ def tables(args: argparse.Namespace) -> Iterator[Row]:
 
 def _table_scores(one: Labelled, device: str) -> list[float]:
     """Without the count, KMeans takes the one from 2 to 10 with the best silhouette."""
-    from pandas import DataFrame
+    from pandas import DataFrame  # type: ignore[import-untyped]
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score
     from sklearn.preprocessing import scale

@@ -335,6 +335,9 @@ def test_a_nan_with_its_sign_bit_set_is_missing_like_any_other(metric, gpu):
         "segment in/0.png -k 2",
         "quantize in -k 8 -o out",
         "quantize in -k 8 --shared -o out",
+        "cluster rows.npy",
+        "cluster in",
+        "cluster in --method ovmmsom",
     ],
 )
 def test_a_command_that_fills_the_gpu_goes_on_with_the_cpu(line, error, shaded_balls, tmp_path, monkeypatch):

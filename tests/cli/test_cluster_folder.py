@@ -52,7 +52,13 @@ def test_a_folder_is_clustered_and_the_model_assigns_new_images():
     assert (result.exit_code, result.stdout) == (0, "photos-clusters: 36 images in 3 clusters\n")
     out = Path("photos-clusters")
     sheets = [f"cluster-{number}.png" for number in range(3)]
-    assert sorted(path.name for path in out.iterdir()) == [*sheets, "clusters.csv", "map.png", "model.pt"]
+    assert sorted(path.name for path in out.iterdir()) == [
+        *sheets,
+        "clusters.csv",
+        "map.png",
+        "model.pt",
+        "report.html",
+    ]
     assert len(groups(out)) == 3
     som = load(out / "model.pt")
     for row in table(out):

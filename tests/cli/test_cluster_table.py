@@ -1,3 +1,4 @@
+import json
 import re
 from functools import partial
 from pathlib import Path
@@ -165,19 +166,32 @@ def test_parquet_embeddings_of_any_type(kind):
     assert ("row 8, column 'e', is empty" if kind == "one missing" else "used: e[0], e[1]") in result.output
 
 
-def test_the_report_is_one_file_and_users_text_stays_text():
-    frame = (
-        FRAME[["a", "b"]].rename(columns={"a": "<b>$a$"}).assign(shop=np.array(["<script>", "x", "y"])[KINDS])
-    )
+def report(path):
+    return json.loads(re.search(r'id="content">(.*?)</script>', Path(path).read_text("utf-8"))[1])
+
+
+def test_the_report_describes_the_clusters_and_the_strangest_rows():
+    frame = FRAME[["a", "b"]].assign(shop=np.array(["web", "x", "y"])[KINDS])
     frame.loc[17, "b"] = -9999
     frame.to_csv("shops.csv", index=False)
     assert "as categories: shop" in run("shops.csv").stdout
-    page = Path("shops-clusters/report.html").read_text("utf-8")
-    assert not re.search(r"<script|<b>|https?:", page)
-    assert page.count('src="data:image/png') == 2
-    assert "shop is &lt;script&gt;" in page
-    assert "high &lt;b&gt;$a$" in page
-    assert re.search(r"<tr><td>line (\d+)", page)[1] == "19"
+    found = report("shops-clusters/report.html")
+    assert any({"shop is web", "high a"} <= set(cluster["phrases"]) for cluster in found["clusters"])
+    assert "line 19" in found["rows"][found["strangest"][0]["row"]]
+    assert "as categories: shop" in found["notes"]
+
+
+def test_show_chooses_what_stands_for_a_row_in_the_report():
+    Path("t.csv").write_bytes(FORMS["decimal commas"])
+    for options, captions in ("", ["name"]), ("--show ID,b --show a", ["id", "b", "a"]):
+        assert run(f"t.csv --force {options}").exit_code == 0
+        fields = (found := report("t-clusters/report.html"))["fields"]
+        assert [field["name"] for field in fields if field["caption"]] == captions
+        first = dict(zip([field["name"] for field in fields], found["rows"][0][-4:], strict=True))
+        assert first == FRAME.iloc[0].to_dict()
+    assert "there is no column 'nome'" in run("t.csv --force --show nome").stderr
+    assert "--show does not apply with --no-pictures" in run("t.csv --show name --no-pictures").stderr
+    assert "--show does not apply to a folder" in run(". --show name").stderr
 
 
 def test_an_empty_cell_is_named_or_imputed():

@@ -63,7 +63,7 @@ def write_book(name, sheets, hidden=()):
 
 def sheet_rows(name):
     with CalamineWorkbook.from_path(name) as book:
-        return book.get_sheet_by_index(0).to_python()
+        return book.get_sheet_by_index(0, load_merged_cells=False).to_python()
 
 
 CELLS = st.text('\n\r",;\t| 1.5é', max_size=9) | st.text(st.characters(codec="utf-8"), max_size=5)

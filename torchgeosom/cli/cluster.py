@@ -49,6 +49,14 @@ def cluster(
         str | None, _table_option(help="Comma-separated columns to use.", show_default="numbers, categories")
     ] = None,
     ignore: Annotated[str | None, _table_option(help="Comma-separated columns not to use.")] = None,
+    show: Annotated[
+        list[str] | None,
+        _table_option(
+            metavar="COLUMN",
+            help="Text or image paths that stand for a row in the report.",
+            show_default="text",
+        ),
+    ] = None,
     scale: Annotated[Scaling | None, _table_option(help="Column scaling.", show_default="auto")] = None,
     missing: Annotated[
         bool, _table_option("--missing", help="Impute empty cells for clustering; they stay empty on output.")
@@ -82,10 +90,12 @@ def cluster(
             source, output, clusters, noise, model, pictures, choose_device(device), seed, logdir, force
         )
         if not source.is_dir():
+            _refuse("with --no-pictures, which writes no report", show=show and not pictures)
             _refuse("to a table", method=method == "ovmmsom", encoder=encoder, **map_options)
-            cluster_table(job, columns, ignore, scale or "auto", missing, decimal, header, sheet)
+            cluster_table(job, columns, ignore, show or [], scale or "auto", missing, decimal, header, sheet)
             return
         _refuse("to a folder", **table_options, decimal=decimal, header=header is not None, sheet=sheet)
+        _refuse("to a folder, whose report shows its images", show=show)
         geodesic = method == "geodesic" if method else not (shape or blend)
         if geodesic:
             _refuse("to the geodesic method", **map_options)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ..analysis.drawing import new_figure, pixels
 from ..clustering import GeodesicClustering
+from ..explorer import explore
 from ..files import all_or_none, atomic, check_free
 from ..image import cluster_images, encode, write_image
 from ..image.collection.descriptors import RESULTS, Described, describe, find_images
@@ -18,7 +20,9 @@ from ..maps import Map
 from ..ops import nearest
 from ..saving import load, save
 from .cluster_job import Job, findings, scatter
-from .common import SOME_FAILED, counted, echo, progress_bar, training_callbacks, warn
+from .common import SOME_FAILED, counted, echo, progress_bar, training_callbacks, warn, with_cpu_fallback
+
+_REPORT = "report.html"
 
 
 def cluster_folder(
@@ -28,12 +32,13 @@ def cluster_folder(
     folder, output = job.source, job.output or Path(f"{job.source.resolve().name}-clusters")
     earlier = _earlier_results(output, folder, job.model, job.force)
     shape, blend = _parse_shape(shape_text), _parse_blend(blend_text)
-    model = _load_model(job.model, encoder) if job.model else None
+    loaded = _load_model(job.model, encoder) if job.model else None
 
     listing = find_images(folder)
     with progress_bar(len(listing.images), "reading", "image") as bar:
         if encoder:
-            described = encode(listing.images, encoder, job.device, bar.update)
+            read = partial(encode, listing.images, encoder, on_progress=bar.update)
+            described = with_cpu_fallback(read, job.device, folder)
         else:
             described = describe(listing.images, bar.update)
     for error in (errors := listing.errors + described.errors):
@@ -41,24 +46,24 @@ def cluster_folder(
     if not described.paths:
         raise ValueError(f"there is no readable image in {folder}")
 
-    x = described.descriptors.to(job.device)
-    if model is None and geodesic:
-        columns = [f"{encoder}[{index}]" for index in range(x.shape[1])] if encoder else None
-        model = job.geodesic(x, scale="none", columns=columns)
-        for finding in findings(model):
-            echo(finding)
-    elif model is None:
-        model = cluster_images(
-            x, job.clusters, shape=shape, blend=blend, seed=job.seed, callbacks=training_callbacks(job.logdir)
+    x = described.descriptors
+
+    def fit(device: torch.device) -> Map | GeodesicClustering:
+        if geodesic:
+            columns = [f"{encoder}[{index}]" for index in range(x.shape[1])] if encoder else None
+            return job._replace(device=device).geodesic(x.to(device), scale="none", columns=columns)
+        callbacks = training_callbacks(job.logdir)
+        return cluster_images(
+            x.to(device), job.clusters, shape=shape, blend=blend, seed=job.seed, callbacks=callbacks
         )
-        if blend == "auto":
-            echo(f"the best blend is {model.blend:g}")
-    if isinstance(model := model.to(job.device), Map):
-        units = model.predict(x).cpu()
-        labels = model.labels.cpu()[units]
-    else:  # there is one unit per cluster, so report the nearest leaf instead
-        units = nearest(model.transform(x), model.leaves)[:, 0].cpu()
-        labels = model.predict(x).cpu()
+
+    model, labels, units = with_cpu_fallback(
+        lambda device: _label(fit(device) if loaded is None else loaded.to(device), x), job.device, folder
+    )
+    notes = [] if job.model or isinstance(model, Map) else findings(model)
+    notes += [f"the best blend is {model.blend:g}"] if blend == "auto" else []
+    for note in notes:
+        echo(note)
 
     with all_or_none():
         written = [_write_table(output, folder, described.paths, labels, units, job.force)]
@@ -67,6 +72,14 @@ def cluster_folder(
             written.append(output / "model.pt")
         if job.pictures:
             written += _draw(output, model, described, labels, units)
+            notes = [f"described by: {encoder or 'Color Layout'}", *notes]
+            notes += [f"skipped: {counted(len(errors), 'unreadable file')}"] if errors else []
+            title, row_name = folder.resolve().name, lambda row: f"image {row + 1}"
+            page = explore(
+                model, x, described.paths, labels=labels, title=title, notes=notes, row_name=row_name
+            )
+            page.save(output / _REPORT, overwrite=True)
+            written.append(output / _REPORT)
     for path in set(earlier) - set(written):
         path.unlink()
 
@@ -79,11 +92,21 @@ def cluster_folder(
     return SOME_FAILED if errors else 0
 
 
+def _label(model: Map | GeodesicClustering, x: Tensor) -> tuple[Map | GeodesicClustering, Tensor, Tensor]:
+    """The model, and each image's cluster and unit, all on the CPU."""
+    if isinstance(model, Map):
+        units = model.predict(x)
+        labels = model.labels[units]
+    else:  # A clustering has one unit for each cluster, so the nearest leaf is given instead.
+        units, labels = nearest(model.transform(x), model.leaves)[:, 0], model.predict(x)
+    return model.cpu(), labels.cpu(), units.cpu()
+
+
 def _earlier_results(output: Path, folder: Path, model: Path | None, force: bool) -> list[Path]:
     """The files of an earlier run, which --force lets this one replace."""
     if output.resolve() == folder.resolve() or output.is_file():
         raise ValueError(f"cannot write to {output}: the results need a folder of their own")
-    earlier = [path for path in sorted(output.glob("*")) if re.fullmatch(RESULTS, path.name)]
+    earlier = [path for path in sorted(output.glob("*")) if re.fullmatch(f"{RESULTS}|{_REPORT}", path.name)]
     earlier = [path for path in earlier if not (model and path.suffix == ".pt")]
     for path in earlier:
         check_free(path, force)

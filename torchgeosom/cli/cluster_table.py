@@ -1,14 +1,18 @@
 """`torchgeosom cluster TABLE`."""
 
 import warnings
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..choices import Scaling
 from ..clustering import GeodesicClustering
-from ..clustering.report import html_report
 from ..data.lazy import NDArray
+from ..explorer import explore
 from ..files import all_or_none, atomic, check_free
 from ..image import write_image
 from ..saving import load, save
@@ -16,13 +20,14 @@ from ..tables import frames
 from ..tables.files import Table, read_table
 from ..tables.files.base import listed
 from .cluster_job import Job, findings, scatter
-from .common import counted, echo, warn
+from .common import counted, echo, warn, with_cpu_fallback
 
 
 def cluster_table(
     job: Job,
     columns: str | None,
     ignore: str | None,
+    show: list[str],
     scale: Scaling,
     missing: bool,
     decimal: str | None,
@@ -46,20 +51,19 @@ def cluster_table(
         wanted = model.encoder.names if model.encoder else model.columns
         categorical = [bool(model.encoder and name in model.encoder.categories) for name in wanted or ()]
     indices = table.choose(wanted, _names(ignore) or ())
+    shown = [table.names[index] for names in show for index in table.choose(_names(names), ())]
     frame = table.frame(indices, missing, categorical)
+    # The report lists all of the file's columns, and has those that are used as they were parsed.
+    every = {name: cells.column for name, cells in zip(table.names, table.cells, strict=True)}
+    every |= zip(frame.column_names, frame.columns, strict=True)
     numbers = [frames.numbers(column) for column in frame.columns if frames.is_numeric(column)]
     if _ends_in_totals(numbers):
         raise ValueError(f"{table.row_name(len(frame) - 1)} is a row of totals: remove it")
     imputed = sum(int(np.isnan(values).sum()) for values in numbers)
     del numbers
-    if model is None:
-        model = job.geodesic(frame, scale=scale, columns=frame.column_names)
-    elif wanted:
+    if model is not None and wanted:
         frame = frame.rename_columns(wanted)
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        labels = model.to(job.device).predict(frame).cpu()
-    for warning in caught:  # These name the categories that a saved model lacks.
-        warn(f"note: {warning.message}")
+    model, labels = with_cpu_fallback(partial(_label, job, model, frame, scale), job.device, job.source)
     notes = _notes(table, indices, imputed, model)
 
     with all_or_none():
@@ -69,12 +73,32 @@ def cluster_table(
             save(model, saved, overwrite=job.force)
         if job.pictures:
             write_image(scatter(model, frame), plot, overwrite=job.force)
-            page = html_report(model, frame, labels, job.source.name, notes, table.row_name)
-            with atomic(report, job.force) as draft:
-                draft.write_text(page, "utf-8", "replace")
+            explore(
+                model,
+                frame,
+                {name: every[name] for name in shown},
+                columns=every,
+                labels=labels,
+                title=job.source.name,
+                notes=notes,
+                row_name=table.row_name,
+            ).save(report, overwrite=job.force)
     for note in notes:
         echo(note)
     echo(f"{target}: {job.summary(labels, 'row')}")
+
+
+def _label(
+    job: Job, model: GeodesicClustering | None, frame: Any, scale: Scaling, device: torch.device
+) -> tuple[GeodesicClustering, Tensor]:
+    """Fit a model unless one is given, and label the rows. Both are returned on the CPU."""
+    if model is None:
+        model = job._replace(device=device).geodesic(frame, scale=scale, columns=frame.column_names)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        labels = model.to(device).predict(frame).cpu()
+    for warning in caught:  # These name the categories that a saved model lacks.
+        warn(f"note: {warning.message}")
+    return model.cpu(), labels
 
 
 def _ends_in_totals(columns: list[NDArray]) -> bool:

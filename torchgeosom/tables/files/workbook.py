@@ -39,7 +39,8 @@ class WorkbookTable(TextTable):
                     if (index := positions([name], book.sheet_names)[0]) < 0:
                         raise ValueError(f"it has no sheet {name!r}; it has {listed(book.sheet_names)}")
                     names = [book.sheet_names[index]]
-                sheet = next((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height), None)
+                sheets = (book.get_sheet_by_name(one, load_merged_cells=False) for one in names)
+                sheet = next((sheet for sheet in sheets if sheet.height), None)
         except CalamineError as error:
             raise ValueError(str(error)) from None
         if sheet is None:

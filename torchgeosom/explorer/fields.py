@@ -50,6 +50,8 @@ def take(x: Any, rows: NDArray | slice) -> Any:
     """Some rows of a frame, an array or a list."""
     if frames.is_frame(x):
         return narwhals.from_native(x, eager_only=True)[rows, :].to_native()
+    if isinstance(x, pyarrow.Array | pyarrow.ChunkedArray):
+        return x.take(rows)
     if isinstance(x, list | tuple):
         return [x[row] for row in np.arange(len(x))[rows]]
     return (np.asarray(x) if hasattr(x, "to_numpy") else x)[rows]

@@ -19,8 +19,8 @@ from ..ops.statistics import principal_axes
 from .fields import take
 
 SAMPLE_ROWS = 20_000
+_SAMPLE_VALUES = 50_000_000  # A sample of very wide rows, such as word counts, is smaller.
 _STRANGEST = 10
-_CHUNK_ROWS = 1 << 17
 _WARD_UNITS = 4096  # Ward's method measures all pairs of units, so a larger map is split along its links.
 
 
@@ -42,7 +42,8 @@ def overview(model: Codebook | GeodesicClustering, x: ArrayLike, labels: NDArray
     """A clustering has no map to draw, so one is fitted to the sample."""
     labels = _clusters(model, x) if labels is None else labels
     clusters, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-    drawn = np.random.default_rng(0).choice(len(x), min(len(x), SAMPLE_ROWS), replace=False)
+    count = min(len(x), SAMPLE_ROWS, max(1000, _SAMPLE_VALUES // x.shape[1]))
+    drawn = np.random.default_rng(0).choice(len(x), count, replace=False)
     som = model if isinstance(model, Codebook) else _new_map(model.transform(take(x, drawn)).cpu())
 
     suspects = np.arange(len(x)) if som is model or len(x) == len(drawn) else _far_from_map(model, som, x)
@@ -95,9 +96,10 @@ def _new_map(points: Tensor) -> SOM:
 
 def _far_from_map(model: Any, som: Codebook, x: ArrayLike) -> NDArray:
     """The rows farthest from the map, which is many times quicker to search than a clustering's leaves."""
-    parts = (take(x, slice(start, start + _CHUNK_ROWS)) for start in range(0, len(x), _CHUNK_ROWS))
+    step = 1 + _SAMPLE_VALUES // (10 * x.shape[1])
+    parts = (take(x, slice(start, start + step)) for start in range(0, len(x), step))
     distances = torch.cat([som.anomaly_score(model.transform(part).cpu()) for part in parts])
-    return distances.topk(SAMPLE_ROWS).indices.numpy()
+    return distances.topk(min(len(x), SAMPLE_ROWS, step)).indices.numpy()
 
 
 def _places(model: Codebook | GeodesicClustering, sample: ArrayLike, points: Tensor) -> Tensor:

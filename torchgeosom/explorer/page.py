@@ -11,12 +11,14 @@ from string import Template
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ..analysis.profiles import Trait, columns_of, traits
 from ..clustering import GeodesicClustering
 from ..data.arrays import ArrayLike, as_labels, as_numbers
 from ..files import Pathname, atomic
 from ..maps.codebook import Codebook
+from ..ops.runtime import widen
 from ..ops.sync import CPU
 from ..tables import frames
 from .fields import Field, json_number, read_fields, take
@@ -60,7 +62,7 @@ def explore(
 ) -> Page:
     """An interactive page with the rows as points beside the map's cells. It needs no network or server.
 
-    The page holds a random sample of up to 20,000 rows, or fewer if they take over 10 MB, and says so.
+    The page holds a random sample of up to 20,000 rows, or fewer if they are large, and says so.
 
     Args:
         model: A fitted map or `GeodesicClustering`.
@@ -103,7 +105,8 @@ def explore(
     caption = list(shown) or [name for name, field in fields.items() if field.kind == "text"]
     words = distinctive_words([fields[n].column for n in caption if fields[n].kind == "text"], view.labels)
     if 2 * sum(map(bool, words.values())) > len(words) or any(f.kind == "image" for f in fields.values()):
-        fields = _without_series(fields)
+        for name in _numbered_series(features).difference(caption):
+            del fields[name]
 
     # A number that the model did not use, such as an identifier, does not describe a cluster.
     compared = {n: f.column for n, f in fields.items() if f.kind == "category" or n in features}
@@ -130,15 +133,16 @@ def explore(
 def _features(model: Codebook | GeodesicClustering, sample: ArrayLike, count: int) -> dict[str, Field]:
     if not frames.is_frame(sample):
         names = (model.encoder and model.encoder.features) or getattr(model, "columns", None)
-        sample = dict(zip(names or columns_of(sample), columns_of(sample).values(), strict=True))
+        unnamed = columns_of(widen(sample) if isinstance(sample, Tensor) else sample)
+        sample = dict(zip(names or unnamed, unnamed.values(), strict=True))
     return read_fields(sample, np.arange(count), count)
 
 
-def _without_series(fields: dict[str, Field]) -> dict[str, Field]:
-    """Leave out long runs of numbered columns, such as an embedding's, which mean nothing to a reader."""
+def _numbered_series(fields: dict[str, Field]) -> set[str]:
+    """The columns of long numbered series, such as an embedding's, which mean nothing to a reader."""
     stems = {name: re.sub(r"\d+", "", name) for name in fields}
     lengths = Counter(stems.values())
-    return {name: field for name, field in fields.items() if lengths[stems[name]] < _KEY_COLUMNS}
+    return {name for name, stem in stems.items() if lengths[stem] >= _KEY_COLUMNS}
 
 
 def _clusters(

@@ -1,5 +1,6 @@
 // Puts the page together, and keeps the plots and the lists on one selection.
 
+Bokeh.set_log_level("warn")
 const [points, map] = [pointsPlot(), mapPlot()]
 let listRows = () => {}
 let updating = false // The plots report the selections that this script makes, as well as the user's.

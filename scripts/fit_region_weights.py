@@ -20,6 +20,7 @@ from torch.nn.functional import cosine_similarity
 
 from benchmarks.regions import Example, bsds, network_features, scores
 from torchgeosom import GeodesicSOM
+from torchgeosom.image.bands import Scene
 from torchgeosom.image.segmentation.cost import CUES, FEATURE_CUES, WEIGHTS, LinearCost, cues
 from torchgeosom.image.segmentation.graph import COLORS, RegionGraph, flat_palette, owners, region_graph
 from torchgeosom.image.segmentation.hierarchy import merge_rounds
@@ -42,7 +43,7 @@ class Measured(NamedTuple):
 def measure(
     example: Example, variant: str = "", network: Callable[[Tensor], Tensor] | None = None
 ) -> Measured:
-    patches = Superpixels(example.image[None], COUNT)
+    patches = Superpixels(Scene(example.image[None]), COUNT)
     labels, count = patches.labels(patches.fit())
     palette = geodesic_palette if variant == "geodesic palette" else flat_palette
     graph = region_graph(labels, count, patches.colors, palette)

@@ -20,6 +20,7 @@ from torchgeosom import (
     segment,
 )
 from torchgeosom.analysis import plot_graph
+from torchgeosom.image import read_frames, read_image, sample_photograph
 from torchgeosom.maps import Map
 
 
@@ -151,3 +152,18 @@ def test_callbacks_watch_the_map_that_makes_the_result(shaded_balls, tmp_path, w
     resumed = load(tmp_path / "map.pt").resume(whole.rows, sample_weight=whole.weight)
     assert not torch.equal(stopped.som.weight, whole.som.weight)
     torch.testing.assert_close(resumed.weight, whole.som.weight, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("work", [segment, partial(segment, by="region"), partial(quantize, colors=32)])
+def test_a_large_image_is_sampled_and_its_result_is_unchanged(work, tmp_path):
+    image = read_image(sample_photograph())
+    result, run = work(image, callbacks=[TensorBoardLogger(tmp_path)]), events(tmp_path)
+    assert torch.equal(result.image, work(image).image)
+    expected, curve = metrics.psnr(image, result.image).item(), run.Scalars("quality/psnr")
+    assert run.Scalars("final/psnr")[0].value == pytest.approx(expected, abs=0.1)
+    assert len(curve) > 1
+    assert curve[-1].value > expected - 0.6  # Superpixels are finer than the regions that they merge into.
+    assert curve[-1].value < expected + 0.6 or getattr(work, "keywords", {}).get("by")
+    (picture,) = run.Images("image/original_and_result")
+    right = read_frames(picture.encoded_image_string).images[0][:, :, -256:]
+    assert metrics.psnr(right, result.image[:, 1::2, 1::2]) > 24

@@ -16,7 +16,7 @@ from ..data.sampling import weighted_sample
 from ..maps.codebook import Codebook
 from ..tables.encoder import Encoded
 
-_ROWS = 5000
+ROWS = 5000
 
 
 @dataclass
@@ -28,10 +28,10 @@ class Probe:
     classes: Tensor | None = None
 
     @staticmethod
-    def of(data: Samples, labels: ArrayLike | None = None) -> "Probe":
+    def of(data: Samples, labels: ArrayLike | None = None, rows: int = ROWS) -> "Probe":
         random = Random(0, data.device)
         if labels is None:
-            x, shares = weighted_sample(data, _ROWS, random)
+            x, shares = weighted_sample(data, rows, random)
             return Probe(Encoded(x), shares)
         names = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels).ravel()
         if not data.random_access or len(names) != len(data):
@@ -39,7 +39,7 @@ class Probe:
                 f"the logger's {len(names)} labels do not match the rows: give it the labelled rows as x"
             )
         classes = torch.as_tensor(np.unique(names, return_inverse=True)[1], device=data.device)
-        chosen = random.permutation(len(data))[:_ROWS].sort().values
+        chosen = random.permutation(len(data))[:rows].sort().values
         weight = torch.ones_like(chosen).double() if data.weight is None else data.weight[chosen]
         return Probe(Encoded(data.take(chosen)), weight / weight.sum(), classes[chosen])
 

@@ -1,13 +1,17 @@
 """One run's folder for TensorBoard: its settings, curves, pictures and embeddings."""
 
+import io
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from ..maps.codebook import Codebook
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _LONGEST_SETTING = 200  # characters; a graph lattice lists all its edges
 
@@ -40,12 +44,37 @@ class Run:
         self.writer._get_file_writer().add_summary(hparams_pb(values, trial_id=str(self.folder)))
 
     def add_scalars(self, group: str, scalars: Mapping[str, float | Tensor], step: int) -> None:
-        for name, value in scalars.items():
-            self.writer.add_scalar(name if "/" in name else f"{group}/{name}", value, step)
+        tags = (name if "/" in name else f"{group}/{name}" for name in scalars)
+        self._add(
+            [
+                {"tag": tag, "simple_value": float(value)}
+                for tag, value in zip(tags, scalars.values(), strict=True)
+            ],
+            step,
+        )
 
-    def add_images(self, images: Mapping[str, Tensor], step: int) -> None:
-        for name, image in images.items():
-            self.writer.add_image(name, image, step)
+    def add_images(self, images: Mapping[str, "Image"], step: int) -> None:
+        """Write the image of a run as JPEG, and drawings as PNG.
+
+        `add_image` always writes PNG, which takes ten times as long for a photograph.
+        """
+        values = []
+        for tag, image in images.items():
+            file = io.BytesIO()
+            if tag == "image/original_and_result":
+                image.save(file, "JPEG", quality=85)
+            else:
+                image.save(file, "PNG", compress_level=1)
+            size = {"height": image.height, "width": image.width, "colorspace": 3}
+            values.append({"tag": tag, "image": size | {"encoded_image_string": file.getvalue()}})
+        self._add(values, step)
+
+    def _add(self, values: list[dict[str, Any]], step: int) -> None:
+        """Write the values as one event, since the writer opens its file anew for each event."""
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
+        if values:
+            self.writer._get_file_writer().add_summary(Summary(value=values), step)
 
     def add_codebook(self, som: Codebook, shares: Tensor, step: int) -> None:
         """Write the units for the Projector, with metadata to colour them by."""

@@ -9,20 +9,21 @@ from torch import Tensor
 
 from .. import checks, metrics
 from ..analysis.cdbw import TrackCDbw
-from ..data.arrays import ArrayLike
+from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..data.samples import Samples
 from ..files import Pathname
 from ..geometry import Geodesic
-from ..image.color import visible
-from ..image.results import ImageCallback
+from ..image.results import ImageCallback, LastResult
 from ..maps import Callback, Progress, SOMLayer
 from ..maps.codebook import Codebook
-from . import pictures
-from .probe import Probe
+from . import image_pictures, pictures
+from .probe import ROWS, Probe
 from .run import Run
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
+
+_IMAGE_ROWS = 1000  # An image trains so quickly that more rows would take a large share of its time.
 
 
 class TensorBoardLogger(Callback):
@@ -34,7 +35,8 @@ class TensorBoardLogger(Callback):
     Args:
         logdir: The run's folder. If it holds a run already, `logdir-2`, `logdir-3` and so on are used.
         every: The steps between measurements. The last epoch is always measured.
-        pictures_every: The steps between pictures. By default, the start and the end are drawn.
+        pictures_every: The steps between pictures. By default, the end is drawn, and so is the start,
+            unless the run is on an image of over 65,536 pixels.
         hparams: Settings of your own for the HParams tab, beside the map's.
         x: The rows to measure on, such as held-out ones. By default, the training rows.
         labels: Those rows' true classes, for the ARI and NMI of the map's regions. For `segment`: the true
@@ -89,9 +91,9 @@ class TensorBoardLogger(Callback):
         """End the open run, with the final scores, pictures and codebook."""
         try:
             if (som := self._som) is not None:
-                self._run.add_scalars("final", self._scores(som), self._step)
+                self._run.add_scalars("final", self._scores(som, final=True), self._step)
                 if self._drawn != self._step:
-                    self._draw(som)
+                    self._draw(som, final=True)
                 self._run.add_codebook(som, som.hits(self._probe.x, self._probe.weight), self._step)
         finally:
             if self._open is not None:
@@ -114,13 +116,13 @@ class TensorBoardLogger(Callback):
         self._tracker = next((other for other in progress.callbacks if isinstance(other, TrackCDbw)), None)
         self._watch(progress.som, progress.data, progress.epoch)
         if not continued:
-            self._log(progress.scalars, draw=True)
+            self._log(progress.scalars, draw=self._subject is None or image_pictures.is_small(self._subject))
 
     def on_epoch_end(self, progress: Progress) -> None:
         self._step = progress.epoch
         last = not progress.streaming and (progress.stop or progress.epoch == progress.last)
         if last or self._is_due(progress.epoch):
-            self._log(progress.scalars, draw=False)
+            self._log(progress.scalars, draw=False, last=last)
 
     def on_fit_end(self, progress: Progress) -> None:
         if progress.streaming:
@@ -139,8 +141,11 @@ class TensorBoardLogger(Callback):
         """Choose the rows to measure on, and at the start of a run write the settings."""
         if self._som is None or self._x is None:
             classes = self._labels if self._subject is None else None
-            self._probe = Probe.of(data if self._x is None else som._samples(self._x), classes)
+            rows = ROWS if self._subject is None else _IMAGE_ROWS
+            self._probe = Probe.of(data if self._x is None else som._samples(self._x), classes, rows)
+            self._errors = LastResult(self._probe.errors)
         if self._som is None:
+            self._drawn: int | None = None
             settings = {"map": type(som).__name__, **som.settings(), "rows": len(data), "device": som.device}
             if isinstance(som.geometry, Geodesic):
                 settings["beta"] = som.geometry.graph.settings()["beta"]
@@ -153,7 +158,7 @@ class TensorBoardLogger(Callback):
     def _is_drawn(self, step: int) -> bool:
         return self.pictures_every is not None and step % self.pictures_every == 0
 
-    def _log(self, scalars: Mapping[str, float | Tensor], draw: bool) -> None:
+    def _log(self, scalars: Mapping[str, float | Tensor], draw: bool, last: bool = False) -> None:
         assert self._som is not None
         scores = self._scores(self._som)
         others = {
@@ -162,23 +167,31 @@ class TensorBoardLogger(Callback):
         self._run.add_scalars("train", others, self._step)
         self._run.add_scalars("quality", scores, self._step)
         if draw or self._is_drawn(self._step):
-            self._draw(self._som)
+            self._draw(self._som, final=last)
 
     @torch.no_grad()
-    def _scores(self, som: Codebook) -> dict[str, float | Tensor]:
-        scores, tracker = self._probe.errors(som), self._tracker
+    def _scores(self, som: Codebook, final: bool = False) -> dict[str, float | Tensor]:
+        scores, tracker = dict(self._errors(som)), self._tracker
         scores |= self._probe.agreement(som, tracker)
         if tracker is not None:
             scores |= tracker.scores(som)
-        if self._subject is not None:
-            result = self._subject.paint(som)
-            scores["psnr"] = metrics.psnr(visible(self._subject.image), visible(result.image))
+        if (subject := self._subject) is not None:
+            scores["psnr"], valid = image_pictures.psnr(subject, som, exact=final), subject.scene.valid
             if self._labels is not None:
+                found, truth = subject.paint(som).indices, self._labels
+                if valid is not None:
+                    found, truth = (
+                        found[valid],
+                        to_tensor(as_numbers("labels", truth), torch.int64, valid.device)[..., valid],
+                    )
                 for score in metrics.covering, metrics.rand_index, metrics.variation_of_information:
-                    scores[score.__name__] = score(result.indices, self._labels)
+                    scores[score.__name__] = score(found, truth)
         return scores
 
     @torch.no_grad()
-    def _draw(self, som: Codebook) -> None:
-        self._run.add_images(pictures.of_map(som, self._probe, self._subject), self._step)
+    def _draw(self, som: Codebook, final: bool = False) -> None:
+        drawn = pictures.of_map(som, self._probe, quick=self._subject is not None)
+        if self._subject is not None:
+            drawn |= image_pictures.of_image(som, self._probe, self._subject, exact=final)
+        self._run.add_images(drawn, self._step)
         self._drawn = self._step

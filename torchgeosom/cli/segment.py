@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,10 +10,16 @@ from ..choices import Cost, Mode, SegmentBy
 from ..files import all_or_none
 from .options import Device, Force, Logdir, Seed
 
+if TYPE_CHECKING:
+    from ..image.bands import Scene
+    from ..image.io.geotiff import Georeference
+    from ..image.io.reading import Dpi
+
 
 def segment(
     image: Annotated[
-        Path | None, typer.Argument(help="Input image.", show_default="a built-in sample")
+        Path | None,
+        typer.Argument(help="Input image, or a TIFF of any bands.", show_default="a built-in sample"),
     ] = None,
     segments: Annotated[
         int | None,
@@ -25,6 +31,9 @@ def segment(
     ] = None,
     labels: Annotated[Path | None, typer.Option(help="Also save the label map: .png, .tif or .npy.")] = None,
     outlines: Annotated[Path | None, typer.Option(help="Also save the image with the borders drawn.")] = None,
+    bands: Annotated[
+        bool, typer.Option("--bands", help="Take the channels as measurements, with no colour or alpha.")
+    ] = False,
     mode: Annotated[
         Mode | None, typer.Option(help="Update rule; online is the paper's.", show_default="batch")
     ] = None,
@@ -41,7 +50,7 @@ def segment(
     logdir: Logdir = None,
     force: Force = False,
 ) -> None:
-    """Segment a photograph by colour or into regions, and fill each segment with its mean colour."""
+    """Segment an image by colour or into regions, and fill each segment with its mean colour."""
     import torch
 
     from .. import image as images
@@ -70,8 +79,7 @@ def segment(
         if len(set(targets)) < len(targets):
             raise ValueError(f"two results cannot both be written to {max(targets, key=targets.count)}")
         with quiet_decoders():
-            frames = images.read_frames(source, deep=True, still=True)
-        original = frames.images[0]
+            (original, mask, bands), georeference, dpi = _read(source, bands)
 
         callbacks = training_callbacks(logdir)
         given = {"mode": mode, "cost": cost, "beta": beta}
@@ -79,22 +87,60 @@ def segment(
 
         def segment_on(device: torch.device) -> images.PaletteImage:
             found = images.segment(
-                original.to(device), segments, seed, by=by, callbacks=callbacks, **settings
+                original.to(device),
+                segments,
+                seed,
+                by=by,
+                mask=mask,
+                bands=bands,
+                callbacks=callbacks,
+                **settings,
             )
             return images.PaletteImage(*(field.cpu() for field in found))
 
         result = with_cpu_fallback(segment_on, choose_device(device), source)
+        painted = result.image
+        if bands:
+            original, painted = (images.false_color(one, mask, like=original) for one in (original, painted))
         with all_or_none():
-            images.write_image(result.image, output, overwrite=force, deep=True, dpi=frames.dpi)
+            images.write_image(painted, output, overwrite=force, deep=True, dpi=dpi)
             if labels:
-                images.write_labels(result.indices, labels, overwrite=force)
+                images.write_labels(result.indices, labels, overwrite=force, georeference=georeference)
             if outlines:
                 images.write_image(
-                    images.outline(original, result.indices), outlines, overwrite=force, dpi=frames.dpi
+                    images.outline(original, result.indices), outlines, overwrite=force, dpi=dpi
                 )
 
-    found = int(result.indices.flatten().bincount().count_nonzero())
-    psnr = metrics.psnr(visible(original), visible(result.image))
-    typer.echo(f"{output}: {counted(found, 'segment')}, PSNR {psnr:.2f} dB")
+    found = counted(int((result.indices + 1).flatten().bincount()[1:].count_nonzero()), "segment")
+    if bands:
+        typer.echo(f"{output}: {found} of {counted(len(result.image), 'band')}, in false colour")
+    else:
+        before, after = (
+            visible(one) if mask is None else visible(one)[:, mask] for one in (original, painted)
+        )
+        typer.echo(f"{output}: {found}, PSNR {metrics.psnr(before, after):.2f} dB")
     if isinstance(logger := callbacks[-1], TensorBoardLogger):
         typer.echo(f"to see the run: tensorboard --logdir {logger.folder}")
+
+
+def _read(path: Path, bands: bool) -> tuple["Scene", "Georeference", "Dpi | None"]:
+    """Read a file as it is displayed, unless it is a GeoTIFF, or a TIFF that is no picture."""
+    import torch
+
+    from ..image import ImageError, read_bands, read_frames
+    from ..image.bands import as_scene
+    from ..image.io.geotiff import is_geotiff
+    from ..image.io.reading import TIFF_SIGNATURES, opened
+
+    with opened(path) as file:
+        is_tiff = file.read(4) in TIFF_SIGNATURES
+    if not (is_tiff and (bands or is_geotiff(path))):
+        try:
+            frames = read_frames(path, deep=True, still=True)
+            return as_scene(frames.images[0], bands=bands), (), frames.dpi
+        except ImageError:
+            if not is_tiff:
+                raise
+    values, mask, georeference = read_bands(path)
+    is_rgb = len(values) == 3 and values.dtype == torch.uint8
+    return as_scene(values, mask, bands or not is_rgb), georeference, None

@@ -16,14 +16,21 @@ AnyImage: TypeAlias = Union[Tensor, "Image"]
 
 def as_image(image: AnyImage, deep: bool = False) -> Tensor:
     """Check an image or a batch, and return a plain tensor. With `deep`, a 16-bit PIL image becomes float."""
-    if not isinstance(image, Tensor) and "PIL.Image" in sys.modules:
-        from PIL.Image import Image
-
+    if is_pil_image(image):
         from .io.decoding import from_user
 
-        if isinstance(image, Image):
-            return from_user(image).displayed(deep, keep_grey=True)
+        return from_user(image).displayed(deep, keep_grey=True)
     return check_image(image).detach().as_subclass(Tensor)
+
+
+def is_pil_image(image: object) -> bool:
+    """This does not import Pillow."""
+    return "PIL.Image" in sys.modules and isinstance(image, sys.modules["PIL.Image"].Image)
+
+
+def lies_in_unit_range(values: Tensor) -> bool:
+    low, high = map(float, values.detach().aminmax())
+    return -1e-3 <= low <= high <= 1 + 1e-3  # arithmetic on an image leaves rounding errors
 
 
 def check_image(image: object) -> Tensor:
@@ -37,8 +44,8 @@ def check_image(image: object) -> Tensor:
             f"image must have shape (C, H, W) or (B, C, H, W) with 1 to 4 channels, got {tuple(image.shape)}"
         )
     if image.is_floating_point():
-        low, high = map(float, image.detach().aminmax())
-        if not -1e-3 <= low <= high <= 1 + 1e-3:  # arithmetic on an image leaves rounding errors
+        if not lies_in_unit_range(image):
+            low, high = image.detach().aminmax()
             raise ValueError(f"a float image must lie in [0, 1], got values from {low:g} to {high:g}")
     elif image.dtype != torch.uint8:
         raise TypeError(f"image must be uint8 or float, got {image.dtype}")

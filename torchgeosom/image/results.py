@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,12 +10,15 @@ from torch import Tensor
 from ..maps import Callback, Progress
 from ..maps.codebook import Codebook
 from ..ops.runtime import empty_large
+from .bands import Scene
+
+Result = TypeVar("Result")
 
 
 class PaletteImage(NamedTuple):
     """An image in few colours. For a batch, each field has a leading B."""
 
-    indices: Tensor  # (H, W) int64: each pixel's row of the palette
+    indices: Tensor  # (H, W) int64: each pixel's row of the palette, or -1 if it is masked
     palette: Tensor  # (K, C), in the input's dtype
     image: Tensor  # (C, H, W), in the input's dtype
 
@@ -29,6 +32,19 @@ def paint(labels: Tensor, palette: Tensor) -> PaletteImage:
     return PaletteImage(indices, palette, image.unflatten(-1, labels.shape[-2:]))
 
 
+class LastResult(Generic[Result]):
+    """A function of a map's units that keeps its last result, so a logger and its caller share the work."""
+
+    def __init__(self, function: Callable[[Codebook], Result]) -> None:
+        self._function = function
+        self._units: Tensor | None = None
+
+    def __call__(self, som: Codebook) -> Result:
+        if self._units is None or not torch.equal(self._units, som.weight):
+            self._result, self._units = self._function(som), som.weight.clone()
+        return self._result
+
+
 @dataclass
 class ImageCallback(Callback):
     """Calls `on_image(image, repaint)` on the callbacks that have it, once the run is sure to start.
@@ -36,8 +52,9 @@ class ImageCallback(Callback):
     This object is that `repaint`. Called with the map, it returns the painted image and the units' colours.
     """
 
-    image: Tensor
+    scene: Scene
     paint: Callable[[Codebook], PaletteImage]
+    preview: Callable[[Codebook, int], PaletteImage]  # quickly paints `scene.thinned(step)`
     callbacks: Sequence[Callback]
     luv: bool = False  # whether the map's rows are colours in CIELUV
 
@@ -48,4 +65,4 @@ class ImageCallback(Callback):
     def on_fit_start(self, progress: Progress) -> None:
         for callback in self.callbacks:
             if hasattr(callback, "on_image"):
-                callback.on_image(self.image, self)
+                callback.on_image(self.scene.image, self)

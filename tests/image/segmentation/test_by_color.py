@@ -169,9 +169,8 @@ def test_keeps_to_its_inputs_device_and_precision(shaded_balls):
     [
         (torch.zeros(8, 8, 3), ValueError, r"got \(8, 8, 3\)"),
         (torch.zeros(3, 0, 8), ValueError, r"got \(3, 0, 8\)"),
-        (torch.full((3, 2, 2), 255.0), ValueError, r"\[0, 1\], got values from 255"),
         (torch.full((3, 2, 2), torch.nan), ValueError, "nan"),
-        (torch.zeros(3, 2, 2, dtype=torch.int64), TypeError, "got torch.int64"),
+        (torch.zeros(3, 2, 2, dtype=torch.complex64), TypeError, "got torch.complex64"),
         ("photo.png", TypeError, "got str"),
     ],
 )

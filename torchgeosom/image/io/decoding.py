@@ -151,7 +151,9 @@ def _count_tiff_bands(photometric: int, samples: int, extras: tuple[int, ...]) -
     """
     bands = samples - (bool(extras) and extras[-1] != 0)
     if samples > 1 and (bands not in _TIFF_BANDS.get(photometric, (3,)) or any(extras[:-1])):
-        raise ValueError(f"it has {bands} bands; save the one or three that you want as a file of their own")
+        raise ValueError(
+            f"it has {bands} bands; read_bands reads them for segment, and a picture has one or three"
+        )
     return bands
 
 

@@ -18,11 +18,12 @@ from .decoding import Raster, from_pillow, from_samples, from_tiff, jpeg2000_bit
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
+    from tifffile import TiffFile, TiffPage
 
 Dpi = tuple[float, float]
 
 DEFAULT_DELAY = 100  # milliseconds; browsers also show a frame of 10 ms or less for this long
-_TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 
 
 class ImageError(OSError):
@@ -71,14 +72,14 @@ def read_frames(
 
     With `still`, an animation is refused before it is decoded.
     """
-    with _opened(source) as file:
-        is_tiff = file.read(4) in _TIFF_SIGNATURES
+    with opened(source) as file:
+        is_tiff = file.read(4) in TIFF_SIGNATURES
         file.seek(0)
         return _read_tiff(file, deep) if is_tiff else _read_other(file, at_least, deep, still)
 
 
 @contextmanager
-def _opened(source: Pathname | bytes) -> Iterator[BinaryIO]:
+def opened(source: Pathname | bytes) -> Iterator[BinaryIO]:
     from PIL import UnidentifiedImageError
 
     name = "the input" if isinstance(source, bytes) else source
@@ -95,16 +96,22 @@ def _read_tiff(file: BinaryIO, deep: bool) -> Frames:
     from tifffile import TiffFile
 
     with TiffFile(file) as tiff:
-        pages = [page.aspage() for page in tiff.pages]
-        pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
-        if len(pages) != 1:
-            raise ValueError(f"it has {len(pages)} full-size pages; save each page as a file of its own")
-        page = pages[0]
-        _check_size(1, page.imagewidth * page.imagelength)
+        page = only_page(tiff)
         raster = from_tiff(page, file)
         has_dpi = "XResolution" in page.tags and page.resolutionunit != 1
         dpi = _upright(page.get_resolution(unit="INCH") if has_dpi else None, raster)
         return Frames(raster.displayed(deep)[None], [DEFAULT_DELAY], 1, {}, dpi)
+
+
+def only_page(tiff: "TiffFile") -> "TiffPage":
+    """A TIFF's one picture, apart from its previews and masks."""
+    pages = [page.aspage() for page in tiff.pages]
+    pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
+    if len(pages) != 1:
+        raise ValueError(f"it has {len(pages)} full-size pages; save each page as a file of its own")
+    # Every four bands count as a picture's pixels.
+    _check_size(1, pages[0].imagewidth * pages[0].imagelength * -(-pages[0].samplesperpixel // 4))
+    return pages[0]
 
 
 def _read_other(file: BinaryIO, at_least: int | None, deep: bool, still: bool) -> Frames:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ...files import Pathname, atomic, check_free
 from ..color import to_uint8
 from ..inputs import check_image
+from .geotiff import NODATA_TAG, Georeference
 from .reading import Dpi, ImageError
 
 
@@ -52,17 +53,31 @@ def write_image(
             Image.fromarray(to_uint8(pixels).numpy()).save(draft, **options)
 
 
-def write_labels(indices: Tensor, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write a label map `(H, W)` as `.npy`, or as a grey `.png` or `.tif` whose values are the labels."""
+def write_labels(
+    indices: Tensor, path: Pathname, *, overwrite: bool = False, georeference: Georeference = ()
+) -> None:
+    """Write a label map `(H, W)` as `.npy`, or as a grey `.png` or `.tif` whose values are the labels.
+
+    A TIFF gets the `georeference` from `read_bands`, and declares -1 as its nodata value if it has that
+    label. A PNG cannot hold -1, and has white in its place.
+    """
     from PIL import Image
+    from tifffile import imwrite
 
     check_target(path, overwrite=overwrite, labels=True)
     labels = indices.cpu().numpy()
+    masked, highest = labels.min() < 0, int(labels.max())
     with _atomic(Path(path), overwrite) as draft:
         if draft.suffix == ".npy":
             np.save(draft, labels)
+        elif draft.suffix == ".png":
+            if highest + masked > 65535:
+                raise ValueError(f"a PNG cannot hold the label {highest}; use .tif or .npy")
+            Image.fromarray(labels.astype(np.uint8 if highest + masked < 256 else np.uint16)).save(draft)
         else:
-            Image.fromarray(labels.astype(np.uint8 if labels.max() < 256 else np.uint16)).save(draft)
+            dtype = np.promote_types(np.min_scalar_type(highest), np.int8 if masked else np.uint8)
+            tags: list[Any] = [*georeference, *([(NODATA_TAG, 2, 0, "-1")] if masked else [])]
+            imwrite(draft, labels.astype(dtype), extratags=tags, compression="zlib", metadata=None)
 
 
 def check_target(path: Pathname, *, overwrite: bool, labels: bool = False) -> None:

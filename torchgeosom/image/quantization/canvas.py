@@ -30,6 +30,9 @@ class Canvas:
 
     def __init__(self, pixels: Tensor, space: str, shared: bool, given_colors: bool) -> None:
         self.pixels = pixels
+        self._last: tuple[Tensor, Tensor] | None = (
+            None  # a logger has often asked for the final palette already
+        )
         self.histogram = Histogram(pixels.transpose(0, 1).flatten(1), 1 if shared else len(pixels))
         has_greys = (shared or len(pixels) == 1) and bool(grey_shares(pixels).mean() > GREY_SHARE)
         self.space = Space(space, has_greys and (given_colors or bool(tint(self.histogram.colors).any())))
@@ -53,8 +56,11 @@ class Canvas:
 
     def nearest(self, palettes: Sequence[Tensor]) -> Tensor:
         """Each pixel's entry, `(B, H, W)`, in a narrow dtype."""
-        found = remap(self.histogram.colors, self.histogram.sizes, palettes, self.space)
-        return self.spread(found, max(map(len, palettes)))
+        entries = torch.cat(list(palettes))
+        if self._last is None or not torch.equal(self._last[0], entries):
+            found = remap(self.histogram.colors, self.histogram.sizes, palettes, self.space)
+            self._last = entries, self.spread(found, max(map(len, palettes)))
+        return self._last[1]
 
     def spread(self, labels: Tensor, count: int) -> Tensor:
         """Give each pixel its colour's label, which is below `count`: `(B, H, W)`."""

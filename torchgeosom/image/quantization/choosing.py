@@ -18,6 +18,7 @@ from ...maps.codebook import Codebook
 from ...ops import cell_sums, nearest
 from ...ops.sync import to_device
 from ..io.palettes import Colors, as_rgba
+from ..results import LastResult
 from .bins import Bins, capped, summarize
 from .greys import as_grey, tint
 from .polishing import polish
@@ -25,8 +26,10 @@ from .spaces import Space
 from .splitting import EPOCHS, Splitting, SplittingChains
 from .tally import Tally
 
-# Takes the function that reads a map's palette, and returns the callbacks for that map's training.
-Observers = Callable[[Callable[[Codebook], Tensor]], Sequence[Callback]]
+# Reads a map's palette. Its flag asks for the final polish, without which it is much faster.
+PaletteReader = Callable[[Codebook, bool], Tensor]
+# Returns the callbacks for a map's training.
+Observers = Callable[[PaletteReader], Sequence[Callback]]
 
 MAX_COLORS = 4096
 # Opaque colours may not use translucent entries, nor greys tinted ones, so training moves them apart.
@@ -108,15 +111,21 @@ class Chooser:
         chains = SplittingChains(points, weight, count, pinned, self.space.robust)
         for epoch in range(EPOCHS):
             chains.step(last=epoch == EPOCHS - 1)
-        return self._palettes(chains.units[:, len(fixed) :], fixed, group)
+        palettes = self._palettes(chains.units[:, len(fixed) :], fixed, group)
+        return list(polish(palettes, len(fixed), group, self.space))
 
     def _train_map(
         self, bins: Bins, fixed: Tensor, pinned: Tensor, count: int, observers: Observers | None
     ) -> Tensor:
         free, weight = count - len(fixed), bins.weight
 
-        def palette_of(som: Codebook) -> Tensor:
-            return self._palettes(som.weight[None, -free:], fixed, [bins])[0]
+        def rounded(som: Codebook) -> Tensor:
+            return self._palettes(som.weight[None, -free:], fixed, [bins])
+
+        polished = LastResult(lambda som: polish(rounded(som), len(fixed), [bins], self.space))
+
+        def palette_of(som: Codebook, final: bool = True) -> Tensor:
+            return (polished if final else rounded)(som)[0]
 
         with torch.device(weight.device):
             if self.method == "batch":
@@ -132,7 +141,7 @@ class Chooser:
         callbacks = observers(palette_of) if observers else ()
         return palette_of(som.float().fit(bins.points, sample_weight=weight, callbacks=callbacks))
 
-    def _palettes(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> list[Tensor]:
+    def _palettes(self, units: Tensor, fixed: Tensor, group: list[Bins]) -> Tensor:
         """Turn trained units `(B, K, D)` back into colours, and put the fixed entries before them."""
         points = units[..., : fixed.shape[1]].flatten(0, 1).clone()
         points[:, 0] /= self.space.lightness_weight
@@ -147,8 +156,7 @@ class Chooser:
                 colors[:, 3].masked_fill_(opaque, 255)
         if self.space.keeps_greys:  # an entry that mostly greys have trained becomes a pure grey
             palettes = as_grey(palettes).where(units[..., -1:] > _GREY_OFFSET / 2, palettes)
-        palettes = torch.cat([fixed.expand(len(group), -1, -1), palettes], 1)
-        return list(polish(palettes, len(fixed), group, self.space))
+        return torch.cat([fixed.expand(len(group), -1, -1), palettes], 1)
 
 
 def _with_transparent_entry(fixed: Tensor, count: int) -> Tensor:

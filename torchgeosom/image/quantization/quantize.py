@@ -1,6 +1,6 @@
 """Colour quantization of an image or a batch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
@@ -12,14 +12,16 @@ from ...choices import Method, SpaceName
 from ...maps import Callback
 from ...maps.codebook import Codebook
 from ...ops.runtime import no_autocast_no_compile
+from ..bands import Scene, thin
 from ..color import to_uint8
 from ..inputs import AnyImage, as_image, split_batch
 from ..io.palettes import Colors, as_rgba
 from ..results import ImageCallback, PaletteImage
 from .canvas import Canvas, as_pixels, painted
-from .choosing import MAX_COLORS, Chooser
+from .choosing import MAX_COLORS, Chooser, PaletteReader
 from .dithering import dithered, held_still
 from .goal import fewest_colors
+from .remapping import remap
 
 
 @no_autocast_no_compile
@@ -119,12 +121,18 @@ def _choose(
 ) -> list[Tensor]:
     """The canvas's palettes. The callbacks observe the training, and are shown the canvas's `first` image."""
 
-    def observers(palette_of: Callable[[Codebook], Tensor]) -> list[Callback]:
+    def observers(palette_of: PaletteReader) -> list[Callback]:
         def paint(som: Codebook) -> PaletteImage:
-            palette = palette_of(som)
+            palette = palette_of(som, True)
             return painted(canvas.nearest([palette])[0], palette, first)
 
-        return [ImageCallback(first, paint, callbacks), *callbacks]
+        def preview(som: Codebook, step: int) -> PaletteImage:
+            palette, pixels = palette_of(som, False), thin(canvas.pixels[0], step)
+            colors = pixels.flatten(1).T
+            indices = remap(colors, [len(colors)], [palette], canvas.space)
+            return painted(indices.view_as(pixels[0]), palette, first)
+
+        return [ImageCallback(Scene(first), paint, preview, callbacks), *callbacks]
 
     chooser = replace(chooser, space=canvas.space)
     if psnr is None:

@@ -6,26 +6,29 @@ import torch
 from torch import Tensor
 
 from ... import checks
+from ...data.arrays import ArrayLike
 from ...maps import Callback
 from ...maps.codebook import Codebook
 from ...ops.runtime import no_autocast_no_compile
-from ..inputs import AnyImage, as_image, split_batch
-from ..results import ImageCallback, PaletteImage
+from ..bands import Scene, as_scene
+from ..results import ImageCallback, LastResult, PaletteImage
 from .cost import WEIGHTS, WEIGHTS_WITH_FEATURES, LinearCost
 from .graph import owners, region_graph
 from .hierarchy import RegionHierarchy, merge_rounds
-from .superpixels import COUNT, MAX_COUNT, Superpixels
+from .painting import color_sums, mean_painted
+from .superpixels import COUNT, MAX_COUNT, Superpixels, batches
 
 _SUPERPIXELS_PER_SEGMENT = 4
 _LEAST_PIXELS = 9  # per superpixel in a small image; with fewer, its histograms would be mostly noise
 
 
-@no_autocast_no_compile
 def region_hierarchy(
-    image: AnyImage,
+    image: ArrayLike,
     features: Tensor | None = None,
     *,
     segments: int | None = None,
+    mask: ArrayLike | None = None,
+    bands: bool | None = None,
     callbacks: Iterable[Callback] | None = None,
 ) -> RegionHierarchy:
     """Merge an image's superpixels into nested regions. `cut` then gives any count, without new work.
@@ -35,6 +38,7 @@ def region_hierarchy(
         features: `(F, h, w)` or `(B, F, h, w)`: a network's feature map of the whole image, as a further cue.
         segments: The largest count that `cut` will be asked for, up to 25,000. It is needed only above a few
             hundred. Callbacks are shown the cut at this count.
+        mask, bands: As for `segment`.
         callbacks: They observe the training of the superpixels' map, image by image.
 
     Example:
@@ -43,39 +47,53 @@ def region_hierarchy(
         >>> [hierarchy.cut(count).indices[0, ::20].tolist() for count in (2, 3)]
         [[0, 0, 1], [0, 1, 2]]
     """
-    image, callbacks = as_image(image, deep=True), list(callbacks or ())
+    return hierarchy_of(as_scene(image, mask, bands), features, segments, list(callbacks or ()))
+
+
+@no_autocast_no_compile
+def hierarchy_of(
+    scene: Scene, features: Tensor | None, segments: int | None, callbacks: list[Callback]
+) -> RegionHierarchy:
+    """`region_hierarchy`, for a checked image or batch."""
     if segments is not None:
         segments = checks.count("segments", segments, maximum=MAX_COUNT // _SUPERPIXELS_PER_SEGMENT)
-    batch = image.reshape(-1, *image.shape[-3:])
-    parts = list(batch.split(1)) if callbacks else split_batch(batch)
+    parts = batches(scene, singly=bool(callbacks))
     maps: Sequence[Tensor | None] = [None] * len(parts)
     if features is not None:
-        maps = _checked(features, image).split([len(part) for part in parts])
+        maps = _checked(features, scene.image).split([len(part.image) for part in parts])
     found = [_build(part, own, segments, callbacks) for part, own in zip(parts, maps, strict=True)]
-    return RegionHierarchy.joined(image, found)
+    return RegionHierarchy.joined(scene, found)
 
 
 def _build(
-    images: Tensor, features: Tensor | None, segments: int | None, callbacks: list[Callback]
+    batch: Scene, features: Tensor | None, segments: int | None, callbacks: list[Callback]
 ) -> RegionHierarchy:
-    usual = min(COUNT, images[0, 0].numel() // _LEAST_PIXELS)
-    patches = Superpixels(images, max(usual, _SUPERPIXELS_PER_SEGMENT * (segments or 1)))
+    usual = min(COUNT, batch.fewest_pixels // _LEAST_PIXELS)
+    patches = Superpixels(batch, max(usual, _SUPERPIXELS_PER_SEGMENT * (segments or 1)))
 
     @torch.inference_mode()
     def hierarchy(units: Tensor) -> RegionHierarchy:
         labels, count = patches.labels(units)
-        graph = region_graph(labels, count, patches.colors)
+        graph = region_graph(labels, count, patches.colors, valid=batch.valid)
         if features is not None:
             graph = graph.with_features(features, owners(labels, count))
         cost = LinearCost(WEIGHTS if features is None else WEIGHTS_WITH_FEATURES)
-        return RegionHierarchy.of(images, labels, count, merge_rounds(graph, cost))
+        return RegionHierarchy.of(batch, labels, count, merge_rounds(graph, cost))
 
+    if not callbacks:
+        return hierarchy(patches.fit())
+    scene, hierarchy_of_map = batch.part(0), LastResult(lambda som: hierarchy(som.weight[None]))
+
+    @LastResult
     def paint(som: Codebook) -> PaletteImage:
-        return RegionHierarchy.joined(images[0], [hierarchy(som.weight[None])]).cut(segments)
+        return RegionHierarchy.joined(scene, [hierarchy_of_map(som)]).cut(segments)
 
-    return hierarchy(
-        patches.fit([ImageCallback(images[0], paint, callbacks), *callbacks] if callbacks else ())
-    )
+    def preview(som: Codebook, step: int) -> PaletteImage:
+        """The superpixels alone, since merging them takes longer than training them."""
+        part, labels = scene.thinned(step), patches.nearest_units(som, step)
+        return mean_painted(part, labels, color_sums(part, labels, len(som.weight)))
+
+    return hierarchy_of_map(patches.fit_map([ImageCallback(scene, paint, preview, callbacks), *callbacks]))
 
 
 def _checked(features: Tensor, image: Tensor) -> Tensor:

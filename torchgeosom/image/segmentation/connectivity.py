@@ -6,15 +6,21 @@ from torch import Tensor
 from ...ops.linkage import components, contract
 from ...ops.sums.cells import cell_sums, segment_argmin
 
+_DIRECT_CONTACT = 1 << 20
 
-def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
+
+def connected(labels: Tensor, least_area: float, valid: Tensor | None = None) -> tuple[Tensor, int]:
     """Split labels `(B, H, W)` into 4-connected regions, and let each small one join a neighbour.
+
+    Only `valid` pixels count toward an area, so every region has some.
 
     Returns:
         The regions, `(B, H, W)` int32, numbered across the batch in the order of their first pixels; and
         their number.
     """
     _, height, width = labels.shape
+    if valid is not None:
+        labels = labels.where(valid, -1 - labels)
     starts = torch.ones_like(labels, dtype=torch.bool, memory_format=torch.contiguous_format)
     torch.ne(labels[..., 1:], labels[..., :-1], out=starts[..., 1:])
     first = starts.flatten().nonzero()[:, 0]  # each run's first pixel
@@ -31,8 +37,11 @@ def connected(labels: Tensor, least_area: float) -> tuple[Tensor, int]:
 
     follows = (first % width).nonzero()[:, 0]
     touching = torch.cat([stacked[~same], torch.stack([follows - 1, follows], 1)])
-    edges, contact = contract(touching, torch.ones_like(touching[:, 0]), region, count)
-    area = cell_sums(lengths, region, count)
+    contact = torch.ones_like(touching[:, 0])
+    if valid is not None:  # A region joins another across masked pixels only if it touches none directly.
+        contact += _DIRECT_CONTACT * (run_label >= 0)[touching].all(1)
+    edges, contact = contract(touching, contact, region, count)
+    area = cell_sums(lengths * (run_label >= 0), region, count)
     while (small := (area < least_area)[edges]).any():
         # A small region joins the neighbour that it touches most. Two large ones are thus never joined.
         ends, others, strength = edges[small], edges.flip(1)[small], contact[:, None].expand(-1, 2)[small]

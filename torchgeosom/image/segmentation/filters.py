@@ -34,6 +34,15 @@ def resize(planes: Tensor, size: torch.Size) -> Tensor:
     return interpolate(planes, size, mode="bilinear")
 
 
+def filled(planes: Tensor, valid: Tensor) -> Tensor:
+    """Fill the pixels that are not `valid` `(B, 1, H, W)` smoothly from ever coarser copies of the others."""
+    if valid.all():
+        return planes
+    share = halve(valid.float())
+    coarse = filled(halve(planes.where(valid, 0)) / share.clamp(min=1e-6), share > 0)
+    return planes.where(valid, resize(coarse, planes.shape[2:]))
+
+
 def centre_pixels(count: int, length: int, device: torch.device) -> Tensor:
     """The index among `length` pixels at the centre of each of `count` equal parts."""
     return (2 * torch.arange(count, device=device) + 1) * length // (2 * count)

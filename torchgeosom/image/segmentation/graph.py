@@ -21,7 +21,7 @@ TEXTONS = 1 + _ORIENTATIONS * _CONTRASTS
 _PALETTE_PIXELS = 2048
 _COLOR_BLUR = 5.0  # in CIELAB: a pixel also counts toward the palette entries within about this distance
 
-# Takes images (B, 3, h, w). Returns each pixel's entry, (B, h, w), and the entries' distances, (B, K, K).
+# Takes images (B, C, h, w). Returns each pixel's entry, (B, h, w), and the entries' distances, (B, K, K).
 PaletteMaker = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
@@ -58,7 +58,7 @@ class RegionGraph(NamedTuple):
 def flat_palette(colors: Tensor) -> tuple[Tensor, Tensor]:
     """A `PaletteMaker` that trains as `quantize` does, with Euclidean distances."""
     planes = pad(colors.flatten(2), (0, 0, 0, 1), value=1)
-    sample = planes[:, :3, centre_pixels(_PALETTE_PIXELS, planes.shape[2], colors.device)].mT
+    sample = planes[:, :-1, centre_pixels(_PALETTE_PIXELS, planes.shape[2], colors.device)].mT
     weight, pinned = torch.ones_like(sample[..., 0]), sample[0, :0]
     units = SplittingChains(sample, weight, COLORS, pinned, robust=False).units
     entries = nearest_in_slabs(units, as_slabs(planes.to(product_dtype(units.dtype, units.device))))
@@ -73,20 +73,29 @@ def owners(labels: Tensor, count: int) -> Tensor:
 
 
 def region_graph(
-    labels: Tensor, count: int, colors: Tensor, palette: PaletteMaker = flat_palette
+    labels: Tensor,
+    count: int,
+    colors: Tensor,
+    palette: PaletteMaker = flat_palette,
+    valid: Tensor | None = None,
 ) -> RegionGraph:
-    """Measure `count` regions `(B, H, W)` on the reduced images in CIELAB `(B, 3, h, w)`."""
+    """Measure `count` regions `(B, H, W)` on their `valid` pixels in the reduced images `(B, C, h, w)`.
+
+    The images are in CIELAB, or are principal components of bands, of which the first three play its part.
+    """
     device, (height, width) = colors.device, colors.shape[2:]
     rows, columns = (centre_pixels(colors.shape[axis], labels.shape[axis], device) for axis in (-2, -1))
     cells, smoothed = labels[:, rows][:, :, columns].flatten().long(), blur(colors)
+    if valid is not None:  # Masked pixels are summed into a spare region, which is dropped.
+        cells = cells.where(valid[:, rows][:, :, columns].flatten(), count)
 
     def histogram(bins: Tensor, length: int) -> Tensor:
-        counts = (cells * length + bins.flatten()).bincount(minlength=count * length)
-        return counts.view(count, length).float()
+        counts = (cells * length + bins.flatten()).bincount(minlength=(count + 1) * length)
+        return counts.view(-1, length)[:count].float()
 
     (fine_gradient, fine_textons), (gradient, textons) = _textons(colors), _textons(smoothed)
     y, x = ((torch.arange(side, device=device) + 0.5) / side - 0.5 for side in (height, width))
-    planes = torch.broadcast_tensors(*colors.unbind(1), y[:, None], x, gradient[:, 0])
+    planes = torch.broadcast_tensors(*colors[:, :3].unbind(1), y[:, None], x, gradient[:, 0])
     entries, distances = palette(colors)
     counts, dtype = histogram(entries, COLORS), product_dtype(colors.dtype, device)
     by_image = counts.to(dtype).split(owners(labels, count).bincount().tolist())
@@ -94,7 +103,7 @@ def region_graph(
     regions = [
         # A thin region may cover the centre of no reduced pixel.
         counts.sum(1, keepdim=True).clamp_(min=1e-3),
-        cell_sums(torch.stack(planes).flatten(1).T, cells, count),
+        cell_sums(torch.stack(planes).flatten(1).T, cells, count + 1)[:count],
         torch.cat([own @ kernel for own, kernel in zip(by_image, kernels.to(dtype), strict=True)]).float(),
         histogram(fine_textons, TEXTONS),
         histogram(textons, TEXTONS),
@@ -124,7 +133,7 @@ def _saliency(colors: Tensor) -> Tensor:
     """The colour gradient divided by its local mean. It is high on a lone edge and low in a texture."""
     across, down = gradients(colors)
     energy = across.square_().addcmul_(down, down)
-    size = (energy[:, :1] + 4 * (energy[:, 1:2] + energy[:, 2:])).sqrt_()
+    size = (energy[:, :1] + 4 * energy[:, 1:].sum(1, keepdim=True)).sqrt_()
     return size / resize(blur(halve(halve(size)), 1.5), size.shape[2:]).add_(1.5)
 
 

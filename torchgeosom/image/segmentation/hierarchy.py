@@ -10,6 +10,7 @@ from torch import Tensor
 from ... import checks
 from ...ops.linkage import components, mutual_best
 from ...ops.sums.cells import cell_sums
+from ..bands import Scene
 from ..results import PaletteImage
 from .graph import RegionGraph, owners
 from .painting import color_sums, mean_painted
@@ -46,31 +47,31 @@ class RegionHierarchy:
     """The nested regions of an image or a batch, as `region_hierarchy` gives them.
 
     Attributes:
-        image: As it was given.
-        superpixels: `(B, H, W)` int32, numbered across the batch.
+        scene: The `image` as it was given, and its `valid` pixels.
+        superpixels: `(B, H, W)` int32, numbered across the batch. They extend over masked pixels.
         merges: `(M, 2)`, image by image, the cheapest first. A region is named by its lowest superpixel.
         heights: `(M,)`: the costs of the merges. Without a count, `cut` makes those that cost under 0.
     """
 
-    image: Tensor
+    scene: Scene
     superpixels: Tensor
     merges: Tensor
     heights: Tensor
     sums: Tensor  # (V, 1 + channels): each superpixel's weight and weighted colour
 
     @staticmethod
-    def of(images: Tensor, superpixels: Tensor, count: int, rounds: Iterator[Round]) -> "RegionHierarchy":
+    def of(batch: Scene, superpixels: Tensor, count: int, rounds: Iterator[Round]) -> "RegionHierarchy":
         found = [(one.merges, one.heights) for one in rounds]
         found.append((superpixels.new_empty(0, 2).long(), superpixels.new_empty(0).float()))
         merges, heights = map(torch.cat, zip(*found, strict=True))
         order = heights.argsort(stable=True)
         order = order[owners(superpixels, count)[merges[order, 0]].argsort(stable=True)]
-        sums = color_sums(images, superpixels, count)
-        return RegionHierarchy(images, superpixels, merges[order], heights[order], sums)
+        sums = color_sums(batch, superpixels, count)
+        return RegionHierarchy(batch, superpixels, merges[order], heights[order], sums)
 
     @staticmethod
     @torch.inference_mode()
-    def joined(image: Tensor, parts: list["RegionHierarchy"]) -> "RegionHierarchy":
+    def joined(scene: Scene, parts: list["RegionHierarchy"]) -> "RegionHierarchy":
         """Join the hierarchies of the consecutive parts of a batch. The parts are modified."""
         offset = 0
         for part in parts:
@@ -78,7 +79,11 @@ class RegionHierarchy:
             part.merges += offset
             offset += len(part.sums)
         fields = zip(*((one.superpixels, one.merges, one.heights, one.sums) for one in parts), strict=True)
-        return RegionHierarchy(image, *map(torch.cat, fields))
+        return RegionHierarchy(scene, *map(torch.cat, fields))
+
+    @property
+    def image(self) -> Tensor:
+        return self.scene.image
 
     @property
     def most_segments(self) -> int:
@@ -95,7 +100,7 @@ class RegionHierarchy:
         made = self.heights < 0
         if segments is not None:
             segments = checks.count("segments", segments)
-            if (most := self.most_segments) < min(segments, self.superpixels[0].numel()):
+            if (most := self.most_segments) < min(segments, self.scene.fewest_pixels):
                 raise ValueError(
                     f"segments must be at most the hierarchy's {most} superpixels, got {segments}"
                 )
@@ -108,4 +113,4 @@ class RegionHierarchy:
         count, sets = segments or int(region.max()) + 1, len(self.superpixels)
         sums = cell_sums(self.sums, owner * count + region, sets * count)
         labels = region.int().index_select(0, self.superpixels.flatten()).view_as(self.image[..., 0, :, :])
-        return mean_painted(self.image, labels, sums.view(*self.image.shape[:-3], count, -1))
+        return mean_painted(self.scene, labels, sums.view(*self.image.shape[:-3], count, -1))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..bands import Scene
 from ..color import to_uint8
 from ..histogram import weighted_bincount
 from ..inputs import AnyImage, as_image
@@ -15,26 +16,35 @@ def split_alpha(image: Tensor) -> tuple[Tensor, Tensor]:
     return colors, alpha
 
 
-def color_sums(images: Tensor, labels: Tensor, count: int) -> Tensor:
+def channels_of(scene: Scene) -> tuple[Tensor, Tensor]:
+    """As `split_alpha`, except that bands have no alpha."""
+    return (scene.image, scene.image[..., :0, :, :]) if scene.bands else split_alpha(scene.image)
+
+
+def color_sums(scene: Scene, labels: Tensor, count: int) -> Tensor:
     """`(count, 1 + channels)` float64: each label's sum of alpha, and of alpha times colour on [0, 1]."""
-    (colors, alpha), bins = split_alpha(images), labels.flatten()
-    weight = alpha.flatten().clamp(min=0) if alpha.numel() else None
-    mass = bins.bincount(minlength=count) if weight is None else weighted_bincount(bins, count, weight)
-    white = 255 if images.dtype == torch.uint8 else 1
-    sums = [weighted_bincount(bins, count, plane.flatten(), weight) / white for plane in colors.unbind(-3)]
-    return torch.stack([mass.double(), *sums], 1)
+    colors, alpha = channels_of(scene)
+    bins = (labels if scene.valid is None else labels.int().where(scene.valid, count)).flatten()
+    weight, length = alpha.flatten().clamp(min=0) if alpha.numel() else None, count + 1
+    mass = bins.bincount(minlength=length) if weight is None else weighted_bincount(bins, length, weight)
+    white = 255 if colors.dtype == torch.uint8 else 1
+    sums = [weighted_bincount(bins, length, plane.flatten(), weight) / white for plane in colors.unbind(-3)]
+    return torch.stack([mass.double(), *sums], 1)[:count]
 
 
-def mean_painted(image: Tensor, labels: Tensor, sums: Tensor, unseen: Tensor | float = 0.0) -> PaletteImage:
-    """The result for `labels` `(*, H, W)` with these `color_sums`. Alpha passes through.
+def mean_painted(scene: Scene, labels: Tensor, sums: Tensor, unseen: Tensor | float = 0.0) -> PaletteImage:
+    """The result for `labels` `(*, H, W)` with these `color_sums`. Alpha and masked pixels pass through.
 
     The palette is opaque, and a segment without a visible pixel has the colour `unseen`.
     """
-    mass, channels = sums[..., :1], sums.shape[-1] - 1
+    image, mass, channels = scene.image, sums[..., :1], sums.shape[-1] - 1
     palette = sums.new_ones(*sums.shape[:-1], image.shape[-3])
     palette[..., :channels] = (sums[..., 1:] / mass).where(mass > 0, unseen)
     result = paint(labels, to_uint8(palette) if image.dtype == torch.uint8 else palette.to(image.dtype))
-    split_alpha(result.image)[1].copy_(split_alpha(image)[1])
+    result.image[..., channels:, :, :] = image[..., channels:, :, :]
+    if scene.valid is not None:
+        result.indices.masked_fill_(~scene.valid, -1)
+        torch.where(scene.valid.unsqueeze(-3), result.image, image, out=result.image)
     return result
 
 

@@ -32,7 +32,8 @@ class Slic(Rule):
     epochs: int = EPOCHS
 
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
-        lattice = ImageLattice(data.whole().T[:3].reshape(1, 3, -1, self.width), self.cell, self.compactness)
+        colors = data.whole().T[None, :-2].unflatten(2, (-1, self.width))
+        lattice = ImageLattice(colors, self.cell, self.compactness)
         som.weight = som.weight if som.fitted else lattice.initial_units[0]
 
         def step(epoch: int) -> None:
@@ -42,10 +43,10 @@ class Slic(Rule):
 
 
 class ImageLattice:
-    """The pixels of B images, grouped by cell. Units are `(B, K, 5)`: a colour, then a scaled position.
+    """The pixels of B images, grouped by cell. Units are `(B, K, C + 2)`: a colour, then a scaled position.
 
     Args:
-        colors: `(B, 3, H, W)`, on a scale of about 100 from black to white.
+        colors: `(B, C, H, W)`, on a scale of about 100 from black to white.
         cell: The side of a cell, in pixels.
         compactness: The colour difference that costs as much as a distance of one cell.
 
@@ -63,31 +64,32 @@ class ImageLattice:
         cells = planes.unflatten(3, (columns, wide)).unflatten(2, (rows, tall))
         cells = cells.permute(0, 2, 4, 1, 3, 5).contiguous()
         down, across = self._positions(tall, wide)
-        cells[:, :, :, 3] *= down[:, None]
-        cells[:, :, :, 4] *= across
-        # (cells, 6, pixels): the colour, the offset from the cell's centre, and 1. Padding is all zeros.
+        cells[:, :, :, -3] *= down[:, None]
+        cells[:, :, :, -2] *= across
+        # (cells, C + 3, pixels): the colour, the offset from the cell's centre, and 1. Padding is all zeros.
         self._pixels = cells.flatten(4).flatten(0, 2)
         centres = torch.cartesian_prod(*(torch.arange(side, device=device) for side in self.shape))
-        self._centres = pad(centres * compactness, (3, 0))
-        sums = self._pixels.sum(2).view(len(colors), -1, 6)
-        self.initial_units = sums[..., :5] / sums[..., 5:] + self._centres
+        self._centres = pad(centres * compactness, (colors.shape[1], 0))
+        sums = self._pixels.sum(2).unflatten(0, (len(colors), -1))
+        self.initial_units = sums[..., :-1] / sums[..., -1:] + self._centres
 
-    def rows(self) -> Tensor:
-        """The first image's pixels `(H * W, 5)`, in the units' coordinates."""
-        positions = torch.cartesian_prod(*self._positions(*self.colors.shape[2:]))
-        return torch.cat([self.colors[0].flatten(1).T, positions], 1)
+    def rows(self, y: Tensor | slice = slice(None), x: Tensor | slice = slice(None)) -> Tensor:
+        """The first image's pixels in rows `y` and columns `x`, `(N, C + 2)`, in the units' coordinates."""
+        down, across = self._positions(*self.colors.shape[2:])
+        positions = torch.cartesian_prod(down[y], across[x])
+        return torch.cat([self.colors[0][:, y][:, :, x].flatten(1).T, positions], 1)
 
     def step(self, units: Tensor) -> Tensor:
         """Move each unit to the mean of the pixels that it wins."""
         rows, columns = self.shape
-        sums = plane_sums(self._pixels, self._winners(units), 9).mT.reshape(len(units), -1, 9, 6)
-        sums[..., :5] += sums[..., 5:] * self._centres[:, None]
-        total = sums.new_zeros(len(units), rows + 2, columns + 2, 6)
+        sums = plane_sums(self._pixels, self._winners(units), 9).mT.unflatten(0, units.shape[:2])
+        sums[..., :-1] += sums[..., -1:] * self._centres[:, None]
+        total = sums.new_zeros(len(units), rows + 2, columns + 2, sums.shape[-1])
         for neighbor, part in enumerate(sums.unflatten(1, self.shape).unbind(3)):
             y, x = divmod(neighbor, 3)
             total[:, y : y + rows, x : x + columns] += part
         total = total[:, 1:-1, 1:-1].flatten(1, 2)
-        return (total[..., :5] / total[..., 5:]).where(total[..., 5:] > 0, units)
+        return (total[..., :-1] / total[..., -1:]).where(total[..., -1:] > 0, units)
 
     def labels(self, units: Tensor) -> Tensor:
         """Each pixel's best-matching unit, `(B, H, W)` int32."""

@@ -95,7 +95,7 @@ def as_picture(image: Tensor) -> "Image":
 
 def _swatches(colors: Tensor, shape: tuple[int, int], caption: str = "") -> "Image":
     """uint8 colours `(C, K)`, laid out in this shape."""
-    from PIL import Image, ImageDraw
+    from PIL import Image
 
     (rows, columns), side = shape, max(1, _WIDTH // shape[1])
     size = side * columns, 40 if rows == 1 else side * rows
@@ -103,8 +103,7 @@ def _swatches(colors: Tensor, shape: tuple[int, int], caption: str = "") -> "Ima
         "RGB", (max(size[0], _WIDTH if caption else 0), size[1] + _CAPTION * bool(caption)), "white"
     )
     card.paste(as_picture(colors.unflatten(1, shape)).resize(size, Image.Resampling.NEAREST))
-    ImageDraw.Draw(card).text((2, size[1] + 2), caption, "black")
-    return card
+    return _captioned(card, caption) if caption else card
 
 
 def _graph(
@@ -130,5 +129,14 @@ def _graph(
         draw.line(line, "black", 2)
     for (x, y), color in dots[first_unit:]:
         draw.circle((x, y), 6, color, "black")
-    draw.text((2, _HEIGHT + 2), caption, "black")
+    return _captioned(card, caption)
+
+
+def _captioned(card: "Image", caption: str) -> "Image":
+    """Write in the card's bottom margin. The bitmap font loads and draws several times faster than others."""
+    from PIL import ImageDraw, ImageFont
+
+    ImageDraw.Draw(card).text(
+        (2, card.height - _CAPTION + 2), caption, "black", ImageFont.load_default_imagefont()
+    )
     return card

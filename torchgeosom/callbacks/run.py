@@ -62,7 +62,7 @@ class Run:
         for tag, image in images.items():
             file = io.BytesIO()
             if tag == "image/original_and_result":
-                image.save(file, "JPEG", quality=85)
+                image.save(file, "JPEG")
             else:
                 image.save(file, "PNG", compress_level=1)
             size = {"height": image.height, "width": image.width, "colorspace": 3}

@@ -14,6 +14,7 @@ from ..data.samples import Samples
 from ..files import Pathname
 from ..geometry import Geodesic
 from ..image.results import ImageCallback, LastResult
+from ..image.segmentation.slic import Slic
 from ..maps import Callback, Progress, SOMLayer
 from ..maps.codebook import Codebook
 from . import image_pictures, pictures
@@ -94,7 +95,8 @@ class TensorBoardLogger(Callback):
                 self._run.add_scalars("final", self._scores(som, final=True), self._step)
                 if self._drawn != self._step:
                     self._draw(som, final=True)
-                self._run.add_codebook(som, som.hits(self._probe.x, self._probe.weight), self._step)
+                if not isinstance(getattr(som, "rule", None), Slic):  # Superpixels are no codebook.
+                    self._run.add_codebook(som, som.hits(self._probe.x, self._probe.weight), self._step)
         finally:
             if self._open is not None:
                 self._open.writer.close()

@@ -6,7 +6,7 @@ from torch import Tensor
 from ...ops.linkage import components, contract
 from ...ops.sums.cells import cell_sums, segment_argmin
 
-_DIRECT_CONTACT = 1 << 20
+_VALID_CONTACT = 1024  # A contact counts this many times more for each of its two sides that is not masked.
 
 
 def connected(labels: Tensor, least_area: float, valid: Tensor | None = None) -> tuple[Tensor, int]:
@@ -38,8 +38,8 @@ def connected(labels: Tensor, least_area: float, valid: Tensor | None = None) ->
     follows = (first % width).nonzero()[:, 0]
     touching = torch.cat([stacked[~same], torch.stack([follows - 1, follows], 1)])
     contact = torch.ones_like(touching[:, 0])
-    if valid is not None:  # A region joins another across masked pixels only if it touches none directly.
-        contact += _DIRECT_CONTACT * (run_label >= 0)[touching].all(1)
+    if valid is not None:
+        contact = _VALID_CONTACT ** (run_label >= 0)[touching].sum(1)
     edges, contact = contract(touching, contact, region, count)
     area = cell_sums(lengths * (run_label >= 0), region, count)
     while (small := (area < least_area)[edges]).any():

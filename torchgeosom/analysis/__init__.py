@@ -1,6 +1,7 @@
 """What can be read from a trained map: its regions, and plots."""
 
 from .data_plots import plot_geodesic, plot_graph
+from .field_plots import plot_fields
 from .layouts import as_tree, in_perspective, perspective
 from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
 from .profiles import profile
@@ -19,6 +20,7 @@ __all__ = [
     "in_perspective",
     "perspective",
     "plot_components",
+    "plot_fields",
     "plot_geodesic",
     "plot_graph",
     "plot_hierarchy",

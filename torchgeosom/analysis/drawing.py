@@ -1,12 +1,14 @@
 """What the plots share: their axes, and a lattice's cells as polygons."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.arrays import ArrayLike, as_numbers
 from ..data.lazy import NDArray
 from ..lattice import Grid, Lattice, Sphere
 from ..ops import nearest
@@ -24,6 +26,25 @@ def given_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> 
 
         return pyplot.subplots(figsize=size, layout="constrained")[1]
     return ax
+
+
+def panels(
+    axes: "Sequence[Axes] | NDArray | None", count: int, columns: int, size: tuple[float, float]
+) -> "list[Axes]":
+    """`count` of the given axes, or else of a new pyplot figure with so many columns."""
+    if axes is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=size, layout="compressed")
+        return [figure.add_subplot(-(-count // columns), columns, index + 1) for index in range(count)]
+    if len(given := np.asarray(axes, dtype=object).flatten()) < count:
+        raise ValueError(f"axes must have one for each of the {count} panels, got {len(given)}")
+    return list(given[:count])
+
+
+def as_array(name: str, values: ArrayLike) -> NDArray:
+    values = as_numbers(name, values)
+    return values.cpu().numpy() if isinstance(values, Tensor) else values[:]
 
 
 def new_figure(width: float, height: float) -> "Figure":

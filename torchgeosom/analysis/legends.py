@@ -1,5 +1,6 @@
 """Telling classes apart in a plot: by colour, and where there are too many colours, by number as well."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +19,14 @@ _LONGEST_LEGEND = 300
 _ROWS_PER_INCH = 9.5  # a long legend's rows per inch of the axes' height, which it may overhang a little
 
 
-def add_legend(ax: "Axes", swatches: list[Any], texts: list[str]) -> None:
-    """Add a legend beside the axes. A long one gets small type, and as many columns as it needs."""
+def add_legend(ax: "Axes", swatches: list[Any], texts: list[str], height: float = 1) -> None:
+    """Add a legend beside the axes. A long one gets small type, and as many columns as it needs.
+
+    `height` is the share of the axes' height that it may take.
+    """
     style: dict[str, Any] = {}
-    if len(texts) > DISTINCT_COLORS:
-        rows = max(1, int(_ROWS_PER_INCH * ax.bbox.height / ax.figure.dpi))
+    if len(texts) > DISTINCT_COLORS * math.sqrt(height):
+        rows = max(1, int(_ROWS_PER_INCH * height * ax.bbox.height / ax.figure.dpi))
         style = {"ncols": -(-len(texts) // rows), "fontsize": 7, "handleheight": 1.4, "labelspacing": 0.2}
         style |= {"columnspacing": 0.8, "handletextpad": 0.4}
         ax.set_anchor("E")  # with a centred plot, the layout leaves the legend too little room
@@ -31,7 +35,9 @@ def add_legend(ax: "Axes", swatches: list[Any], texts: list[str]) -> None:
         text.set_parse_math(False)
 
 
-def show_classes(ax: "Axes", labels: NDArray, names: Names | None, places: NDArray, room: NDArray) -> NDArray:
+def show_classes(
+    ax: "Axes", labels: NDArray, names: Names | None, places: NDArray, room: NDArray, height: float = 1
+) -> NDArray:
     """Add the legend for cells with these labels, and return the cells' colours.
 
     With over 20 classes, a label is also written on its swatch, and on each of its cells that has the room.
@@ -42,6 +48,7 @@ def show_classes(ax: "Axes", labels: NDArray, names: Names | None, places: NDArr
         names: The classes' names, by label.
         places: The cells' centres, `(K, 2)`.
         room: The width that each cell's number may take, as a share of the plot's.
+        height: As for `add_legend`.
     """
     from matplotlib.patches import Patch
 
@@ -53,7 +60,7 @@ def show_classes(ax: "Axes", labels: NDArray, names: Names | None, places: NDArr
         swatches = list(zip(swatches, map(_number, classes, inks), strict=True))
     if len(classes) <= _LONGEST_LEGEND:
         texts = [str(label if names is None else names[label]) for label in classes.tolist()]
-        add_legend(ax, swatches, texts)
+        add_legend(ax, swatches, texts, height)
     if numbered:
         legend = ax.get_legend()
         width = 1.2 * ax.bbox.width - (legend.get_window_extent().width if legend else 0)  # left for the plot

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from .. import checks
-from ..data.arrays import ArrayLike, as_numbers
+from ..data.arrays import ArrayLike
 from ..data.lazy import NDArray
 from ..lattice import Grid
 from ..maps.codebook import Codebook
 from ..ops.linkage import components
 from ..ops.sums.cells import cell_sums, segment_argmin
 from ..ops.sync import CPU
-from .drawing import centres, draw_borders, draw_cells, given_or_new
+from .drawing import as_array, centres, draw_borders, draw_cells, given_or_new, panels
 from .legends import DISTINCT_COLORS, Names, show_classes
 
 if TYPE_CHECKING:
@@ -30,17 +29,32 @@ def plot_units(
     values: ArrayLike,
     *,
     title: str = "",
+    label: str = "",
     cmap: str = "viridis",
+    limits: tuple[float, float] | None = None,
     colorbar: bool = True,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Colour each unit by its entry of `values`, `(K,)` or `(rows, columns)`."""
-    values = _per_unit(som, "values", values)
+    """Colour each unit by its entry of `values`, `(K,)` or `(rows, columns)`. A unit with NaN is blank.
+
+    `label` names the colour bar, and `limits` are its ends, which plots that are to be compared should share.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> som = SOM((2, 2)).fit(torch.rand(50, 3))
+        >>> plot_units(som, [0.2, 0.5, torch.nan, 1.4], label="median redshift").collections[0].get_clim()
+        (0.2, 1.4)
+    """
+    values = per_unit(som, "values", values).astype(float)
     ax = given_or_new(ax)
-    cells = draw_cells(ax, som.lattice, array=values, cmap=cmap)
+    cells = draw_cells(ax, som.lattice, array=values, cmap=cmap, clim=limits)
+    if np.isnan(values).any():
+        draw_cells(ax, som.lattice, facecolors="none", edgecolors="0.85", zorder=0)
     ax.set_title(title, parse_math=False)
     if colorbar:
-        ax.figure.colorbar(cells, ax=ax, shrink=0.7)
+        low, high = cells.get_clim()
+        extend = ["neither", "min", "max", "both"][(values < low).any() + 2 * (values > high).any()]
+        ax.figure.colorbar(cells, ax=ax, shrink=0.7, extend=extend).set_label(label)
     return ax
 
 
@@ -75,24 +89,12 @@ def plot_components(
     `names` has a name for every feature. By default they are those of the frame that the map was fitted on.
     """
     som._require_fit(som.weight)
-    count = som.weight.shape[1]
     names, units = feature_names(som, names), som._restored(som.weight)
-    places: dict[int | str, int] = {name: index for index, name in enumerate(names)}
-    wanted = range(count) if features is None else np.asarray(features).tolist()
-    chosen = [checks.count("a feature", places.get(one, one), 0, count - 1) for one in wanted]
-    checks.count("the number of planes (choose some with `features`)", len(chosen), maximum=_MOST_PLANES)
-    if axes is None:
-        from matplotlib import pyplot
-
-        across = math.ceil(math.sqrt(len(chosen)))
-        down = math.ceil(len(chosen) / across)
-        figure = pyplot.figure(figsize=(3.2 * across, 2.6 * down), layout="constrained")
-        axes = [figure.add_subplot(down, across, index + 1) for index in range(len(chosen))]
-    if len(panels := np.asarray(axes, dtype=object).flatten()) < len(chosen):
-        raise ValueError(f"axes must have one for each of the {len(chosen)} planes, got {len(panels)}")
+    chosen = chosen_features(names, features, _MOST_PLANES)
+    across = math.ceil(math.sqrt(len(chosen)))
+    drawn = panels(axes, len(chosen), across, (3.2 * across, 2.6 * math.ceil(len(chosen) / across)))
     return [
-        plot_units(som, units[:, index], title=names[index], ax=ax)
-        for index, ax in zip(chosen, panels, strict=False)
+        plot_units(som, units[:, at], title=names[at], ax=ax) for at, ax in zip(chosen, drawn, strict=True)
     ]
 
 
@@ -111,7 +113,7 @@ def plot_labels(
     if labels is None and not som.labels.numel():
         raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
     names = som.class_names if labels is None and names is None else names
-    labels = _per_unit(som, "labels", som.labels if labels is None else labels)
+    labels = per_unit(som, "labels", som.labels if labels is None else labels)
     count = len(np.unique(labels))
     ax = given_or_new(ax, (8 + min(count, 300) / 40, 7) if count > DISTINCT_COLORS else None)
     colors = show_classes(ax, labels, names, centres(som.lattice).numpy(), _room_for_numbers(som, labels))
@@ -188,8 +190,16 @@ def feature_names(som: Codebook, names: Sequence[str] | None) -> list[str]:
     return list(names)
 
 
-def _per_unit(som: Codebook, name: str, values: ArrayLike) -> NDArray:
-    values, lattice = as_numbers(name, values), som.lattice
-    if tuple(values.shape) not in [(len(lattice),), lattice.shape]:
-        raise ValueError(f"{name} must have one entry per unit, ({len(lattice)},), got {tuple(values.shape)}")
-    return (values.cpu().numpy() if isinstance(values, Tensor) else values[:]).ravel()
+def chosen_features(names: list[str], features: Sequence[int | str] | None, most: int) -> list[int]:
+    """The indices of the `features`, which are given by name or index. By default, all are chosen."""
+    places: dict[int | str, int] = {name: index for index, name in enumerate(names)}
+    wanted = range(len(names)) if features is None else np.asarray(features).tolist()
+    checks.count("the number of features (choose some with `features`)", len(wanted), maximum=most)
+    return [checks.count("a feature", places.get(one, one), 0, len(names) - 1) for one in wanted]
+
+
+def per_unit(som: Codebook, name: str, values: ArrayLike) -> NDArray:
+    array, count = as_array(name, values), len(som.lattice)
+    if array.shape not in [(count,), (count, 1), som.lattice.shape]:
+        raise ValueError(f"{name} must have one entry per unit, ({count},), got {array.shape}")
+    return array.ravel()

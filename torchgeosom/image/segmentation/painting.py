@@ -51,7 +51,8 @@ def mean_painted(scene: Scene, labels: Tensor, sums: Tensor, unseen: Tensor | fl
 def outline(image: AnyImage, labels: Tensor) -> Tensor:
     """Draw the borders of `labels` `(*, H, W)` over an image `(*, C, H, W)`, as white lines with dark edges.
 
-    The lines widen with the image, so that they show when it is scaled to fit a screen.
+    The lines widen with the image, so that they show when it is scaled to fit a screen. The edge of a
+    masked area, whose label is -1, is no border.
     """
     image = as_image(image, deep=True)
     if labels.shape != image[..., 0, :, :].shape:
@@ -62,6 +63,7 @@ def outline(image: AnyImage, labels: Tensor) -> Tensor:
     border = torch.zeros_like(labels, dtype=torch.bool)
     border[..., 1:] = labels[..., 1:] != labels[..., :-1]
     border[..., 1:, :] |= labels[..., 1:, :] != labels[..., :-1, :]
+    border &= ~_dilated(labels < 0, 1)
     radius, white = max(labels.shape[-2:]) // 1200, 255 if image.dtype == torch.uint8 else 1
     line = _dilated(border, radius).unsqueeze(-3)
     edge, drawn = _dilated(line, 1 + radius // 2), image.clone()

@@ -38,6 +38,8 @@ def test_a_small_file_that_stands_for_a_huge_model_is_refused(tmp_path):
 
 
 def answer(model, x):
+    if isinstance(model, torchgeosom.EmbeddingSOM):
+        return model.positions(x)
     if isinstance(model, Map):
         assert model.classify(x).unique().tolist() == [0, 1]
         return model.distances(x)

@@ -9,10 +9,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchgeosom import SOM
-from torchgeosom.sklearn import GeodesicClusterer, SOMClassifier, SOMTransformer
+from torchgeosom.sklearn import GeodesicClusterer, SOMClassifier, SOMEmbedding, SOMRegressor, SOMTransformer
 
 
-@pytest.mark.parametrize("estimator", [SOMTransformer(), SOMClassifier(), GeodesicClusterer()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator",
+    [SOMTransformer(), SOMClassifier(), SOMRegressor(), SOMEmbedding(), GeodesicClusterer()],
+    ids=repr,
+)
 def test_scikit_learns_own_checks(estimator):
     results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40

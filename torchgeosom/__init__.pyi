@@ -9,6 +9,7 @@ from .maps import (
     GTM,
     SOM,
     DynamicSOM,
+    EmbeddingSOM,
     GeodesicSOM,
     GrowingSOM,
     Map,
@@ -16,6 +17,7 @@ from .maps import (
     NeuralGas,
     SOMLayer,
     TakeQuantized,
+    embed,
 )
 from .saving import load, save
 from .spreading import LabelSpreader, spread_labels
@@ -29,6 +31,7 @@ __all__ = [
     "ColorLayout",
     "ColorQuantizer",
     "DynamicSOM",
+    "EmbeddingSOM",
     "GeodesicClustering",
     "GeodesicGraph",
     "GeodesicSOM",
@@ -49,6 +52,7 @@ __all__ = [
     "callbacks",
     "cluster",
     "clustering",
+    "embed",
     "geometry",
     "image",
     "lattice",

@@ -1,7 +1,7 @@
-"""`SOM` and `GeodesicClustering` as scikit-learn estimators. This module needs the `sklearn` extra."""
+"""Maps, clustering and embedding as scikit-learn estimators. This module needs the `sklearn` extra."""
 
 import copy
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from sklearn.base import (
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
+    MultiOutputMixin,
+    RegressorMixin,
     TransformerMixin,
 )
 from sklearn.utils import check_random_state
@@ -23,8 +25,9 @@ from .data.lazy import NDArray
 from .geometry import LearningMetric
 from .geometry.metrics import Metric
 from .lattice import Lattice, Neighborhood, Periodic, Shape, Topology
-from .maps import SOM
+from .maps import SOM, EmbeddingSOM
 from .rules.schedules import Schedule
+from .tables.encoder import FeatureWeight
 from .tables.frames import is_frame
 
 
@@ -64,6 +67,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         init: ArrayLike = "pca",
         subsample: bool = True,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         random_state: int | np.random.RandomState | None = 0,
         device: str = "cpu",
     ) -> None:
@@ -82,6 +86,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.init = init
         self.subsample = subsample
         self.standardize = standardize
+        self.feature_weight = feature_weight
         self.random_state = random_state
         self.device = device
 
@@ -114,6 +119,10 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
     Attributes:
         som_: The fitted `SOM`.
         cluster_centers_: Its units, `(K, D)`. For a data frame, they are in the columns' own units.
+
+    Example:
+        >>> SOMTransformer((2, 3)).fit_transform(np.random.rand(50, 4)).shape
+        (50, 6)
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -148,7 +157,7 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
     @property
     def cluster_centers_(self) -> NDArray:
         of_frame = self.som_.encoder and self.som_.encoder.names
-        return (self.som_._restored(self.som_.weight) if of_frame else self.som_.weight).cpu().numpy()
+        return (self.som_.prototypes if of_frame else self.som_.weight).cpu().numpy()
 
     @property
     def _n_features_out(self) -> int:
@@ -168,6 +177,10 @@ class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     Attributes:
         som_: The fitted `SOM`, whose labels index `classes_`.
         classes_: The classes, sorted.
+
+    Example:
+        >>> SOMClassifier(2).fit([[0], [1], [8], [9]], list("aabb")).predict([[7]]).tolist()
+        ['b']
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -183,6 +196,85 @@ class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.classes_[self.som_.classify(X).cpu().numpy()]
 
 
+class SOMRegressor(MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Trains a map without the targets, and predicts them by a linear model at each unit.
+
+    The parameters are those of `SOMTransformer`, except that arrays too are standardized by default. `som_`
+    is the fitted `SOM`, whose `regress` describes the method.
+
+    Example:
+        >>> x = np.linspace(0, 3, 300)[:, None]
+        >>> SOMRegressor(10).fit(x, x[:, 0] ** 2).predict([[2.0]]).round().tolist()
+        [4.0]
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        y = validate_data(self, y=y, multi_output=True, y_numeric=True)
+        check_consistent_length(X := self._validated(X, reset=True), y)
+        som = self._new_map(X)
+        if som.standardize is None:
+            som.standardize = som.geometry.allows_scaling and isinstance(som.init, str)
+        self.som_ = som.fit(X, sample_weight=sample_weight, targets=y)
+        return self
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The targets, and with `return_std` their uncertainty too."""
+        X = self._rows(X)
+        values, deviations = (field.cpu().numpy() for field in self.som_.regress(X, return_std=True))
+        return (values, deviations) if return_std else values
+
+
+class SOMEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """`EmbeddingSOM` as a transformer that can stand where UMAP does. `n_components` is its `dim`.
+
+    Attributes:
+        som_: The fitted `EmbeddingSOM`.
+        embedding_: The training rows' places, `(N, n_components)` in float32.
+
+    Example:
+        >>> SOMEmbedding(n_components=3).fit_transform(np.random.rand(200, 10)).shape
+        (200, 3)
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        units: int = 1500,
+        metric: Literal["euclidean", "cosine"] = "euclidean",
+        standardize: bool | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components = n_components
+        self.units = units
+        self.metric = metric
+        self.standardize = standardize
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        X, seed = _validated(self, X, reset=True, missing=False), _seed(self.random_state)
+        som = EmbeddingSOM(
+            self.units, self.n_components, metric=self.metric, standardize=self.standardize, seed=seed
+        )
+        self.som_ = som.to(self.device).fit(X)
+        self.embedding_, self._n_features_out = som.positions(X).cpu().numpy(), self.n_components
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: None = None) -> NDArray:
+        return self.fit(X).embedding_
+
+    def transform(self, X: ArrayLike) -> NDArray:
+        check_is_fitted(self, "som_")
+        return self.som_.positions(_validated(self, X, reset=False, missing=False)).cpu().numpy()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.transformer_tags.preserves_dtype = True, ["float32"]
+        return tags
+
+
 class GeodesicClusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """`GeodesicClustering` with its parameters, `random_state` for its seed, and a `device`.
 
@@ -190,6 +282,10 @@ class GeodesicClusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         model_: The fitted `GeodesicClustering`, whose `cut` gives other counts.
         labels_: The training rows' clusters.
         n_clusters_: Their number.
+
+    Example:
+        >>> GeodesicClusterer(2).fit(np.random.rand(200, 2)).n_clusters_
+        2
     """
 
     def __init__(

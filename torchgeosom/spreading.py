@@ -16,7 +16,7 @@ from .data.samples import Samples, Subset
 from .data.sampling import subsample
 from .geometry.cmeans import k_means_centres
 from .geometry.neighbors import Memberships, NeighborGraph
-from .maps.codebook import named_classes, numbered_classes
+from .maps.labels import named_classes, numbered_classes
 from .ops import nearest
 from .ops.runtime import no_autocast_no_compile
 from .ops.search.euclidean import distances_to

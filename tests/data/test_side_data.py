@@ -27,7 +27,7 @@ def test_a_stream_remembers_side_data_and_saves_it(tmp_path):
 
 def test_side_data_that_cannot_be_matched_to_the_rows_is_refused():
     x = torch.rand(10, 1)
-    with pytest.raises(ValueError, match="double must have 10 rows"):
+    with pytest.raises(ValueError, match="double must start with the rows' shape"):
         checking_map().fit(x, side_data=side_of(x[:9]))
     with pytest.raises(ValueError, match="DataLoader"):
         checking_map().fit(DataLoader(x, 5), side_data=side_of(x))

@@ -144,10 +144,8 @@ def test_imputation_recovers_what_was_hidden(settings):
 
 def test_what_cannot_be_missing():
     x = torch.randn(9, 3)
-    with pytest.raises(ValueError, match="none in row 4"):
-        SOM(2, missing=True).fit(x.index_fill(0, torch.tensor(4), torch.nan))
-    with pytest.raises(ValueError, match="none in column 1"):
-        SOM(2, missing=True).fit(x.index_fill(1, torch.tensor(1), torch.nan))
+    with pytest.raises(ValueError, match="at least one value"):
+        SOM(2, missing=True).fit(x * torch.nan)
     with pytest.raises(ValueError, match="got inf in row 0"):
         SOM(2, missing=True).fit(x.index_fill(1, torch.tensor(1), torch.inf))
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import checks
-from ..data.arrays import ArrayLike, as_numbers, to_tensor
 from ..lattice import Graph
+from ..lattice.graph import PlacedGraph
 from ..maps.codebook import Codebook
 from ..ops.linkage import spanning_tree
 from ..ops.perspective import perspective_steps
@@ -17,12 +17,8 @@ from ..ops.sync import CPU
 MAX_UNITS = 2048  # each step visits all pairs
 
 
-class TorusGraph(Graph):
+class TorusGraph(PlacedGraph):
     """A graph whose units have given places on a torus, `(K, 2)` in [0, 1), which is cut open to be drawn."""
-
-    def __init__(self, edges: ArrayLike, places: ArrayLike) -> None:
-        super().__init__(edges, len(places))
-        self.places = to_tensor(as_numbers("places", places), torch.float64, CPU)
 
     def layout(self) -> Tensor:
         return self.places * (1.2 * self.units**0.5)
@@ -80,5 +76,6 @@ def as_tree(som: Codebook) -> Codebook:
 def _with_lattice(som: Codebook, lattice: Graph) -> Codebook:
     view = Codebook(lattice, copy.deepcopy(som.geometry)).to(som.device)
     view.weight, view.labels = som.weight.detach().clone(), som.labels.clone()
+    view.regression = som.regression
     view.encoder, view.class_names = som.encoder, som.class_names
     return view

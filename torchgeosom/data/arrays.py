@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..ops.runtime import wide_dtype
 from ..ops.sync import CPU, to_device
-from .lazy import LazyRows, is_sparse, sparse_rows
+from .lazy import LazyRows, is_sparse, is_stored, sparse_rows, stored_rows, unmasked
 
-# A tensor, an array, a memory map, a list, a sparse matrix, a data frame or an AnnData object.
+# A tensor, a list, a data frame, an AnnData object, or an array: masked, sparse, on disk or from xarray.
 ArrayLike = Any
 Array = Tensor | np.ndarray[Any, Any] | LazyRows
 
@@ -23,7 +23,9 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
         return x
     if is_sparse(x := unwrapped(name, x)):
         return sparse_rows(x)
-    array = x.detach() if isinstance(x, Tensor) else np.asarray(x)
+    if is_stored(x):
+        return stored_rows(x)
+    array = x.detach() if isinstance(x, Tensor) else unmasked(x)
     if isinstance(array, np.ndarray) and array.dtype == object:  # a data frame of mixed column types
         try:
             return x.astype("float64").to_numpy() if hasattr(x, "to_numpy") else array.astype(np.float64)
@@ -31,7 +33,7 @@ def as_numbers(name: str, x: ArrayLike) -> Array:
             raise TypeError(f"{name} must hold real numbers: {error}") from None
     if array.is_complex() if isinstance(array, Tensor) else array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
-    return np.ma.filled(x.astype(np.float64), np.nan) if np.ma.is_masked(x) else array
+    return array
 
 
 def unwrapped(name: str, x: Any) -> ArrayLike:
@@ -94,7 +96,7 @@ def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torc
 
 def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Convert and move. An array is copied if it is read-only, reversed or otherwise not as torch likes."""
-    array = array[:] if isinstance(array, LazyRows) else array
+    array = array[:].reshape(array.shape) if isinstance(array, LazyRows) else array
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
         array = torch.from_numpy(fit.copy() if min(fit.strides, default=0) < 0 else fit)

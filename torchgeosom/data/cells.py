@@ -27,7 +27,7 @@ class Assigned(NamedTuple):
     """A chunk of rows, with their weights and their BMUs."""
 
     x: Tensor
-    weight: Tensor | None
+    weight: Tensor | None  # (N,), or (N, D) if each value has its own, in which case `Cells.missing` is set
     bmus: Tensor
 
 
@@ -106,6 +106,10 @@ def sum_terms(x: Tensor, weight: Tensor | None, missing: bool) -> Tensor:
         return terms
     terms[:, :features] = x.nan_to_num() if missing else x
     terms[:, features:] = ~x.isnan() if missing else 1
+    if weight is not None and weight.ndim == 2:
+        terms[:, :features] *= weight
+        terms[:, features:] *= weight
+        return terms
     return terms if weight is None else terms.mul_(weight[:, None])
 
 

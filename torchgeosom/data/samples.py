@@ -8,22 +8,25 @@ import torch
 from torch import Tensor
 
 from ..ops.runtime import chunks, row_chunks, wide_dtype, widen
-from ..ops.sync import to_device
+from ..ops.sync import CPU, to_device
 from .arrays import Array, ArrayLike, as_numbers, to_tensor
 from .distributed import SINGLE_PROCESS
-from .validation import check_shape, finite_rows, sample_weights
+from .lazy import LazyRows
+from .validation import check_shape, finite_rows, precisions, sample_weights
+
+ERRORS = "errors"  # the name of the side data that holds a standard deviation for each value
 
 WeightedRows = tuple[Tensor, Tensor | None]  # (N, D) rows, and their (N,) weights unless all are equal
 
 
 class Samples:
-    """`(N, D)` rows that stay where the caller keeps them, and are read in the dtype and device of `like`.
+    """`(*, D)` rows that stay where the caller keeps them, and are read in the dtype and device of `like`.
 
     Args:
         x: The rows. They are never changed.
         like: A buffer of the model that reads them.
         weight: One non-negative weight per row, or None for equal weights.
-        features: The D that a fitted model expects. With it, `x` may have any leading shape.
+        features: The D that a fitted model expects. With it, `x` may be one row, or none.
         name: What error messages call the rows.
         missing: Let NaN stand for a missing value.
 
@@ -71,6 +74,11 @@ class Samples:
             start += len(rows)
 
     @property
+    def local_shape(self) -> tuple[int, ...]:
+        """The leading shape of the rows that this rank holds."""
+        return self.leading_shape
+
+    @property
     def total_weight(self) -> float:
         return len(self) if self.cpu_weight is None else float(self.cpu_weight.sum()) * self.weight_scale
 
@@ -103,25 +111,30 @@ class Samples:
         return to_tensor(rows[index.cpu().numpy()], self.dtype, self.device)
 
     def attach(self, name: str, values: ArrayLike) -> None:
-        """Give each row side data, `(N,)` or `(N, F)`. It is read in the rows' dtype."""
-        array, like = as_numbers(name, values), torch.empty(0, dtype=self.dtype, device=self.device)
+        """Give each row side data, which has the rows' leading shape. It is read in the rows' dtype."""
         if not self.random_access:
             raise ValueError(f"{name} cannot be matched to a DataLoader's rows: pass an array")
-        if len(array.shape) not in (1, 2) or len(array) != len(self):
-            raise ValueError(f"{name} must have {len(self)} rows, as x does, got shape {tuple(array.shape)}")
-        side = Samples(array.reshape(len(self), math.prod(array.shape[1:])), like, name=name)
-        side.validated = True  # Any value is allowed.
-        self.side = {**self.side, name: side}
+        like = torch.empty(0, dtype=self.dtype, device=self.device)
+        self.side = {**self.side, name: side_samples(name, values, self.leading_shape, like)}
 
     def side_of(self, rows: slice) -> dict[str, Tensor]:
         """The side data of one of the slices that iteration yields."""
         return {name: values._read(rows) for name, values in self.side.items()}
+
+    def precision_of(self, rows: slice, x: Tensor) -> Tensor:
+        """One over the variance of each value of the chunk `x`, from the side data `ERRORS`."""
+        return precisions(self.side[ERRORS]._read(rows), x)
 
     def _read(self, rows: slice) -> Tensor:
         return to_tensor(self.source[rows], self.dtype, self.device)
 
     def _source_chunks(self) -> Iterator[Array]:
         return (self.source[rows] for rows in row_chunks(len(self), self.features, self.device))
+
+    def exclude(self, rows: Tensor) -> None:
+        """Give the rows with these indices a weight of 0."""
+        weight = torch.ones(len(self), device=CPU) if self.cpu_weight is None else self.cpu_weight
+        self._set_weight((weight * self.weight_scale).index_fill(0, rows.cpu(), 0).view(self.leading_shape))
 
     def _set_weight(self, weight: ArrayLike) -> None:
         weight = sample_weights(weight, self.leading_shape)
@@ -168,14 +181,27 @@ class Subset(Samples):
         return self._data.take(self.index[rows])
 
 
+def side_samples(
+    name: str, values: ArrayLike, shape: tuple[int, ...], like: Tensor, weight: ArrayLike | None = None
+) -> Samples:
+    """`values` `(*shape, ...)` as one flat row for each of the rows in that shape. Any value is allowed."""
+    array = as_numbers(name, values)
+    if tuple(array.shape[: len(shape)]) != shape:
+        raise ValueError(f"{name} must start with the rows' shape, {shape}, got {tuple(array.shape)}")
+    width = math.prod(array.shape[len(shape) :])
+    if isinstance(array, LazyRows) and width != array.shape[-1]:
+        array = array.regrouped(width)
+    side = Samples(array.reshape(*shape, width), like, weight, features=width, name=name)
+    side.validated = True
+    return side
+
+
 def column_means(data: Samples) -> Tensor:
-    """Each column's weighted mean over the values that are not missing, in float64."""
+    """Each column's weighted mean over the values that are not missing, in float64. NaN if it has none."""
     total, mass = sums = torch.zeros(2, data.features, dtype=wide_dtype(data.device), device=data.device)
     for chunk, weight in data.weighted():
         weight = total.new_ones(len(chunk)) if weight is None else weight
         total += weight @ widen(chunk).nan_to_num()
         mass += weight @ widen(~chunk.isnan())
     data.group.all_reduce(sums)
-    if not mass.all():
-        raise ValueError(f"x must have a value in every column, got none in column {int(mass.argmin())}")
     return total / mass

@@ -29,7 +29,7 @@ class ShardedSamples(Samples):
     them are collectives: every rank calls them alike, and gets what one process with all the rows would.
 
     Args:
-        x: This rank's `(N, D)` rows. N may be 0.
+        x: This rank's `(N, *, D)` rows. N may be 0.
         like, weight, options: As for `training_samples`.
         group: The ranks.
     """
@@ -43,10 +43,12 @@ class ShardedSamples(Samples):
                     "with a group, x must be this rank's rows, such as a memory map, not a loader"
                 )
             self._local = local = training_samples(x, like, None, **options) if len(x) else None
+            shape = self.local_shape
             if weight is not None:
                 weight = to_tensor(as_numbers("sample_weight", weight), torch.float64, like.device)
-                if weight.shape != (len(x),):
-                    raise ValueError(f"sample_weight must have shape ({len(x)},), got {tuple(weight.shape)}")
+                if weight.shape != shape:
+                    raise ValueError(f"sample_weight must have shape {shape}, got {tuple(weight.shape)}")
+                weight = weight.flatten()
         shard = _Shard(len(local), local.features, weight is not None, local.dtype) if local else None
         by_rank = group.all_gather_object(shard)
         shards = [shard for shard in by_rank if shard]
@@ -65,6 +67,10 @@ class ShardedSamples(Samples):
 
     def __len__(self) -> int:
         return self.leading_shape[0]
+
+    @property
+    def local_shape(self) -> tuple[int, ...]:
+        return self._local.leading_shape if self._local else (0,)
 
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         for rows, chunk in self._local or ():

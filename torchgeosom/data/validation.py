@@ -5,14 +5,15 @@ import math
 import torch
 from torch import Tensor
 
+from ..ops.runtime import widen
 from ..ops.sync import CPU
 from .arrays import Array, ArrayLike, as_numbers, to_tensor
 
 
 def check_shape(name: str, shape: tuple[int, ...], features: int | None) -> None:
-    """Require a non-empty `(N, D)`, or `(*, features)` if the number of features is known."""
-    if features is None and (len(shape) != 2 or 0 in shape):
-        raise ValueError(f"{name} must have shape (N, D) with at least one row and one column, got {shape}")
+    """Require a non-empty `(N, *, D)`, or `(*, features)` if the number of features is known."""
+    if features is None and (len(shape) < 2 or 0 in shape):
+        raise ValueError(f"{name} must have shape (N, D) or (*, D), with a row and a column, got {shape}")
     if features is not None and shape[-1:] != (features,):
         raise ValueError(f"{name} must have shape (*, {features}), as in fit, got {shape}")
 
@@ -33,11 +34,6 @@ def finite_rows(name: str, rows: Array, dtype: torch.dtype, first_row: int, miss
         raise ValueError(
             f"{name} must be finite in {dtype}, got {value} in row {first_row + row}, column {column}{hint}"
         )
-    empty = x.isnan().all(1).nonzero()
-    if len(empty):
-        raise ValueError(
-            f"{name} must have a value in every row, got none in row {first_row + int(empty[0])}"
-        )
     return x
 
 
@@ -50,3 +46,8 @@ def sample_weights(weight: ArrayLike, shape: tuple[int, ...]) -> Tensor:
     if not (low >= 0 and 0 < high < torch.inf):
         raise ValueError(f"sample_weight must be finite, non-negative and not all zero, got {low} to {high}")
     return weight.flatten()
+
+
+def precisions(errors: Tensor, x: Tensor) -> Tensor:
+    """`1 / errors^2` in float64, where `x` has a value, and otherwise 0. An infinite error gives 0 too."""
+    return widen(errors).square_().reciprocal_().masked_fill_(x.isnan(), 0)

@@ -12,6 +12,7 @@ from .geodesic.metric import Geodesic
 from .geodesic.segments import log_segment_length
 from .learning import LearningMetric
 from .manhattan import Manhattan
+from .principal import PrincipalAxes
 
 __all__ = [
     "DTW",
@@ -25,6 +26,7 @@ __all__ = [
     "Geometry",
     "LearningMetric",
     "Manhattan",
+    "PrincipalAxes",
     "SmoothParzen",
     "log_segment_length",
 ]

@@ -52,12 +52,14 @@ class Geometry(Configurable, Fitted, ABC):
         median_centres: Whether a centre is a median, which an online rule reaches by steps of a fixed size.
         follows_data: Whether distances run along the training data, and so differ from one fit to the next.
         exponential: Whether distances span so many orders of magnitude that no threshold suits them.
+        compares_columns: Whether a distance relates one column to another, as an angle or a time warp does.
     """
 
     streams: ClassVar[bool] = True
     median_centres: ClassVar[bool] = False
     follows_data: ClassVar[bool] = False
     exponential: ClassVar[bool] = False
+    compares_columns: ClassVar[bool] = False
 
     def __init__(self, missing: bool = False) -> None:
         super().__init__()
@@ -77,6 +79,11 @@ class Geometry(Configurable, Fitted, ABC):
         return False
 
     @property
+    def allows_scaling(self) -> bool:
+        """Whether a frame may be standardized by default. A user's distance may rely on its units."""
+        return not self.compares_columns and is_built_in(self, "distances", "project", "move", "centres")
+
+    @property
     def support(self) -> Support | None:
         """The points on which a fitted geometry has put the data, if it has any."""
         return None
@@ -94,7 +101,9 @@ class Geometry(Configurable, Fitted, ABC):
 
     def move(self, units: Tensor, x: Tensor, fraction: Tensor) -> Tensor:
         """Each unit, moved `fraction` `(K, 1)` of the way to its row of `x` `(K or 1, D)`."""
-        return self.project(units.lerp(x.where(~x.isnan(), units) if self.missing else x, fraction))
+        if self.missing:
+            x, units = x.where(~x.isnan(), units), units.where(~units.isnan(), x)
+        return self.project(units.lerp(x, fraction))
 
     def centres(self, cells: Cells) -> Centres:
         """For each unit, the point that best represents the rows in its neighbourhood."""
@@ -123,7 +132,15 @@ class Geometry(Configurable, Fitted, ABC):
 
     def search(self, units: Tensor, k: int) -> Query:
         """A function from `(N, D)` rows to their `k` nearest units, `(N, k)`. Ties go to the lowest index."""
-        return self._search(units, k) if is_built_in(self, "distances") else Geometry._search(self, units, k)
+        build = type(self)._search if is_built_in(self, "distances") else Geometry._search
+        if not self.missing:
+            return build(self, units, k)
+        search = build(self, units.nan_to_num(), k)
+        return lambda x: search(self._shared_columns(x, units[:1])[0])
+
+    def search_with_errors(self, units: Tensor, k: int) -> Callable[[Tensor, Tensor], Tensor]:
+        """As `search`, by the chi-square distance. The function also takes each value's inverse variance."""
+        raise ValueError(f"errors have no meaning with a {type(self).__name__} geometry: use a Euclidean one")
 
     def paired(self, x: Tensor, units: Tensor) -> Tensor:
         """The distance of each row from the unit at the same index, `(N,)`. A single row pairs with all."""
@@ -132,6 +149,10 @@ class Geometry(Configurable, Fitted, ABC):
     def error(self, x: Tensor, units: Tensor) -> Tensor:
         """Each row's quantization error. Along the data it is Euclidean, so that two maps can be compared."""
         return torch.linalg.vector_norm(x - units, dim=-1) if self.follows_data else self.paired(x, units)
+
+    def _shared_columns(self, x: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+        """A column that had no value in training is NaN in the units. Make it missing in the rows instead."""
+        return (x + 0 * units[:1], units.nan_to_num()) if self.missing else (x, units)
 
     # A built-in geometry overrides these two with forms that build no table. They do not call `distances`,
     # so they are passed over in a subclass that has its own.

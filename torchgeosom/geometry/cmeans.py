@@ -33,15 +33,16 @@ def draw_seeds(x: Tensor, weight: Tensor, count: int, random: Random, spread: bo
 
 def k_means(x: Tensor, weight: Tensor, centres: Tensor, iterations: int) -> Tensor:
     """Refine `centres` by Lloyd's steps. Returns each row's cell, numbered without the empty ones."""
-    return nearest(x, _lloyd(x, weight, centres, iterations))[:, 0].unique(return_inverse=True)[1]
+    return nearest(x, lloyd(x, weight, centres, iterations))[:, 0].unique(return_inverse=True)[1]
 
 
 def k_means_centres(x: Tensor, weight: Tensor, count: int, random: Random) -> Tensor:
     """Up to `count` centres that are spread as the rows are: random rows, after three of Lloyd's steps."""
-    return _lloyd(x, weight, draw_seeds(x, weight, count, random, spread=False), iterations=3)
+    return lloyd(x, weight, draw_seeds(x, weight, count, random, spread=False), iterations=3)
 
 
-def _lloyd(x: Tensor, weight: Tensor, centres: Tensor, iterations: int) -> Tensor:
+def lloyd(x: Tensor, weight: Tensor, centres: Tensor, iterations: int) -> Tensor:
+    """Move each centre to the mean of the rows nearest to it, `iterations` times (Lloyd 1982)."""
     weighted = torch.cat([x * weight[:, None], weight[:, None]], 1)
     for _ in range(iterations):
         sums = cell_sums(weighted, nearest(x, centres)[:, 0], len(centres))

@@ -17,6 +17,8 @@ class Cosine(Euclidean):
     A row of zeros has no direction: it is at distance 1 from every unit.
     """
 
+    compares_columns = True
+
     def __init__(self) -> None:
         super().__init__(missing=False)
 

@@ -34,6 +34,8 @@ class DTW(Geometry):
         (0.0, 2.0)
     """
 
+    compares_columns = True
+
     def __init__(self, band: int | None = None, channels: int = 1) -> None:
         super().__init__(missing=False)
         self.band = None if band is None else checks.count("band", band, minimum=0)

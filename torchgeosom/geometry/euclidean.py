@@ -1,5 +1,6 @@
 """Euclidean distance."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import torch
@@ -25,6 +26,7 @@ class Euclidean(Geometry):
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         # The terms of a matrix product cancel, so it is taken about the units' centre, and in float64.
+        x, units = self._shared_columns(x, units)
         x, units, dtype = widen(self.project(x)), widen(self.project(units)), units.dtype
         centre = median(units.detach())
         x, units = x - centre, units - centre
@@ -36,6 +38,12 @@ class Euclidean(Geometry):
         squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
         # The clamp keeps the gradient finite at 0.
         return squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().where(squares > 0, 0).to(dtype)
+
+    def search_with_errors(self, units: Tensor, k: int) -> Callable[[Tensor, Tensor], Tensor]:
+        if not self.allows_scaling:
+            return super().search_with_errors(units, k)
+        search, known = Search(units.nan_to_num(), k, missing=True), ~units[0].isnan()
+        return lambda x, precision: search(x, precision * known)
 
     def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         return paired_norm(self.project(x), self.project(units), 2, self.missing)
@@ -49,9 +57,9 @@ class Euclidean(Geometry):
 
 
 def paired_norm(x: Tensor, units: Tensor, order: int, missing: bool) -> Tensor:
-    """The norm of `x - units`; with `missing`, over the features that `x` has, scaled up to all."""
+    """The norm of `x - units`; with `missing`, over the features that both have, scaled up to all."""
     if not missing:
         return torch.linalg.vector_norm(x - units, order, dim=-1)
-    present = ~x.isnan()
+    present = ~(x - units).isnan()
     norm = torch.linalg.vector_norm((x - units).where(present, 0), order, dim=-1)
     return norm * (x.shape[-1] / present.sum(-1).to(x.dtype)) ** (1 / order)

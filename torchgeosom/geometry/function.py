@@ -20,6 +20,8 @@ class Function(Geometry):
         missing: Pass NaN on to the function, and leave it out of the means.
     """
 
+    compares_columns = True  # It may, and nothing is known about it.
+
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor], missing: bool = False) -> None:
         super().__init__(missing)
         self.function = function

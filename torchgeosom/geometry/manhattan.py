@@ -21,6 +21,7 @@ class Manhattan(Geometry):
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
         if is_exporting():  # ONNX has no cdist
             return paired_norm(x[:, None], units, 1, self.missing)
+        x, units = self._shared_columns(x, units)
         if not (self.missing and any_without_sync(x.sum().isnan())):
             return exact_distances(units, x, 1).T
         present, total = (~x.isnan()).to(x.dtype), x.new_zeros(len(units), len(x))

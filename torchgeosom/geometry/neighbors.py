@@ -42,13 +42,6 @@ class Memberships(NamedTuple):
         index = nearest(x, vertices, min(k + 1, len(vertices)))
         return Memberships.from_distances(index, distances_to(x, vertices, index))
 
-    @staticmethod
-    def in_geometry(geometry: Geometry, x: Tensor, units: Tensor, k: int = NEIGHBORS) -> "Memberships":
-        """Those of the rows `x` in their `k` nearest `units`, by a map's own geometry."""
-        index = geometry.search(units, min(k + 1, len(units)))(x)
-        distances = torch.stack([geometry.paired(x, units[column]) for column in index.T], 1)
-        return Memberships.from_distances(index, distances)
-
     def interpolate(self, values: Tensor) -> Tensor:
         """`Z @ values`: each row's weighted mean of its vertices' `values` `(V, F)`."""
         return embedding_bag(self.vertices, values, per_sample_weights=self.shares.to(values), mode="sum")

@@ -80,3 +80,14 @@ class Graph(Lattice):
         """Rows of the distance table, with disconnected components a little farther apart than the widest."""
         hops = self._cached("hops", CPU, self._hops)[rows]
         return hops.nan_to_num(posinf=float(hops.nan_to_num(posinf=0).max()) + 2)
+
+
+class PlacedGraph(Graph):
+    """A graph whose units are drawn at given `places`, `(K, 2)` as `(x, y)`."""
+
+    def __init__(self, edges: ArrayLike, places: ArrayLike) -> None:
+        super().__init__(edges, len(places))
+        self.places = to_tensor(as_numbers("places", places), torch.float64, CPU)
+
+    def layout(self) -> Tensor:
+        return self.places

@@ -1,6 +1,6 @@
 """`Map`, which trains a lattice, a geometry and a rule together, and its presets."""
 
-from .codebook import Quantized, TakeQuantized
+from .embedding import EmbeddingSOM, embed
 from .geodesic import GeodesicSOM
 from .ghsom import GHSOM
 from .graph_presets import DynamicSOM, GrowingSOM, NeuralGas
@@ -9,6 +9,7 @@ from .layer import LayerOutput, SOMLayer
 from .map import Map
 from .presets import SOM, MedianSOM
 from .training import Callback, Progress
+from .units import Quantized, TakeQuantized
 
 __all__ = [
     "GHSOM",
@@ -16,6 +17,7 @@ __all__ = [
     "SOM",
     "Callback",
     "DynamicSOM",
+    "EmbeddingSOM",
     "GeodesicSOM",
     "GrowingSOM",
     "LayerOutput",
@@ -26,4 +28,5 @@ __all__ = [
     "Quantized",
     "SOMLayer",
     "TakeQuantized",
+    "embed",
 ]

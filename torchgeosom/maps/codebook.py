@@ -1,139 +1,124 @@
-"""The use of a fitted map: best-matching units (BMUs), distances, quality measures and labels."""
+"""What a fitted map answers from its units: counts, statistics, classes, regressions and anomalies."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import checks
-from ..data.arrays import ArrayLike, as_labels, known_labels
-from ..data.inputs import as_samples
+from ..data.arrays import ArrayLike, as_numbers
 from ..data.randomness import Random
-from ..data.samples import Samples
-from ..data.sampling import weighted_sample
+from ..data.samples import side_samples
+from ..data.sampling import subsample, weighted_sample
 from ..geometry import Geometry
 from ..geometry.neighbors import Memberships, NeighborGraph
-from ..lattice import Graph, Lattice
+from ..lattice import Lattice
 from ..ops import cell_sums
-from ..ops.paths.adjacency import mean_lengths
-from ..ops.runtime import chunks, no_autocast_no_compile, wide_dtype, widen
+from ..ops.runtime import no_autocast_no_compile, wide_dtype, widen
 from ..ops.sums.cells import add_to_cells, segment_argmin
-from ..saving import empty
+from ..saving import fitting
 from ..tables.encoder import TableEncoder
 from ..tables.frames import is_frame
-from ..tables.model import TableModel
-from .tracing import exportable, is_traceable, traced_bmus
+from .aggregation import Statistic, aggregate
+from .anomalies import power_distance
+from .labels import named_classes, numbered_classes
+from .regression import VOTERS, LocalLinearMaps, checked_targets
+from .units import Units
 
 _GRAPH_ROWS = 20_000  # that link the units, when labels spread between them
+_REGRESSION_ROWS = 100_000, 200  # the least size of the sample that is fitted, and its rows for each unit
 
 
-class Quantized(NamedTuple):
-    """What calling a map returns."""
-
-    quantized: Tensor  # (*, D): each input's BMU, with the input's gradient
-    index: Tensor  # type: ignore[assignment]  # (*,): that unit's index
-
-
-_quantized = exportable(Quantized)
-
-
-class TakeQuantized(nn.Module):
-    """Passes on a map's `quantized` alone, so that layers can follow the map in `nn.Sequential`."""
-
-    def forward(self, output: tuple[Tensor, ...]) -> Tensor:
-        return output[0]
-
-
-class Codebook(TableModel):
-    """Units on a lattice, in a geometry. Rows `x` are `(*, D)` of any array type, or a DataLoader.
+class Codebook(Units):
+    """The answers that every fitted map gives.
 
     Attributes:
-        weight: The units, `(K, D)`. On a grid they are numbered `row * columns + column`.
-        labels: Their classes, `(K,)`, after `label_units`.
-        geometry: What measures rows against them.
+        labels: The units' classes, `(K,)`, after `label_units`.
+        regression: Their linear models, after `fit_targets`.
     """
 
-    weight: Tensor
     labels: Tensor
+    regression: LocalLinearMaps | None
 
     def __init__(self, lattice: Lattice, geometry: Geometry) -> None:
-        super().__init__(weight=empty(len(lattice), 0), labels=torch.empty(0, dtype=torch.int64))
-        self._lattice, self.geometry = lattice, geometry
-        self._learnt: tuple[Tensor, Graph] | None = None  # a cache, and the `edges` that it was built from
+        super().__init__(lattice, geometry)
+        self.register_buffer("labels", torch.empty(0, dtype=torch.int64))
+        self.register_module("regression", None)
 
     @property
-    def fitted(self) -> bool:
-        return self.weight.numel() > 0
+    def prototypes(self) -> Tensor:
+        """The units on the data's own scale, `(K, D)`. This is `weight`, unless the map scales its rows."""
+        return self._restored(self.weight.detach())
 
-    @property
-    def lattice(self) -> Lattice:
-        """The lattice that was given, or the graph of `edges` if the rule has learnt one."""
-        edges = self._buffers.get("edges")
-        if edges is None or not self.fitted:
-            return self._lattice
-        if self._learnt is None or self._learnt[0] is not edges:
-            self._learnt = edges, Graph(edges, len(self.weight))
-        return self._learnt[1]
+    def units_frame(self, backend: str = "pandas") -> Any:
+        """The units as a `"pandas"`, `"polars"` or `"pyarrow"` frame, in the training rows' columns."""
+        import narwhals
 
-    def forward(self, x: ArrayLike) -> Quantized:
-        """Replace each row by its BMU. The gradient passes straight through."""
-        index = self.predict(x)
-        quantized = self._restored(self.weight[index])
-        if isinstance(x, Tensor) and x.is_floating_point():
-            x = x.to(self.device)
-            quantized = quantized.to(x.dtype) + (x - x.detach()).nan_to_num()
-        return _quantized(quantized, index)
-
-    def predict(self, x: ArrayLike) -> Tensor:
-        """Each row's BMU, `(*,)` int64."""
-        if isinstance(x, Tensor) and is_traceable(self.geometry) and self.fitted:
-            return traced_bmus(self.geometry, self._encoded(x, True), self.weight)
-        return self.best_units(x, 1)[..., 0]
+        self._require_fit(self.weight)
+        columns = (self.encoder or TableEncoder()).columns(self.weight)
+        return narwhals.from_dict(columns, backend=backend).to_native()  # type: ignore[arg-type]
 
     @no_autocast_no_compile
-    def best_units(self, x: ArrayLike, k: int = 2) -> Tensor:
-        """Each row's `k` nearest units, `(*, k)` int64, the BMU first."""
-        data, k = self._samples(x), checks.count("k", k, maximum=len(self.weight))
-        return data.map(self.geometry.search(self.weight.detach(), k), torch.int64, k)
+    @torch.no_grad()
+    def hits(
+        self,
+        x: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        by: ArrayLike | None = None,
+        errors: ArrayLike | None = None,
+    ) -> Tensor:
+        """The rows whose BMU each unit is, `(K,)`: their number, or the float64 sum of their weights.
 
-    def coordinates(self, x: ArrayLike) -> Tensor:
-        """The `(row, column)` of each row's BMU, `(*, 2)` int64. See also `lattice.positions`."""
-        index, columns = self.predict(x), self.lattice.shape[1]
-        return torch.stack([index // columns, index % columns], -1)
-
-    def distances(self, x: ArrayLike) -> Tensor:
-        """Each row's distance from every unit, `(*, K)`. It is differentiable unless geodesic."""
-        if isinstance(x, Tensor) and is_traceable(self.geometry) and self.fitted:
-            return self._all_distances(self._encoded(x, True).to(self.weight), x.shape[:-1])
-        return self._checked_distances(x)
-
-    def _all_distances(self, x: Tensor, leading_shape: tuple[int, ...]) -> Tensor:
-        table = self.geometry.distances(x.reshape(-1, x.shape[-1]), self.weight)
-        return table.reshape(*leading_shape, len(self.weight))
+        `by` gives each row's group, such as its sample, as an integer or a name. The result is then `(G, K)`,
+        with the groups in ascending order.
+        """
+        data, count = self._samples(x, sample_weight, errors), len(self.weight)
+        _, groups, group = (None, [0], None) if by is None else numbered_classes(by, data)
+        total = torch.zeros(len(groups) * count, dtype=wide_dtype(self.device), device=self.device)
+        for rows, _, best in self._matches(data, 1):
+            bmus, first = best[:, 0], 0 if group is None else group[rows] * count
+            weight = widen((bmus >= 0) & (first >= 0)) * (1 if data.weight is None else data.weight[rows])
+            add_to_cells(total, weight, (first + bmus).clamp(min=0))
+        total = total.long() if data.weight is None else total * data.weight_scale
+        return total if by is None else total.view(-1, count)
 
     @no_autocast_no_compile
-    def _checked_distances(self, x: ArrayLike) -> Tensor:
-        data, units = self._samples(x), self.weight
-        x_needs_gradient = isinstance(x, Tensor) and x.requires_grad
-        if torch.is_grad_enabled() and (x_needs_gradient or units.requires_grad):
-            rows = data.map(lambda chunk: chunk, units.dtype, data.features)  # which validates them
-            rows = self._encoded(x, True).to(units) if x_needs_gradient else rows
-            return self._all_distances(rows, rows.shape[:-1])
+    @torch.no_grad()
+    def aggregate(
+        self,
+        x: ArrayLike,
+        values: ArrayLike,
+        statistic: Statistic = "mean",
+        *,
+        bins: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        errors: ArrayLike | None = None,
+    ) -> Tensor:
+        """A statistic of the `values` of each unit's rows, `(K, ...)`. It is NaN for a unit that has none.
 
-        def in_chunks(chunk: Tensor) -> Tensor:
-            blocks = chunks(len(chunk), len(units), self.device)
-            return torch.cat([self.geometry.distances(chunk[rows], units) for rows in blocks])
+        Args:
+            x: The rows, `(*, D)`.
+            values: `(*, ...)`: a number or an array for each row, such as a field. NaN is left out.
+            statistic: `"mean"`, `"median"`, `"std"`, `"min"`, `"max"`, `"sum"`, `"count"` or `"histogram"`;
+                a quantile from 0 to 1; or several quantiles. Several quantiles, or bins, add a last axis. A
+                count or a histogram of no rows is 0.
+            bins: The edges of a histogram's bins.
+            sample_weight, errors: As for `fit`.
 
-        return data.map(in_chunks, units.dtype, len(units))
-
-    def soft_assign(self, x: ArrayLike, temperature: float = 1.0) -> Tensor:
-        """`softmax(-distances / temperature)`, `(*, K)`. A low temperature picks the BMU."""
-        if not temperature > 0:
-            raise ValueError(f"temperature must be positive, got {temperature!r}")
-        distances = self.distances(x).nan_to_num()
-        return ((distances - distances.detach().amin(-1, keepdim=True)) / -temperature).softmax(-1)
+        Example:
+            >>> from torchgeosom import SOM
+            >>> x = [[0.0], [1.0], [2.0], [10.0], [11.0]]
+            >>> SOM(2, sigma=0).fit(x).aggregate(x, [1, 2, 9, 4, 6], "median").tolist()
+            [2.0, 5.0]
+        """
+        data, values = self._samples(x, errors=errors), as_numbers("values", values)
+        bmus = self._best_units(data, 1)[..., 0]
+        like = self.weight.new_empty(0, dtype=wide_dtype(self.device))
+        side = side_samples("values", values, tuple(bmus.shape), like, sample_weight)
+        found = aggregate(side, bmus.flatten(), len(self.weight), statistic, bins)
+        dtype = torch.float64 if values.itemsize > 4 else data.dtype
+        return found.reshape(len(found), *values.shape[bmus.ndim :], *found.shape[2:]).to(dtype)
 
     @no_autocast_no_compile
     def impute(self, x: ArrayLike) -> Any:
@@ -142,150 +127,144 @@ class Codebook(TableModel):
         A data frame gives a frame of the same kind. Other rows give a tensor in the map's dtype.
         """
         if is_frame(x):
-            return (self.encoder or TableEncoder()).fill(x, self.weight[self.predict(x)])
-        data, search = self._samples(x), self.geometry.search(self.weight, 1)
-
-        def filled(rows: Tensor) -> Tensor:
-            return self._restored(rows.where(~rows.isnan(), self.weight[search(rows)[:, 0]]))
-
-        return data.map(filled, data.dtype, data.features)
-
-    @no_autocast_no_compile
-    def anomaly_score(self, x: ArrayLike) -> Tensor:
-        """How strange each row is, `(*,)`: its distance from its BMU, as in the quantization error."""
-        data, search = self._samples(x), self.geometry.search(self.weight, 1)
-        return data.map(lambda rows: self.geometry.error(rows, self.weight[search(rows)[:, 0]]), data.dtype)
-
-    @no_autocast_no_compile
-    @torch.no_grad()
-    def hits(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> Tensor:
-        """The rows whose BMU each unit is, `(K,)`: their number, or the float64 sum of their weights."""
-        data, search = self._samples(x, sample_weight), self.geometry.search(self.weight, 1)
-        total = torch.zeros(len(self.weight), dtype=wide_dtype(self.device), device=self.device)
-        for rows, weight in data.weighted():
-            add_to_cells(total, total.new_ones(len(rows)) if weight is None else weight, search(rows)[:, 0])
-        return total.long() if data.weight is None else total * data.weight_scale
-
-    def quantization_error(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The mean distance from a row to its BMU. For a geodesic map that distance is Euclidean."""
-        return self._mean(
-            x, sample_weight, 1, lambda rows, best: self.geometry.error(rows, self.weight[best[0]])
+            return (self.encoder or TableEncoder()).fill(x, self._of_units(self.weight, self.predict(x)))
+        data, search = self._samples(x), self._matcher(1)
+        return data.map(
+            lambda rows: self._restored(self._filled(rows, search(rows))), data.dtype, data.features
         )
 
-    def topographic_error(
-        self, x: ArrayLike, sample_weight: ArrayLike | None = None, *, diagonal: bool = False
-    ) -> float:
-        """The share of rows whose two nearest units are not adjacent on the lattice.
+    @no_autocast_no_compile
+    def anomaly_score(self, x: ArrayLike, *, share: float | None = None) -> Tensor:
+        """How strange each row is, `(*,)`, by its distance from a unit, and that unit's from the bulk.
 
-        A square has four adjacent units, or eight with `diagonal`, and a hexagon six. One unit has no error.
+        A clump of anomalies among the training rows gets a unit of its own, but stays far from the bulk.
+
+        Args:
+            x: The rows.
+            share: The bulk is this share of the data that lies nearest to a unit: by default a tenth. With
+                0, the score is the distance from the BMU alone, as in the quantization error.
         """
-
-        def apart(rows: Tensor, best: Tensor) -> Tensor:
-            return (best[0] != best[-1]) & ~self.lattice.adjacent(best[0], best[-1], diagonal)
-
-        return self._mean(x, sample_weight, min(2, len(self.weight)), apart)
-
-    @no_autocast_no_compile
-    def u_matrix(self) -> Tensor:
-        """Each unit's mean distance from its adjacent units in the geometry, in the lattice's `shape`."""
-        return mean_lengths(*self.links(), len(self.weight)).view(self.lattice.shape)
-
-    @no_autocast_no_compile
-    @torch.no_grad()
-    def links(self) -> tuple[Tensor, Tensor]:
-        """Every pair of adjacent units, `(E, 2)`, and its length in the map's geometry, `(E,)`."""
-        self._require_fit(self.weight)
-        links = self.lattice.links(self.device)
-        lengths = self.weight.new_empty(len(links))
-        for rows in chunks(len(links), self.weight.shape[1], self.device):
-            lengths[rows] = self.geometry.paired(*self.weight[links[rows]].unbind(1))
-        return links, lengths
+        data, default = self._samples(x), float(self._buffers.get("anomaly_share") or 0)
+        share = default if share is None else checks.number("share", share, high=1)
+        units, search = self.weight.detach(), self._matcher(1)
+        if not share:
+            return data.map(lambda rows: self.geometry.error(rows, units[search(rows)[:, 0]]), data.dtype)
+        mass = self._buffers.get("mass")  # Without it the units count alike, since they follow the density.
+        is_known = mass is not None and len(mass) == len(units) and bool(mass.any())
+        mass = mass.mean(1) if mass is not None and is_known else torch.ones_like(units[:, 0])
+        return data.map(power_distance(self.geometry, units, mass, share), data.dtype)
 
     @no_autocast_no_compile
     @torch.no_grad()
-    def label_units(self, x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def label_units(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        errors: ArrayLike | None = None,
+    ) -> Self:
         """Give each unit the class with the most weight among the rows whose BMU it is, for `classify`.
 
         `y` holds an integer or a name for each row, or None or NaN for a row without a label. A tie goes to
         the lowest class. A unit with no labelled row takes the class that spreads to it through the
         unlabelled rows, or else that of the nearest unit with a class. Further training drops the labels.
         """
-        data = self._samples(x, sample_weight)
+        data = self._samples(x, sample_weight, errors)
         names, classes, y = numbered_classes(y, data)
-        pairs, pair = (self.predict(x).flatten() * len(classes) + y.clamp(min=0)).unique(return_inverse=True)
-        votes = cell_sums((y >= 0) * (1 if data.weight is None else data.weight), pair, len(pairs))
-        unit, count = pairs // len(classes), len(self.weight)
+        bmus, count = self._best_units(data, 1).flatten(), len(self.weight)
+        pairs, pair = (bmus.clamp(min=0) * len(classes) + y.clamp(min=0)).unique(return_inverse=True)
+        votes = ((y >= 0) & (bmus >= 0)) * (1 if data.weight is None else data.weight)
+        votes, unit = cell_sums(votes, pair, len(pairs)), pairs // len(classes)
         chosen = pairs[segment_argmin(-votes, unit, count)] % len(classes)
         hit = cell_sums(votes, unit, count) > 0
         if (y < 0).any():
-            counts = cell_sums(votes.float(), pairs, count * len(classes)).view(count, -1)
-            shares, _ = self._neighbor_graph(data).spread(counts)
+            rows, weight = weighted_sample(data, max(_GRAPH_ROWS, 8 * count), Random(0, self.device))
+            graph = NeighborGraph(self._memberships(rows, self._matcher(min(4, count))(rows)), weight, count)
+            shares, _ = graph.spread(cell_sums(votes.float(), pairs, count * len(classes)).view(count, -1))
             chosen, hit = chosen.where(hit, shares.argmax(1)), hit | (shares.sum(1) > 0)
         nearest = self.geometry.search(self.weight[hit], 1)(self.weight)[:, 0]
         self.labels, self.class_names = classes[chosen.where(hit, chosen[hit][nearest])], names
         return self
 
-    def classify(self, x: ArrayLike) -> Any:
+    def classify(self, x: ArrayLike, *, errors: ArrayLike | None = None) -> Any:
         """The class of each row's BMU, `(*,)`: a tensor, or a NumPy array if the classes are names."""
         if not self.labels.numel():
             raise RuntimeError("the units have no labels: call label_units after training")
-        labels = self.labels[self.predict(x)]
-        return named_classes(labels, self.class_names)
+        return named_classes(self._of_units(self.labels, self.predict(x, errors=errors)), self.class_names)
 
-    def _neighbor_graph(self, data: Samples) -> NeighborGraph:
-        """The units, linked by the rows that they share."""
-        x, weight = weighted_sample(data, max(_GRAPH_ROWS, 8 * len(self.weight)), Random(0, self.device))
-        return NeighborGraph(
-            Memberships.in_geometry(self.geometry, x, self.weight, 3), weight, len(self.weight)
-        )
+    @fitting
+    def fit_targets(
+        self,
+        x: ArrayLike,
+        targets: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        errors: ArrayLike | None = None,
+    ) -> Self:
+        """Give each unit a linear model of the `targets` of the rows around it, for `regress`.
 
-    def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
-        if not isinstance(weight := state.get(prefix + "weight"), Tensor):
-            return
-        if weight.ndim == 2 and prefix + "edges" in state:
-            Graph(state[prefix + "edges"], len(weight))  # which checks them
-        elif weight.ndim != 2 or len(weight) != len(self._lattice):
-            raise RuntimeError(
-                f"this model has {len(self._lattice)} units, but the saved one has {tuple(weight.shape)}"
-            )
-
-    def _samples(self, x: ArrayLike, weight: ArrayLike | None = None) -> Samples:
-        self._require_fit(self.weight)
-        missing = self.geometry.missing
-        return as_samples(
-            self._encoded(x, missing), self.weight, weight, features=self.weight.shape[1], missing=missing
-        )
+        `targets` are `(*,)` or `(*, T)`, with NaN where one is unknown. Further training drops the models.
+        """
+        data = self._samples(x, sample_weight, errors)
+        y = checked_targets(targets, data)
+        known = ~y.view(len(y), -1).isnan().all(1)
+        data.exclude((~known).nonzero()[:, 0])
+        least, per_unit = _REGRESSION_ROWS
+        sample = subsample(data, max(least, per_unit * len(self.weight)), Random(0, self.device))
+        best = self._best_units(sample, min(VOTERS + 1, len(self.weight)))
+        (valued,) = torch.where(best[:, 0] >= 0)
+        rows, best, y = sample.whole()[valued], best[valued], y[sample.index.to(self.device)[valued]]
+        inputs, voters = self._regression_inputs(rows, best), self._memberships(rows, best)
+        regression = LocalLinearMaps().to(self.device)
+        self.regression = regression.fit(inputs, y, sample.shares()[valued], voters, len(self.weight))
+        return self
 
     @no_autocast_no_compile
     @torch.no_grad()
-    def _mean(
-        self, x: ArrayLike, weight: ArrayLike | None, k: int, measure: Callable[[Tensor, Tensor], Tensor]
-    ) -> float:
-        """The weighted mean of `measure(rows, best)`, where `best` is their nearest units, `(k, N)`."""
-        data, search = self._samples(x, weight), self.geometry.search(self.weight, k)
-        total = torch.zeros((), dtype=wide_dtype(self.device), device=self.device)
-        for rows, weights in data.weighted():
-            values = widen(measure(rows, search(rows).T))
-            total += values.sum() if weights is None else values @ weights
-        if not len(data):
-            raise ValueError("x must have at least one row, got none")
-        return float(total / (len(data) if data.weight is None else data.weight.sum()))
+    def regress(self, x: ArrayLike, *, return_std: bool = False, errors: ArrayLike | None = None) -> Any:
+        """Each row's targets, `(*,)` or `(*, T)`, by the linear models of its four nearest units.
 
+        With `return_std`, it returns them and their uncertainty, which is the root mean square of the
+        cross-validated errors of the training rows around those units.
 
-def named_classes(labels: Tensor, names: list[str] | None) -> Any:
-    """`labels`, or a NumPy array of their names if the classes have any."""
-    return labels if names is None else np.array(names)[labels.cpu().numpy()]
+        Example:
+            >>> from torchgeosom import SOM
+            >>> x = torch.linspace(0, 3, 300)[:, None]
+            >>> SOM(10).fit(x, targets=x[:, 0] ** 2).regress([[1.0], [2.0]]).round().tolist()
+            [1.0, 4.0]
+        """
+        if self.regression is None:
+            raise RuntimeError("the units have no models: pass targets to fit, or call fit_targets")
+        data, found = self._samples(x, errors=errors), [self.regression.bounds[None][:0]]
+        for _, rows, best in self._matches(data, min(VOTERS + 1, len(self.weight))):
+            found.append(self.regression(self._regression_inputs(rows, best), self._memberships(rows, best)))
+        values, deviations = (
+            field.reshape(data.leading_shape + field.shape[1:]) for field in torch.cat(found).unbind(1)
+        )
+        return (values, deviations) if return_std else values
 
+    def _filled(self, rows: Tensor, best: Tensor) -> Tensor:
+        return rows.where(~rows.isnan(), self._of_units(self.weight, best[:, 0]))
 
-def numbered_classes(
-    y: ArrayLike, data: Samples, unknown: int | None = None
-) -> tuple[list[str] | None, Tensor, Tensor]:
-    """The classes' names if they are text, the distinct classes, and each row's index among those or -1."""
-    if not data.random_access or data.group.distributed:
-        raise ValueError("labels cannot be matched to a DataLoader's rows or to shards: pass an array")
-    if (shape := tuple(np.shape(y))) != data.leading_shape:
-        raise ValueError(f"y must have one label a row, {data.leading_shape}, and some rows, got {shape}")
-    names, labels, known = known_labels(y, unknown)
-    classes, index = as_labels("y", labels, (len(labels),), data.device).unique(return_inverse=True)
-    known = known.to(data.device)
-    return names, classes, index.new_full(known.shape, -1).masked_scatter(known, index)
+    def _regression_inputs(self, rows: Tensor, best: Tensor) -> Tensor:
+        """The rows without gaps. Only a row that has no value at all stays NaN."""
+        if self.geometry.missing:
+            rows = self._filled(rows, best).nan_to_num().masked_fill(best[:, :1] < 0, torch.nan)
+        return self.geometry.project(rows)
+
+    def _memberships(self, rows: Tensor, best: Tensor) -> Memberships:
+        """Each row's shares in its `best` units. The last of those sets just the reach."""
+        best = best.clamp(min=0)
+        distances = torch.stack([self.geometry.error(rows, self.weight[unit]) for unit in best.T], 1)
+        return Memberships.from_distances(best, distances)
+
+    def _drop_answers(self) -> None:
+        """Forget the labels and the linear models, since the units have moved."""
+        if self.labels.numel() or self.regression is not None:
+            self.labels, self.regression = self.labels.new_empty(0), None
+
+    def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
+        super()._before_loading(state, prefix)
+        has_models = prefix + "regression.bounds" in state
+        self.regression = LocalLinearMaps().to(self.device) if has_models else None

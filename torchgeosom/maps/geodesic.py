@@ -12,6 +12,7 @@ from ..data.samples import Samples
 from ..geometry import Diffusion, Geodesic, GeodesicGraph, Geometry, SmoothParzen
 from ..geometry.geodesic.graph import MAX_VERTICES
 from ..lattice import Lattice, Neighborhood, Periodic, Shape, Topology
+from ..tables.encoder import FeatureWeight
 from .presets import Preset, as_lattice, refuse_unused
 
 _GRAPH_SETTINGS = "vertices", "neighbors", "steps"  # Both estimators take these.
@@ -33,7 +34,7 @@ class GeodesicSOM(Preset):
         missing: False only: a row with a missing value has no density.
         init: `"pca"`, `"sample"` or the units, `(K, D)`. By default, vertices that the rule chooses.
         subsample: False estimates the density from every row.
-        shape, topology, periodic, neighborhood, standardize, seed: As for `SOM`.
+        shape, topology, periodic, neighborhood, standardize, feature_weight, seed: As for `SOM`.
         settings: Those of that geometry, such as `beta` and `vertices`, and of that rule, such as `epochs`
             and `sigma`. None stands for the default.
 
@@ -62,6 +63,7 @@ class GeodesicSOM(Preset):
         init: ArrayLike | None = None,
         subsample: bool = True,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
         **settings: Any,
     ) -> None:
@@ -89,7 +91,15 @@ class GeodesicSOM(Preset):
             geometry: Geometry = Geodesic("parzen", **self._geometry_settings)
         else:
             geometry = self._batch_geometry(count, diffusion=estimator == "diffusion")
-        super().__init__(lattice, geometry, rule, init=init, standardize=standardize, seed=seed)
+        super().__init__(
+            lattice,
+            geometry,
+            rule,
+            init=init,
+            standardize=standardize,
+            feature_weight=feature_weight,
+            seed=seed,
+        )
 
     @property
     def graph(self) -> GeodesicGraph:

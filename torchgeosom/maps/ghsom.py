@@ -8,6 +8,7 @@ from ..data.arrays import ArrayLike
 from ..geometry.metrics import Metric, as_geometry
 from ..lattice import Grid
 from ..rules.hierarchical import leaves
+from ..tables.encoder import FeatureWeight
 from .presets import Preset
 
 
@@ -20,7 +21,7 @@ class GHSOM(Preset):
     Args:
         tau1, tau2, epochs: As for `rules.Hierarchical`. A lower `tau1` gives wider maps, and a lower `tau2`
             more levels.
-        metric, standardize, seed: As for `SOM`.
+        metric, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:
         nodes: `(M, D)`: the units of all levels, the root first.
@@ -46,10 +47,18 @@ class GHSOM(Preset):
         epochs: int = 8,
         metric: Metric = "euclidean",
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
     ) -> None:
         rule = rules.Hierarchical(tau1=tau1, tau2=tau2, epochs=epochs)
-        super().__init__(Grid(1), as_geometry(metric), rule, standardize=standardize, seed=seed)
+        super().__init__(
+            Grid(1),
+            as_geometry(metric),
+            rule,
+            standardize=standardize,
+            feature_weight=feature_weight,
+            seed=seed,
+        )
 
     def path(self, x: ArrayLike) -> Tensor:
         """The nodes from the top map down to each row's leaf, `(*, depth)` int64, padded with -1.

@@ -9,6 +9,7 @@ from ..data.arrays import ArrayLike, as_numbers
 from ..geometry.metrics import Metric, as_geometry
 from ..lattice import Grid
 from ..rules.schedules import Schedule
+from ..tables.encoder import FeatureWeight
 from .presets import Preset
 
 
@@ -19,7 +20,7 @@ class GrowingSOM(Preset):
         units, threshold, options: As for `rules.Growing`: `learning_rate`, `decay`, `epochs`, `tolerance`,
             `scale` and `subsample`.
         init: The first units, `(K, D)`, linked in a chain. By default, two rows at random.
-        metric, standardize, seed: As for `SOM`.
+        metric, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:
         weight: The units, in the order in which they were added.
@@ -43,6 +44,7 @@ class GrowingSOM(Preset):
         metric: Metric = "euclidean",
         init: ArrayLike | None = None,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
         **options: Any,
     ) -> None:
@@ -55,6 +57,7 @@ class GrowingSOM(Preset):
             rule,
             init=init,
             standardize=standardize,
+            feature_weight=feature_weight,
             seed=seed,
         )
 
@@ -67,7 +70,7 @@ class NeuralGas(Preset):
     Args:
         units: How many, up to 20,000.
         epochs, sigma, subsample: As for `rules.BatchNeuralGas`.
-        metric, missing, init, standardize, seed: As for `SOM`.
+        metric, missing, init, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:
         edges: `(E, 2)`: the pairs of units that are nearest to a row, which `lattice` holds as a `Graph`.
@@ -91,6 +94,7 @@ class NeuralGas(Preset):
         init: ArrayLike = "sample",
         subsample: bool = True,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
     ) -> None:
         rule = rules.BatchNeuralGas(epochs=epochs, sigma=sigma, subsample=subsample)
@@ -100,6 +104,7 @@ class NeuralGas(Preset):
             rule,
             init=init,
             standardize=standardize,
+            feature_weight=feature_weight,
             seed=seed,
         )
 
@@ -110,7 +115,7 @@ class DynamicSOM(Preset):
     Args:
         units: How many, up to 2,048.
         links, epochs, sigma, subsample: As for `rules.DynamicGraph`.
-        metric, missing, init, standardize, seed: As for `SOM`.
+        metric, missing, init, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:
         edges: `(E, 2)`: the links, which `lattice` holds as a `Graph`.
@@ -137,8 +142,17 @@ class DynamicSOM(Preset):
         init: ArrayLike = "sample",
         subsample: bool = True,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
     ) -> None:
         rule = rules.DynamicGraph(links=links, epochs=epochs, sigma=sigma, subsample=subsample)
         lattice, geometry = Grid(checks.count("units", units)), as_geometry(metric, missing)
-        super().__init__(lattice, geometry, rule, init=init, standardize=standardize, seed=seed)
+        super().__init__(
+            lattice,
+            geometry,
+            rule,
+            init=init,
+            standardize=standardize,
+            feature_weight=feature_weight,
+            seed=seed,
+        )

@@ -11,6 +11,7 @@ from ..geometry import Euclidean
 from ..lattice import Lattice, Periodic, Shape, Topology
 from ..ops.runtime import no_autocast_no_compile
 from ..ops.sums.isotropic import posteriors, row_term, with_ones
+from ..tables.encoder import FeatureWeight
 from .presets import Preset, as_lattice
 
 
@@ -21,7 +22,7 @@ class GTM(Preset):
 
     Args:
         options: As for `rules.Generative`: `epochs`, `basis`, `width`, `regularization` and `tolerance`.
-        shape, topology, periodic, init, standardize, seed: As for `SOM`.
+        shape, topology, periodic, init, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:
         variance: That of each Gaussian, in every feature.
@@ -45,11 +46,20 @@ class GTM(Preset):
         periodic: Periodic = False,
         init: ArrayLike = "pca",
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
         **options: Any,
     ) -> None:
         lattice, rule = as_lattice(shape, topology, periodic, "gaussian"), rules.Generative(**options)
-        super().__init__(lattice, Euclidean(), rule, init=init, standardize=standardize, seed=seed)
+        super().__init__(
+            lattice,
+            Euclidean(),
+            rule,
+            init=init,
+            standardize=standardize,
+            feature_weight=feature_weight,
+            seed=seed,
+        )
 
     def log_prob(self, x: ArrayLike) -> Tensor:
         """Each row's log density, `(*,)`. With `standardize`, it is that of the standardized row."""

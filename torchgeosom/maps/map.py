@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike
 from ..data.distributed import Collectives, ProcessGroup
-from ..data.inputs import training_samples
+from ..data.inputs import attach_errors, training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.shards import ShardedSamples
@@ -18,7 +18,8 @@ from ..saving.fitted import restored_on_error
 from ..saving.header import describe
 from ..tables.encoder import TableEncoder
 from ..tables.frames import is_frame
-from .codebook import numbered_classes
+from .labels import numbered_classes
+from .regression import checked_targets
 from .streaming import learn_batch, retrains
 from .trainable import Trainable
 from .training import Callback, Progress, train
@@ -35,7 +36,10 @@ class Map(Trainable):
         rule: How the units move.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`. By default the rule chooses.
         standardize: Give each column a variance of 1, by a scale that stray values do not move. `weight` and
-            `init` are then in those coordinates. By default a frame is standardized, and an array is not.
+            `init` are then in those coordinates. By default a frame is standardized, and an array is not. Nor
+            is a frame if `init` gives the units, or if the geometry compares columns or is the user's own.
+        feature_weight: What each column is multiplied by after that: `(D,)`, or a dict by the columns' names.
+            A column of weight 0 never decides a BMU, but the units still hold its means.
         seed: Seeds `fit`. None is a new seed each time.
 
     Attributes:
@@ -61,25 +65,33 @@ class Map(Trainable):
         group: ProcessGroup | None = None,
         until: int | None = None,
         labels: ArrayLike | None = None,
+        targets: ArrayLike | None = None,
+        errors: ArrayLike | None = None,
         side_data: SideData | None = None,
     ) -> Self:
         """Train from the start.
 
         Args:
-            x: `(N, D)`: a tensor on any device, an array, a memory map, a list, a data frame or a DataLoader.
+            x: `(N, D)` or `(*, D)`: a tensor on any device, an array in memory or on disk, a list, a data
+                frame or a DataLoader.
             sample_weight: `(N,)`, non-negative. A row of weight 2 counts as two.
             callbacks: Such as a `TensorBoardLogger`.
             group: A `torch.distributed` group, whose ranks each give their own rows. Rank 0's callbacks run.
             until: Pause once this many epochs of the schedule are done; `resume` continues.
             labels: `(N,)` classes, for `label_units` after training, and for `metric="learning"` to learn
                 from. None or NaN leaves a row unlabelled.
+            targets: `(N,)` or `(N, T)` numbers, for `fit_targets` after training. They move no unit.
+            errors: A standard deviation for each value, in the shape of `x` or `(D,)`. A row's BMU then has
+                the least chi-square, and a unit is an inverse-variance mean. Batch rules take them.
             side_data: Further values for each row, `(N,)` or `(N, F)`, by name, for a geometry or a rule of
                 your own. They stay with their rows through sampling, streams and ranks.
         """
         last, encoder = self._last_epoch(until), self._new_encoder(x, sample_weight, group)
-        data = self._training_samples(x, sample_weight, side_data, group, encoder, fresh=True)
+        data = self._training_samples(x, sample_weight, errors, side_data, group, encoder, fresh=True)
         if labels is not None:
             data.attach("classes", numbered_classes(labels, data)[2])
+        if targets is not None:
+            checked_targets(targets, data)
         with restored_on_error(*self.modules()):
             random = self._reset(data)
             self.geometry.fit(data, random)
@@ -87,7 +99,9 @@ class Map(Trainable):
             self.seen = self.seen + data.total_weight
         self.encoder, self._saved_settings = encoder, None
         train(step, Progress(self, data, last=last), callbacks)
-        return self if labels is None else self.label_units(x, labels, sample_weight)
+        if labels is not None:
+            self.label_units(x, labels, sample_weight, errors=errors)
+        return self if targets is None else self.fit_targets(x, targets, sample_weight, errors=errors)
 
     @fitting
     def resume(
@@ -98,6 +112,7 @@ class Map(Trainable):
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
         until: int | None = None,
+        errors: ArrayLike | None = None,
         side_data: SideData | None = None,
     ) -> Self:
         """Run the epochs that a paused, stopped or loaded map has left.
@@ -106,10 +121,13 @@ class Map(Trainable):
         """
         self._require_fit(self.weight)
         last, done = self._last_epoch(until), int(self.epoch)
-        data = self._training_samples(x, sample_weight, side_data, group, self.encoder, fresh=False)
+        data = self._training_samples(x, sample_weight, errors, side_data, group, self.encoder, fresh=False)
         own = describe(self.settings())
         for name, saved in (self._saved_settings or {}).items():
-            if name not in ("init", "seed", "standardize") and own.get(name) not in (None, saved):
+            if name not in ("init", "seed", "standardize", "feature_weight") and own.get(name) not in (
+                None,
+                saved,
+            ):
                 raise ValueError(
                     f"the saved run has {name}={saved}, but this map has {own[name]}: "
                     "`load` restores the saved schedule"
@@ -131,6 +149,7 @@ class Map(Trainable):
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
         half_life: float | None = None,
+        errors: ArrayLike | None = None,
         side_data: SideData | None = None,
     ) -> Self:
         """Learn from one more batch of a stream, `(N, D)`, and keep what earlier ones taught.
@@ -141,7 +160,7 @@ class Map(Trainable):
         median or a density, is refitted on that sample at every call.
 
         Args:
-            batch, sample_weight, callbacks, group, side_data: As for `fit`.
+            batch, sample_weight, callbacks, group, errors, side_data: As for `fit`.
             half_life: For a batch rule: the weight of new rows that halves the weight of the past. By default
                 the past fades as the square of its share of the stream, since early batches met a cruder map.
         """
@@ -152,7 +171,9 @@ class Map(Trainable):
                     "half_life has no meaning for an online rule, which forgets at its learning rate"
                 )
         encoder = self.encoder if self.fitted else self._new_encoder(batch, sample_weight, group)
-        data = self._training_samples(batch, sample_weight, side_data, group, encoder, fresh=not self.fitted)
+        data = self._training_samples(
+            batch, sample_weight, errors, side_data, group, encoder, fresh=not self.fitted
+        )
         with restored_on_error(*self.modules()):
             if not self.fitted:
                 random = self._reset(data)
@@ -171,28 +192,36 @@ class Map(Trainable):
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
         group: ProcessGroup | None = None,
+        errors: ArrayLike | None = None,
     ) -> Tensor:
         """`fit`, then `predict` on the same rows."""
-        return self.fit(x, sample_weight=sample_weight, callbacks=callbacks, group=group).predict(x)
+        self.fit(x, sample_weight=sample_weight, callbacks=callbacks, group=group, errors=errors)
+        return self.predict(x, errors=errors)
 
     def _new_encoder(
         self, x: ArrayLike, weight: ArrayLike | None, group: ProcessGroup | None
     ) -> TableEncoder | None:
         """The encoder for these rows. All ranks use that of the lowest rank that has rows."""
-        if not (self.standardize or is_frame(x)):
+        if not (self.standardize or self.feature_weight is not None or is_frame(x)):
             return None
+        standardize = self.standardize
+        if standardize is None:
+            standardize = is_frame(x) and self.geometry.allows_scaling and isinstance(self.init, str | None)
         ranks = Collectives(group, self.device)
         with ranks.propagate_errors():
             has_rows = group is None or len(x) > 0
             if has_rows:
                 encoder = TableEncoder.of(x, self.geometry.missing) or TableEncoder()
-                encoder.fit_scales(x, self.standardize is not False, weight)
+                encoder.fit_scales(x, standardize, weight)
+                if self.feature_weight is not None:
+                    encoder.set_weights(self.feature_weight, x)
         return next(filter(None, ranks.all_gather_object(encoder if has_rows else None)), None)
 
     def _training_samples(
         self,
         x: ArrayLike,
         weight: ArrayLike | None,
+        errors: ArrayLike | None,
         side_data: SideData | None,
         group: ProcessGroup | None,
         encoder: TableEncoder | None,
@@ -207,11 +236,23 @@ class Map(Trainable):
             data = training_samples(x, self.weight, weight, **options)
         else:
             ranks = Collectives(group, self.device)
-            if len(settings := set(ranks.all_gather_object(str((describe(self), *side_data))))) > 1:
+            if (
+                len(
+                    settings := set(
+                        ranks.all_gather_object(str((describe(self), errors is None, *side_data)))
+                    )
+                )
+                > 1
+            ):
                 raise ValueError(f"every rank must have the same settings, got {sorted(settings)}")
             data = ShardedSamples(x, self.weight, weight, ranks, **options)
         for name, values in side_data.items():
             data.attach(name, values)
+        if errors is not None:
+            self.geometry.search_with_errors(self.weight.new_zeros(1, 1), 1)  # which refuses other geometries
+            if not self.rule.takes_errors:
+                raise ValueError(f"{type(self.rule).__name__} cannot learn from errors: use a batch SOM")
+            attach_errors(data, encoder.encode_errors(errors) if encoder else errors)
         return data
 
     def _last_epoch(self, until: int | None) -> int:

@@ -9,6 +9,7 @@ from ..data.arrays import ArrayLike
 from ..geometry.metrics import Metric, as_geometry, metric_name
 from ..lattice import Grid, Lattice, Neighborhood, Periodic, Shape, Topology
 from ..rules.schedules import Schedule
+from ..tables.encoder import FeatureWeight
 from .map import Map
 
 
@@ -88,7 +89,8 @@ class SOM(Preset):
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`.
         subsample: Let an epoch read only as many rows as its neighbourhood needs. False is the textbook rule.
         standardize: Give each column a variance of 1. `weight` and `init` are then in those coordinates.
-            By default a data frame is standardized, and an array is not.
+            By default a data frame is standardized, and an array is not; `Map` has the exceptions.
+        feature_weight: What each column is multiplied by after that: `(D,)`, or a dict by the columns' names.
         seed: Seeds `fit`. None is a new seed each time.
 
     Example:
@@ -115,6 +117,7 @@ class SOM(Preset):
         init: ArrayLike = "pca",
         subsample: bool = True,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
     ) -> None:
         shared: dict[str, Any] = {"epochs": epochs, "sigma": sigma, "subsample": subsample}
@@ -128,7 +131,13 @@ class SOM(Preset):
         rule = rules.Batch(**shared) if mode == "batch" else rules.Online(**shared, **online)
         lattice = as_lattice(shape, topology, periodic, neighborhood)
         super().__init__(
-            lattice, as_geometry(metric, missing), rule, init=init, standardize=standardize, seed=seed
+            lattice,
+            as_geometry(metric, missing),
+            rule,
+            init=init,
+            standardize=standardize,
+            feature_weight=feature_weight,
+            seed=seed,
         )
 
 
@@ -139,7 +148,8 @@ class MedianSOM(Preset):
         blend, norm, mode, warmup, sigma, subsample: As for `rules.Median`.
         epochs: The most passes of the median rule: 20, or 2 online.
         missing: Take NaN for a missing value. This needs `blend=1`, since a vector median is a whole row.
-        shape, topology, periodic, neighborhood, metric, init, standardize, seed: As for `SOM`.
+        shape, topology, periodic, neighborhood, metric, init: As for `SOM`.
+        standardize, feature_weight, seed: As for `SOM`.
 
     Example:
         >>> MedianSOM(1, blend=1).fit([[1.0], [2.0], [3.0], [1000.0]]).weight.tolist()
@@ -164,6 +174,7 @@ class MedianSOM(Preset):
         init: ArrayLike = "pca",
         subsample: bool = True,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
     ) -> None:
         if epochs is None:
@@ -173,5 +184,11 @@ class MedianSOM(Preset):
         )
         lattice = as_lattice(shape, topology, periodic, neighborhood)
         super().__init__(
-            lattice, as_geometry(metric, missing), rule, init=init, standardize=standardize, seed=seed
+            lattice,
+            as_geometry(metric, missing),
+            rule,
+            init=init,
+            standardize=standardize,
+            feature_weight=feature_weight,
+            seed=seed,
         )

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from ..data.randomness import Random
-from ..data.samples import Samples
+from ..data.samples import ERRORS, Samples
 from ..data.sampling import subsample
 from ..geometry import Geometry
 from ..ops import cell_sums
 from ..ops.runtime import widen
+from ..ops.statistics import median
 from ..ops.sums.cells import cumsum
 from ..rules import Epoch
 from ..saving.fitted import restored_on_error
@@ -60,7 +61,7 @@ def _should_reorder(som: Trainable, batch: Samples, away: bool) -> bool:
         reorder |= new >= 0.5 and (1 - new) * _rows_like(batch, som.reservoir_weight) < _capacity(som)
     elif retrains(som):
         reorder |= new >= _NOTABLE_SHARE
-    if som.geometry.missing and som.reservoir.isnan().all(0).any():
+    if som.geometry.missing and (som.reservoir.isnan().all(0) & ~som.weight[0].isnan()).any():
         return False  # New units cannot be placed in a column of which no value is remembered.
     if reorder:
         som.since_ordering = torch.zeros_like(som.since_ordering)
@@ -95,6 +96,8 @@ def _remember(som: Trainable, data: Samples, retained: float, random: Random) ->
         raise ValueError(f"each batch must have the same side data, {list(past_side)}, got {list(side)}")
     for name, values in side.items():
         unknown = values.new_full((len(past), values.shape[1]), torch.nan)
+        if name == ERRORS:  # Rows that were recalled from a `fit` count as much as a typical new one.
+            unknown[:] = median(values)
         side[name] = torch.cat([past_side.get(name, unknown).to(values), values])[kept]
     som._set_side_buffers(side)
     som.reservoir, som.reservoir_weight = torch.cat([past, batch])[kept], weight.sum()

@@ -14,8 +14,10 @@ from ..lattice import Lattice
 from ..ops.runtime import wide_dtype
 from ..rules import Rule
 from ..rules.init import checked_init
+from ..tables.encoder import FeatureWeight, checked_weights
 from .codebook import Codebook
 
+ANOMALY_SHARE = 0.1
 SIDE_PREFIX = "remembered_"  # of the buffers that hold the side data of the reservoir's rows
 
 
@@ -30,6 +32,7 @@ class Trainable(Codebook):
         batches: How many batches `partial_fit` has learnt from.
         seen: The weight of all the rows learnt from.
         reservoir: A sample of a stream's rows, which together stand for `reservoir_weight`.
+        anomaly_share: The default `share` of `anomaly_score`. It is 0 in a map that was saved before 0.4.0.
         since_ordering: The weight of the rows that a stream has brought since the map was last ordered: of
             all of them, and of those that lay away from the map.
     """
@@ -54,6 +57,7 @@ class Trainable(Codebook):
         *,
         init: ArrayLike | None = None,
         standardize: bool | None = None,
+        feature_weight: FeatureWeight | None = None,
         seed: int | None = 0,
     ) -> None:
         for part, kind in (lattice, Lattice), (geometry, Geometry), (rule, Rule):
@@ -68,6 +72,7 @@ class Trainable(Codebook):
         self.rule = rule.configure(lattice, geometry)
         self.init = None if init is None else checked_init(init)
         self.standardize = None if standardize is None else checks.flag("standardize", standardize)
+        self.feature_weight = None if feature_weight is None else checked_weights(feature_weight)
         self.seed = checks.seed(seed)
         self._buffers.update(self._untrained_buffers())
 
@@ -80,7 +85,8 @@ class Trainable(Codebook):
         """The constructor's arguments. Initial units that were given as numbers are left out."""
         parts = {"lattice": self._lattice, "geometry": self.geometry, "rule": self.rule}
         init = self.init if isinstance(self.init, str) else None
-        return parts | {"init": init, "standardize": self.standardize, "seed": self.seed}
+        scaling = {"standardize": self.standardize, "feature_weight": self.feature_weight}
+        return parts | {"init": init} | scaling | {"seed": self.seed}
 
     def _untrained_buffers(self) -> dict[str, Tensor]:
         wide = wide_dtype(torch.get_default_device())
@@ -94,6 +100,7 @@ class Trainable(Codebook):
             "seen": torch.zeros((), dtype=wide),
             "reservoir": torch.zeros(0),
             "reservoir_weight": torch.zeros((), dtype=wide),
+            "anomaly_share": torch.full((), ANOMALY_SHARE),
             "since_ordering": torch.zeros(2, dtype=wide),
         } | self.rule.buffers()
 
@@ -102,7 +109,8 @@ class Trainable(Codebook):
         self._set_side_buffers({})
         with torch.device(self.device):
             self._buffers.update(self._untrained_buffers())
-        self.weight, self.labels = self.weight.new_empty(len(self._lattice), 0), self.labels.new_empty(0)
+        self.weight = self.weight.new_empty(len(self._lattice), 0)
+        self._drop_answers()
         seed = data.group.all_gather_object(resolve_seed(self.seed))[0]
         self.run_seed.fill_(seed)
         return Random(seed, self.device)

@@ -100,8 +100,7 @@ def _run_epoch(step: Step, progress: Progress) -> None:
         with torch.inference_mode():  # which saves each small operation a third of its time
             converged, progress.scalars = step(progress.epoch) or Epoch()
         progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
-        if som.labels.numel():
-            som.labels = som.labels.new_empty(0)
+        som._drop_answers()
         if not progress.streaming:
             som.epoch = som.epoch.new_full((), progress.epoch)
         if progress.stop:

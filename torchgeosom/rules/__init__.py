@@ -7,6 +7,7 @@ from .generative import Generative
 from .geodesic_online import GeodesicOnline
 from .growing import Growing
 from .hierarchical import Hierarchical
+from .layout import Layout
 from .median import Median
 from .medoid import Medoid
 from .moving_average import MovingAverage
@@ -22,6 +23,7 @@ __all__ = [
     "GeodesicOnline",
     "Growing",
     "Hierarchical",
+    "Layout",
     "Median",
     "Medoid",
     "MovingAverage",

@@ -60,6 +60,7 @@ class Rule(Configurable):
     default_init: ClassVar[str] = "pca"
     uses_mass: ClassVar[bool] = False  # whether a stream's past is weighed by the map's `mass`
     refines: ClassVar[bool] = True  # whether its last epoch can adapt trained units to other rows
+    takes_errors: ClassVar[bool] = False  # whether it weighs each value by its standard deviation
     defined_for: ClassVar[type[Geometry] | None] = None  # its one geometry, if the map must refuse any other
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """Kohonen's batch rule."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Self
@@ -8,7 +9,7 @@ from .. import checks
 from ..data.cells import Assigned, Cells, Centres, Smoothing
 from ..data.coreset import Coreset
 from ..data.randomness import Random
-from ..data.samples import Samples
+from ..data.samples import ERRORS, Samples
 from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops.runtime import widen
@@ -27,6 +28,7 @@ class Batch(Rule):
     With means for centres, `w_i = sum_n h(i, c_n) x_n / sum_n h(i, c_n)`, where `c_n` is the best-matching
     unit (BMU) of the row `x_n`, and h is the lattice's neighbourhood function.
 
+    With errors, the BMU has the least chi-square, and each value also counts by its inverse variance.
     In a stream, a batch is weighed against the `mass` that earlier ones have left.
 
     Args:
@@ -39,6 +41,7 @@ class Batch(Rule):
     subsample: bool = True
 
     uses_mass = True
+    takes_errors = True
     _plain_cells: ClassVar[bool] = True  # False if `_cells` is overridden, which `PrincipalStep` would bypass
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
@@ -52,7 +55,11 @@ class Batch(Rule):
             narrowest = min(exponential(self.sigma, end, 2) for end in (0, 1))
             size = 4 * _rows_needed(som, self._smoothing(som, narrowest))
             coreset = Coreset(data, som.geometry.project, size, random.fork("pool"))
-            if self._plain_cells and PrincipalStep.is_faster(som.geometry, som.weight):
+            if (
+                self._plain_cells
+                and ERRORS not in data.side
+                and PrincipalStep.is_faster(som.geometry, som.weight)
+            ):
                 principal = PrincipalStep(som.geometry, coreset, random.fork("shadows"))
 
         def centres(smoothing: Smoothing, random: Random, final: bool) -> Centres:
@@ -86,6 +93,8 @@ class Batch(Rule):
 
     def _cells(self, som: MapState, data: Samples, smoothing: Smoothing) -> Cells:
         """The rows, each assigned to its BMU."""
+        if ERRORS in data.side:
+            return Cells(_assigned_with_errors(som, data), som.weight, smoothing, True, data.group)
         geometry, search = som.geometry, som.geometry.search(som.weight, 1)
         assigned = (Assigned(geometry.project(x), weight, search(x)[:, 0]) for x, weight in data.weighted())
         return Cells(assigned, som.weight, smoothing, geometry.missing, data.group)
@@ -94,6 +103,14 @@ class Batch(Rule):
         lattice, like = som.lattice, widen(som.mass)
         smooth = partial(lattice.smooth, sigma=sigma)
         return Smoothing(sigma, lattice.area(sigma), smooth, lambda a, b: lattice.weights(sigma, like)(a, b))
+
+
+def _assigned_with_errors(som: MapState, data: Samples) -> Iterator[Assigned]:
+    search = som.geometry.search_with_errors(som.weight, 1)
+    for rows, x in data:
+        precision = data.precision_of(rows, x)
+        weight = precision if data.weight is None else precision * data.weight[rows, None]
+        yield Assigned(x, weight, search(x, precision)[:, 0])
 
 
 def _move(som: MapState, data: Samples, smoothing: Smoothing, centres: Centres) -> None:

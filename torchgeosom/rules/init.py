@@ -22,20 +22,25 @@ def checked_init(init: ArrayLike) -> Init:
 
 
 def initial_units(init: Init, lattice: Lattice, geometry: Geometry, data: Samples, random: Random) -> Tensor:
-    """`(K, D)` units: on the data's principal axes, at random rows, or a copy of those given."""
+    """`(K, D)` units: on the data's principal axes, at random rows, or a copy of those given.
+
+    A column that has no value in any row is NaN.
+    """
     means = column_means(data).to(data.dtype) if geometry.missing else None
     if not isinstance(init, str):
         with data.group.propagate_errors():
             return _given(init, lattice, data)
 
     def complete(x: Tensor) -> Tensor:
-        return geometry.project(x if means is None else x.where(~x.isnan(), means))
+        return geometry.project(x if means is None else x.where(~x.isnan(), means.nan_to_num()))
 
     if init == "sample":
         x = sample_rows(data, len(lattice), random)
-        return complete(x[random.permutation(len(x))])
-    x, weight = weighted_sample(data, _PCA_ROWS, random)
-    return geometry.initial_units(complete(x), weight, _standardized_points(lattice, x.dtype), random)
+        units = complete(x[random.permutation(len(x))])
+    else:
+        x, weight = weighted_sample(data, _PCA_ROWS, random)
+        units = geometry.initial_units(complete(x), weight, _standardized_points(lattice, x.dtype), random)
+    return units if means is None else units.masked_fill(means.isnan(), torch.nan)
 
 
 def _given(init: Array, lattice: Lattice, data: Samples) -> Tensor:
@@ -43,7 +48,7 @@ def _given(init: Array, lattice: Lattice, data: Samples) -> Tensor:
     if (shape := tuple(init.shape)) not in expected:
         raise ValueError(f"init must have shape {expected[0]}, a row for each unit, got {shape}")
     like = torch.empty(0, dtype=data.dtype, device=data.device)
-    return Samples(init, like, features=data.features, name="init").whole()
+    return Samples(init, like, features=data.features, name="init", missing=data.missing).whole()
 
 
 def _standardized_points(lattice: Lattice, dtype: torch.dtype) -> Tensor:

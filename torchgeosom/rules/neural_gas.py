@@ -37,6 +37,7 @@ class BatchNeuralGas(Relinking):
 
     epochs: int = 30
 
+    takes_errors = False
     _plain_cells = False
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:

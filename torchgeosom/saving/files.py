@@ -58,7 +58,10 @@ def load(path: Pathname, **settings: Any) -> Any:
             model = rebuild(state, **settings)
         model.load_state_dict(state)
         for name, value in model.named_buffers():
-            if value.isnan().any() and not name.startswith(_ROWS):
+            gaps = value.isnan()
+            if name == "weight" and model.geometry.missing:  # A column that had no value is NaN throughout.
+                gaps = gaps & ~gaps.all(0)
+            if gaps.any() and not name.startswith(_ROWS):
                 raise ValueError(f"its {name} holds NaN")
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error

@@ -1,6 +1,8 @@
 """The step from a table to the numbers that a model reads, and back."""
 
+import math
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ..data.arrays import ArrayLike, as_numbers, to_tensor
+from .. import checks
+from ..data.arrays import Array, ArrayLike, as_numbers, to_tensor
 from ..data.lazy import LazyRows, NDArray
 from ..data.validation import check_shape, sample_weights
 from ..ops.scaling import ColumnStatistics, compress_tails, expand_tails
@@ -18,7 +21,11 @@ from ..ops.sync import CPU
 from . import frames
 from .frames import MISSING_CATEGORY
 
+FeatureWeight = Sequence[float] | Mapping[str, float]
+
 _SCALING_ROWS = 20_000
+# It stands for a feature weight of 0. No distance feels it, and the units still hold that feature's means.
+_LEAST_WEIGHT = 2.0**-30
 _NEW, _GAP = -1, -2  # in place of a category's index
 
 
@@ -39,6 +46,7 @@ class TableEncoder:
         decimal_marks: The decimal mark of each column that holds numbers as text.
         unused: The columns that hold neither numbers nor categories, which are left out.
         centre, scale: What is subtracted from each feature, and what it is then divided by; or empty.
+        weights: What each feature is multiplied by after that; or empty.
         standardized: Whether every feature is scaled. If so, far values are also compressed.
         category_gaps: Whether a gap among categories is a missing value, and not a category of its own.
     """
@@ -49,6 +57,7 @@ class TableEncoder:
     unused: list[str] = field(default_factory=list)
     centre: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
     standardized: bool = False
     category_gaps: bool = False
 
@@ -98,11 +107,14 @@ class TableEncoder:
             )
         rows = as_numbers("x", self(x, missing=True))
         check_shape("x", tuple(rows.shape), None)
-        weights = np.ones(len(rows)) if weight is None else sample_weights(weight, (len(rows),)).numpy()
+        leading, rows = tuple(rows.shape[:-1]), _flat(rows)
+        weights = np.ones(len(rows)) if weight is None else sample_weights(weight, leading).numpy()
         index = np.flatnonzero(weights)
         if len(index) > _SCALING_ROWS:
             index = np.sort(np.random.default_rng(0).choice(index, _SCALING_ROWS, replace=False))
         sample = to_tensor(rows[index], torch.float64, CPU)
+        if (valued := sample.isfinite().any(1)).any():  # A masked cube's empty rows must not set the scale.
+            sample, index = sample[valued], index[valued.numpy()]
         sample = sample.where(sample.isfinite(), median(sample).nan_to_num(0, 0, 0))
         found = ColumnStatistics.of(sample, sample.new_tensor(weights[index] / weights[index].sum()))
         numeric = set(self.names) - set(self.categories)
@@ -117,6 +129,32 @@ class TableEncoder:
         scale = scale.where(is_number, 1 / (typical * found.cluster_spread()))
         self.centre, self.scale, self.standardized = centre.tolist(), scale.tolist(), standardize
 
+    def set_weights(self, weights: FeatureWeight, x: ArrayLike) -> None:
+        """Weigh the columns, in their order or by name. A column that is not named has a weight of 1."""
+        if isinstance(weights, Mapping):
+            if unknown := [name for name in weights if name not in self.names]:
+                raise ValueError(f"feature_weight names {unknown[0]!r}, which is none of {self.names[:20]}")
+            weights = [weights.get(name, 1) for name in self.names]
+        if isinstance(x, DataLoader):
+            raise ValueError("feature_weight needs an array or a frame: scale a DataLoader's rows yourself")
+        widths = self._widths or [1] * as_numbers("x", x).shape[-1]
+        if len(weights) != len(widths) or not any(weights):
+            raise ValueError(f"feature_weight must have {len(widths)} weights, not all 0, got {weights}")
+        self.weights = np.repeat(np.maximum(weights, _LEAST_WEIGHT * max(weights)), widths).tolist()
+        if not self.scale:
+            self.centre, self.scale = [0.0] * len(self.weights), [1.0] * len(self.weights)
+
+    def encode_errors(self, errors: ArrayLike) -> ArrayLike:
+        """Standard deviations on the features' scale. A frame is read by name if it has the rows' names.
+
+        They are not multiplied by the weights, which would cancel those out of the chi-square.
+        """
+        if self.categories:
+            raise ValueError("errors have no meaning for categories: fit the map on columns of numbers")
+        by_name = frames.is_frame(errors) and set(self.names) <= set(frames.frame_columns(errors))
+        scaling = TableEncoder(self.names if by_name else [], centre=[0] * len(self.scale), scale=self.scale)
+        return scaling(errors, missing=True)
+
     def __call__(self, x: ArrayLike, missing: bool) -> ArrayLike:
         """The features of a frame, or of rows that are laid out as they are. A tensor keeps its gradient."""
         if self.names and frames.is_named_row(x):
@@ -130,43 +168,52 @@ class TableEncoder:
         check_shape("x", tuple(source.shape), len(self.scale))
         if isinstance(source, Tensor):
             return self._scaled(rows if isinstance(rows, Tensor) else source)
-        if len(source.shape) != 2:
-            return self._scaled(to_tensor(source, torch.float64, CPU))
+        flat = _flat(source)
 
         def read(index: slice | NDArray) -> NDArray:
-            return self._scaled(to_tensor(source[index], torch.float64, CPU)).numpy()
+            return self._scaled(to_tensor(flat[index], torch.float64, CPU)).numpy()
 
-        return LazyRows((len(source), len(self.scale)), np.dtype(np.float64), read)
+        return LazyRows(tuple(source.shape), np.dtype(np.float64), read)
 
     def restore(self, x: Tensor) -> Tensor:
         """Features `(*, D)` in the columns' own units. A category's feature is then its share."""
         if not self.scale:
             return x
+        x = x / x.new_tensor(self.weights) if self.weights else x
         x = expand_tails(x) if self.standardized else x
         return x * x.new_tensor(self.scale) + x.new_tensor(self.centre)
 
     def fill(self, x: ArrayLike, features: Tensor) -> Any:
         """A copy of the frame `x`, with its gaps filled from the same rows of `features` `(N, D)`.
 
-        A number comes back in its column's unit. A missing category becomes that of the strongest feature.
+        A number comes back in its column's unit.
         """
         columns = frames.frame_columns(x)
         if not self.names:  # The model was fitted on an array, so the columns are taken in their order.
             return replace(self, names=list(columns)).fill(x, features)
-        parts = self.restore(features.detach().cpu().double()).split(self._widths, 1)
         changes = {}
-        for name, part in zip(self.names, parts, strict=True):
+        for name, values in self.columns(features).items():
             if name in self.categories:
-                known = np.array(self.categories[name])
-                strongest = np.where(known == MISSING_CATEGORY, -np.inf, part.numpy()).argmax(1)
                 found, indices = frames.categories(columns[name])
-                gaps, values = (np.array(found) == MISSING_CATEGORY)[indices], known[strongest]
+                gaps = (np.array(found) == MISSING_CATEGORY)[indices]
             else:
                 numbers = self._numbers(name, columns[name], missing=True)
-                values = np.where(gaps := np.isnan(numbers), part[:, 0].numpy(), numbers)
+                values = np.where(gaps := np.isnan(numbers), values, numbers)
             if gaps.any():
                 changes[name] = gaps, values
         return frames.with_values(x, changes)
+
+    def columns(self, features: Tensor) -> dict[str, NDArray]:
+        """The columns that `features` `(N, D)` stand for. A category is that of the strongest feature."""
+        restored = self.restore(features.detach().cpu().double())
+        names = self.names or [str(index) for index in range(features.shape[1])]
+        columns = {}
+        for name, part in zip(names, restored.split(self._widths or 1, 1), strict=True):
+            columns[name] = part[:, 0].numpy()
+            if name in self.categories:
+                known = np.array(self.categories[name])
+                columns[name] = known[np.where(known == MISSING_CATEGORY, -np.inf, part.numpy()).argmax(1)]
+        return columns
 
     @property
     def _widths(self) -> list[int]:
@@ -176,7 +223,8 @@ class TableEncoder:
     def _scaled(self, x: Tensor) -> Tensor:
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         x = (x - x.new_tensor(self.centre)) / x.new_tensor(self.scale)
-        return compress_tails(x) if self.standardized else x
+        x = compress_tails(x) if self.standardized else x
+        return x * x.new_tensor(self.weights) if self.weights else x
 
     def _of_frame(self, x: ArrayLike, missing: bool) -> LazyRows:
         columns, widths = frames.frame_columns(x), self._widths
@@ -227,3 +275,15 @@ class TableEncoder:
                 f"the column {name!r} must be finite, got {numbers[invalid[0]]} in row {invalid[0]}{hint}"
             )
         return numbers
+
+
+def checked_weights(weights: FeatureWeight) -> FeatureWeight:
+    """`weights` as a list or a dict of non-negative floats."""
+    if hasattr(weights, "items"):  # a mapping or a pandas Series
+        return {str(name): checks.number("feature_weight", value) for name, value in weights.items()}
+    values = to_tensor(as_numbers("feature_weight", weights), torch.float64, CPU).view(-1).tolist()
+    return [checks.number("feature_weight", value) for value in values]
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])

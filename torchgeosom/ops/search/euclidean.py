@@ -97,13 +97,16 @@ class Rows:
     """A chunk of rows, laid out for searches in one frame.
 
     Attributes:
-        slabs: `(slabs, rows, F)`, zero-padded: the centred rows, then a column of ones (with `missing`,
-            by the mask of present features), which multiplies the units' squared norms.
+        slabs: `(slabs, rows, F)`, zero-padded: the centred rows, then a column of ones, which multiplies
+            the units' squared norms. With `missing`, the rows are multiplied by each value's weight, and are
+            followed by those weights: 0 for a missing value, and otherwise 1 or its `precision`.
         norms: The rows' squared norms, on the frame's scale.
     """
 
-    def __init__(self, x: Tensor, frame: Frame, missing: bool = False) -> None:
-        self.x, self.frame = x, frame
+    def __init__(
+        self, x: Tensor, frame: Frame, missing: bool = False, precision: Tensor | None = None
+    ) -> None:
+        self.x, self.frame, self.precision = x, frame, precision
         count, features = x.shape
         width = 2 * features if missing else features + 1
         slabs = 2 * -(-count // (2 * SLAB * (1 if features < 8 else 2 if features < 64 else 4)))
@@ -123,13 +126,18 @@ class Rows:
             self.norms = (points / frame.scale).square_().sum(1)
         else:
             self.norms = points.norm(dim=1).div_(frame.scale).square_()
+        if precision is not None:
+            present.copy_((precision / precision.amax(1, keepdim=True)).nan_to_num_(0))
+            self.norms[:count] = (points[:count] / frame.scale).square_().mul_(present).sum(1)
+            points[:count] *= present
 
 
 class Search:
     """`nearest`, unchecked, with the codebook prepared once for many chunks.
 
     A row's score for a unit is `2 x.w - |w|^2`, which is highest for the nearest unit and takes one matrix
-    product. With `missing`, a row's missing (NaN) features are left out of both terms.
+    product. With `missing`, a row's missing (NaN) features are left out of both terms. Such a search
+    also takes a `precision` p for each value, and then minimises the chi-square `sum(p (x - w)^2)`.
     """
 
     def __init__(
@@ -143,8 +151,9 @@ class Search:
         return self._frame or Frame.around(self.codebook)
 
     @no_autocast_no_compile
-    def __call__(self, x: Tensor) -> Tensor:
-        if (found := search_by_kernel(x, self.codebook, self.k, self.missing, order=2)) is not None:
+    def __call__(self, x: Tensor, precision: Tensor | None = None) -> Tensor:
+        found = search_by_kernel(x, self.codebook, self.k, self.missing, 2) if precision is None else None
+        if found is not None:
             return found
         if x.is_cpu and not self.missing and len(x) * self.codebook.numel() <= _DIRECT_WORK:
             distances = exact_distances(x.detach().double(), self.codebook.double())
@@ -154,10 +163,11 @@ class Search:
             and self.frame.centre.dtype != torch.float64
             and len(x) * self.codebook.numel() <= chunk_budget(x.device)
         ):
-            return self._in_float64(x)  # which needs no second pass, and so does not synchronize
+            return self._in_float64(x, precision)  # which needs no second pass, and so does not synchronize
         found = torch.empty(len(x), self.k, dtype=torch.int64, device=x.device)
         for block in row_chunks(len(x), max(8, x.shape[1], self.k), x.device):
-            found[block] = self.find(Rows(x[block].detach(), self.frame, self.missing))
+            weights = None if precision is None else precision[block]
+            found[block] = self.find(Rows(x[block].detach(), self.frame, self.missing, weights))
         return found
 
     def find(self, rows: Rows) -> Tensor:
@@ -173,8 +183,9 @@ class Search:
                 scores[min(1, self.k - 1), :count] > rows.norms[:count] * (1 - RESOLVED)
             )
             if unresolved.numel():
-                exact = self._in_float64
-                found[unresolved] = exact(rows.x[unresolved].to(exact.codebook.device)).to(found.device)
+                exact, device = self._in_float64, self._in_float64.codebook.device
+                precision = None if rows.precision is None else rows.precision[unresolved].to(device)
+                found[unresolved] = exact(rows.x[unresolved].to(device), precision).to(found.device)
         return found
 
     def _windows_for(self, rows: Rows) -> Windows | None:

@@ -141,6 +141,6 @@ def _read(path: Path, bands: bool) -> tuple["Scene", "Georeference", "Dpi | None
         except ImageError:
             if not is_tiff:
                 raise
-    values, mask, georeference = read_bands(path)
+    values, mask, georeference = read_bands(path, alpha=not bands)
     is_rgb = len(values) == 3 and values.dtype == torch.uint8
     return as_scene(values, mask, bands or not is_rgb), georeference, None

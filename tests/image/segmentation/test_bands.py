@@ -137,6 +137,8 @@ def test_a_tiffs_alpha_is_its_mask_and_an_unmarked_fourth_band_is_kept(tmp_path)
     tifffile.imwrite(tmp_path / "infrared.tif", values, photometric="rgb", extrasamples=[0])
     alpha, infrared = read_bands(tmp_path / "alpha.tif"), read_bands(tmp_path / "infrared.tif")
     assert (len(alpha.values), alpha.mask.sum(), len(infrared.values), infrared.mask.sum()) == (3, 5, 4, 6)
+    command = ["segment", str(tmp_path / "alpha.tif"), "--bands", "-o", str(tmp_path / "a.png")]
+    assert "6 segments of 4 bands" in CliRunner().invoke(app, [*command, "--device", "cpu"]).stdout
 
 
 def test_a_png_of_labels_keeps_masked_pixels_apart(tmp_path):

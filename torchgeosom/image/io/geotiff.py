@@ -26,8 +26,11 @@ class Bands(NamedTuple):
     georeference: Georeference  # for `write_labels`; empty if the file has none
 
 
-def read_bands(path: Pathname) -> Bands:
+def read_bands(path: Pathname, *, alpha: bool = True) -> Bands:
     """Read a TIFF or GeoTIFF with any number of bands, for `segment(values, mask=mask, bands=True)`.
+
+    A last band that the file marks as alpha becomes part of the mask. GDAL marks any fourth 8-bit band so by
+    default, even an infrared one, and `alpha=False` keeps it as a band.
 
     Example:
         >>> import tempfile, tifffile
@@ -50,7 +53,7 @@ def read_bands(path: Pathname) -> Bands:
         shown = [
             one.asarray() for one in tiff.pages if one.aspage().is_mask and one.shape == values.shape[1:]
         ]
-        if page.extrasamples and page.extrasamples[-1] != 0:  # The file marks its last band as alpha.
+        if alpha and page.extrasamples and page.extrasamples[-1] != 0:
             values, present, shown = values[:-1], present[:-1], [*shown, values[-1]]
         if page.photometric == 3 and page.colormap is not None:  # The values are indices into a palette.
             values = (page.colormap[:, values[0]] >> 8).astype(np.uint8)

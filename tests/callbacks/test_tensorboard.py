@@ -13,6 +13,7 @@ from helpers import events
 from torchgeosom import (
     SOM,
     Checkpoint,
+    EmbeddingSOM,
     MedianSOM,
     ProgressBar,
     SOMLayer,
@@ -21,7 +22,7 @@ from torchgeosom import (
     TrackCDbw,
     load,
 )
-from torchgeosom.analysis import plot_graph, regions, score_regions
+from torchgeosom.analysis import plot_graph, plot_positions, regions, score_regions
 
 X, Y = make_blobs(400, 6, centers=4, cluster_std=4, random_state=0)
 
@@ -104,3 +105,29 @@ def test_wide_rows_are_drawn_in_their_principal_axes():
     ax = plot_graph(SOM((3, 3)).fit(X), X, ax=Figure().subplots())
     drawn = np.asarray(ax.collections[0].get_offsets())
     assert np.allclose(abs(drawn - drawn.mean(0)), abs(PCA(2).fit_transform(X)), atol=1e-4)
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_the_projector_gets_the_rows_with_their_own_labels(embedded, tmp_path):
+    names, som = np.array(["a\tb", "c\nd", "e", "f"]), EmbeddingSOM(40, dim=3) if embedded else SOM((3, 3))
+    som.fit(X, callbacks=[TensorBoardLogger(tmp_path, labels=names[Y])])
+    (folder,) = tmp_path.glob("*/rows")
+    rows, lines = np.loadtxt(folder / "tensors.tsv"), (folder / "metadata.tsv").read_text().splitlines()
+    index = np.linalg.norm(rows[:, None] - X, axis=2).argmin(1)
+    assert sorted(index) == list(range(len(X)))
+    facts = zip(np.array(["a b", "c d", "e", "f"])[Y[index]], som.predict(X[index]).tolist(), strict=True)
+    assert lines == ["label\tunit", *(f"{label}\t{unit}" for label, unit in facts)]
+    assert "map/positions" in events(tmp_path).Tags()["images"]
+    if embedded:
+        assert np.allclose(
+            np.loadtxt(folder.parent / "positions/tensors.tsv"), som.positions(rows).cpu(), atol=1e-3
+        )
+
+
+def test_points_lie_at_their_positions_in_their_classes_colours():
+    som = SOM((3, 4)).fit(X)
+    ax = plot_positions(som, X, Y + 5, ax=Figure().subplots())
+    assert np.allclose(ax.collections[0].get_offsets(), som.positions(X).flip(1).cpu())
+    swatches = np.array([patch.get_facecolor() for patch in ax.get_legend().get_patches()])
+    assert np.allclose(ax.collections[0].get_facecolors(), swatches[Y])
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [*"5678"]

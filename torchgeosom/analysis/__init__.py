@@ -4,6 +4,7 @@ from .data_plots import plot_geodesic, plot_graph
 from .field_plots import plot_fields
 from .layouts import as_tree, in_perspective, perspective
 from .map_plots import plot_components, plot_hits, plot_labels, plot_thumbnails, plot_u_matrix, plot_units
+from .position_plots import plot_positions
 from .profiles import profile
 from .regions import Regions, plot_region_counts, regions
 from .scoring import BlendSweep, Clustering, choose_blend, score_regions
@@ -26,6 +27,7 @@ __all__ = [
     "plot_hierarchy",
     "plot_hits",
     "plot_labels",
+    "plot_positions",
     "plot_region_counts",
     "plot_stars",
     "plot_thumbnails",

@@ -88,7 +88,10 @@ def draw_cells(ax: "Axes", lattice: Lattice, size: Tensor | None = None, **style
     ax.add_collection(cells, autolim=False)
     if _shows_edges(lattice) and size is None:
         edges = at[lattice.drawn_links()].numpy()
-        ax.add_collection(LineCollection(list(edges), colors="0.6", linewidths=0.6, zorder=0), autolim=False)
+        thin = min(1, 300 / len(at))  # In a large graph, full lines would hide the small discs' colours.
+        links = LineCollection(list(edges), colors="0.6", linewidths=0.6 * thin, zorder=0)
+        ax.add_collection(links, autolim=False)
+        cells.set_linewidth(style["linewidths"] * thin)
         if style["edgecolors"] == "face":  # a pale disc would vanish on the white page
             cells.set_edgecolor("0.6")
     (left, top), (right, bottom) = outline.amin((0, 1)).tolist(), outline.amax((0, 1)).tolist()

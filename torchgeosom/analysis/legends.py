@@ -1,6 +1,5 @@
 """Telling classes apart in a plot: by colour, and where there are too many colours, by number as well."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,8 +24,9 @@ def add_legend(ax: "Axes", swatches: list[Any], texts: list[str], height: float 
     `height` is the share of the axes' height that it may take.
     """
     style: dict[str, Any] = {}
-    if len(texts) > DISTINCT_COLORS * math.sqrt(height):
-        rows = max(1, int(_ROWS_PER_INCH * height * ax.bbox.height / ax.figure.dpi))
+    inches = height * ax.bbox.height / ax.figure.dpi
+    if len(texts) > min(DISTINCT_COLORS, _ROWS_PER_INCH / 2 * inches):
+        rows = max(1, int(_ROWS_PER_INCH * inches))
         style = {"ncols": -(-len(texts) // rows), "fontsize": 7, "handleheight": 1.4, "labelspacing": 0.2}
         style |= {"columnspacing": 0.8, "handletextpad": 0.4}
         ax.set_anchor("E")  # with a centred plot, the layout leaves the legend too little room
@@ -59,7 +59,9 @@ def show_classes(
     if numbered := len(classes) > DISTINCT_COLORS:
         swatches = list(zip(swatches, map(_number, classes, inks), strict=True))
     if len(classes) <= _LONGEST_LEGEND:
-        texts = [str(label if names is None else names[label]) for label in classes.tolist()]
+        texts = [
+            str(label if names is None else names[label]).replace("\t", " ") for label in classes.tolist()
+        ]
         add_legend(ax, swatches, texts, height)
     if numbered:
         legend = ax.get_legend()

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..analysis import plot_graph, plot_hierarchy, plot_hits, plot_u_matrix
+from ..analysis import plot_graph, plot_hierarchy, plot_hits, plot_positions, plot_u_matrix
 from ..analysis.drawing import new_figure, pixels
 from ..geometry import Geodesic
 from ..geometry.vertices import NearestVertex
 from ..lattice import Grid
-from ..maps import GHSOM
+from ..maps import GHSOM, EmbeddingSOM
 from ..maps.codebook import Codebook
 from .image_pictures import as_picture, heat_map
 from .probe import Probe
@@ -29,10 +29,12 @@ def of_map(som: Codebook, probe: Probe, quick: bool) -> dict[str, "Image"]:
         "map/u_matrix": _plotted(plot_u_matrix, som),
         "map/hits": _plotted(plot_hits, som, probe.x, probe.weight, title="share of the rows"),
     }
+    if probe.shows_rows(som):
+        drawn["map/positions"] = _plotted(plot_positions, som, probe.x, probe.labels)
     if isinstance(som, GHSOM):
         drawn["map/hierarchy"] = _plotted(plot_hierarchy, som, probe.x)
     has_graph = isinstance(som.geometry, Geodesic | NearestVertex) or hasattr(som, "edges")
-    if has_graph and som.weight.shape[1] > 1:
+    if has_graph and not isinstance(som, EmbeddingSOM) and som.weight.shape[1] > 1:
         drawn["map/graph"] = _plotted(plot_graph, som, probe.x)
     return drawn
 

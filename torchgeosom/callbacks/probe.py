@@ -10,9 +10,11 @@ from .. import metrics
 from ..analysis.cdbw import TrackCDbw
 from ..analysis.regions import regions_of
 from ..data.arrays import ArrayLike
+from ..data.lazy import NDArray
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.sampling import weighted_sample
+from ..maps import EmbeddingSOM
 from ..maps.codebook import Codebook
 from ..tables.encoder import Encoded
 
@@ -26,6 +28,7 @@ class Probe:
     x: Encoded
     weight: Tensor
     classes: Tensor | None = None
+    labels: NDArray | None = None  # the same classes, as the user named them
 
     @staticmethod
     def of(data: Samples, labels: ArrayLike | None = None, rows: int = ROWS) -> "Probe":
@@ -41,7 +44,13 @@ class Probe:
         classes = torch.as_tensor(np.unique(names, return_inverse=True)[1], device=data.device)
         chosen = random.permutation(len(data))[:rows].sort().values
         weight = torch.ones_like(chosen).double() if data.weight is None else data.weight[chosen]
-        return Probe(Encoded(data.take(chosen)), weight / weight.sum(), classes[chosen])
+        return Probe(
+            Encoded(data.take(chosen)), weight / weight.sum(), classes[chosen], names[chosen.cpu().numpy()]
+        )
+
+    def shows_rows(self, som: Codebook) -> bool:
+        """Whether the rows themselves are drawn, and written for the Projector."""
+        return self.labels is not None or isinstance(som, EmbeddingSOM)
 
     def errors(self, som: Codebook) -> dict[str, float | Tensor]:
         return {

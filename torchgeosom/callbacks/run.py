@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from ..data.randomness import Random
+from ..maps import EmbeddingSOM
 from ..maps.codebook import Codebook
+from ..ops.statistics import principal_axes
+from ..tables.encoder import Encoded
+from .probe import Probe
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _LONGEST_SETTING = 200  # characters; a graph lattice lists all its edges
+_PROJECTED_ROWS, _PROJECTED_AXES = 2000, 50  # The Projector reads text, which is slow to write.
 
 
 class Run:
@@ -87,3 +93,26 @@ class Run:
         self.writer.add_embedding(
             som.weight.detach(), rows, global_step=step, tag="codebook", metadata_header=header
         )
+
+    def add_rows(self, som: Codebook, probe: Probe, step: int) -> None:
+        """Write a sample of the rows for the Projector, with their labels, and an embedding's positions."""
+        random = Random(0, som.device)
+        chosen = random.permutation(len(probe.weight))[:_PROJECTED_ROWS]
+        x = Encoded(probe.x.rows[chosen])
+        bmus = som.predict(x)
+        rows = x.rows.where(~x.rows.isnan(), som.weight.detach()[bmus])
+        if rows.shape[1] > _PROJECTED_AXES:
+            rows = rows - rows.mean(0)
+            rows = (
+                rows
+                @ principal_axes(rows, random.normal(rows.shape[1], _PROJECTED_AXES, dtype=rows.dtype))[1]
+            )
+        metadata: list[Any] = bmus.tolist()
+        header = None  # The Projector takes none for a single column.
+        if probe.labels is not None:
+            # A tab or a line break in a label would shift the table's cells.
+            labels = (" ".join(str(label).split()) for label in probe.labels[chosen.cpu().numpy()])
+            metadata, header = list(zip(labels, metadata, strict=True)), ["label", "unit"]
+        tensors = {"rows": rows} | ({"positions": som.positions(x)} if isinstance(som, EmbeddingSOM) else {})
+        for tag, tensor in tensors.items():
+            self.writer.add_embedding(tensor, metadata, global_step=step, tag=tag, metadata_header=header)

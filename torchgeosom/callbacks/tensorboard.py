@@ -40,9 +40,9 @@ class TensorBoardLogger(Callback):
             unless the run is on an image of over 65,536 pixels.
         hparams: Settings of your own for the HParams tab, beside the map's.
         x: The rows to measure on, such as held-out ones. By default, the training rows.
-        labels: Those rows' true classes, for the ARI and NMI of the map's regions. For `segment`: the true
-            segmentation `(H, W)` or several `(P, H, W)`, for covering, the Rand index and the variation of
-            information.
+        labels: Those rows' true classes, for the ARI and NMI of the map's regions. The rows are then also
+            drawn, and a sample of them is written for the Projector. For `segment`: the true segmentation
+            `(H, W)` or several `(P, H, W)`, for covering, the Rand index and the variation of information.
 
     Attributes:
         folder: Where the latest run went.
@@ -97,6 +97,8 @@ class TensorBoardLogger(Callback):
                     self._draw(som, final=True)
                 if not isinstance(getattr(som, "rule", None), Slic):  # Superpixels are no codebook.
                     self._run.add_codebook(som, som.hits(self._probe.x, self._probe.weight), self._step)
+                if self._probe.shows_rows(som):
+                    self._run.add_rows(som, self._probe, self._step)
         finally:
             if self._open is not None:
                 self._open.writer.close()

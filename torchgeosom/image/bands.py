@@ -1,5 +1,6 @@
 """Images whose channels are measurements, such as a satellite's bands, and images with masked pixels."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,10 @@ def thin(planes: Tensor, step: int) -> Tensor:
 
 def as_scene(image: ArrayLike, mask: ArrayLike | None = None, bands: bool | None = None) -> Scene:
     """Check the arguments of `segment`, find the pixels that have values, and settle `bands`."""
+    if isinstance(image, str | os.PathLike):
+        raise TypeError(
+            f"image must be a tensor, as from read_image or read_bands, got {type(image).__name__}"
+        )
     if is_pil_image(image):
         image = as_image(image, deep=True)
     values = to_bands(image.data if np.ma.isMaskedArray(image) else image)

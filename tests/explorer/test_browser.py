@@ -53,7 +53,7 @@ def visit(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expect.set_options(timeout=15_000)
     tab, problems, requests = browser.new_page(viewport={"width": 1400, "height": 900}), [], []
-    tab.on("pageerror", problems.append)
+    tab.on("pageerror", lambda error: problems.append(error))
     tab.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
     tab.on("request", lambda request: request.url.startswith("data:") or requests.append(request.url))
 

@@ -120,7 +120,10 @@ def explore(
     content = {
         "title": title,
         "notes": list(notes),
-        "fields": [{"name": n, "kind": f.kind, "caption": n in caption} for n, f in fields.items()],
+        "fields": [
+            {"name": n, "kind": f.kind, "caption": n in caption, "used": n in features}
+            for n, f in fields.items()
+        ],
         "keyColumns": key_columns,
         "clusters": _clusters(view, class_names, words, found, key_columns),
         "strangest": [{"row": row, "score": json_number(score)} for row, score in view.strangest.items()],

@@ -83,10 +83,11 @@ function byNumber({ values, kind }, palette = VIRIDIS) {
   }
 }
 
-/** A few whole numbers, such as class labels, are coloured as categories. */
+/** Numbers that the model did not use are coloured as class labels if they count up from about zero. */
 function byField(field, select) {
-  const areLabels =
-    field.values.every((value) => value % 1 === 0) && new Set(field.values).size <= PALETTE.length
+  const values = [...new Set(field.values)].filter((value) => value !== null)
+  const isLabel = (value) => Number.isInteger(value) && -1 <= value && value <= values.length
+  const areLabels = !field.used && values.length <= MOST_CATEGORIES && values.every(isLabel)
   return isNumeric(field) && !areLabels ? byNumber(field) : byCategory(field, select)
 }
 

@@ -70,7 +70,7 @@ async function rowTable(container, onPick) {
     row_height: 28,
     margin: 0,
   }
-  await Bokeh.Plotting.show(
+  const view = await Bokeh.Plotting.show(
     new Bokeh.Tables.DataTable({
       source,
       columns,
@@ -83,6 +83,7 @@ async function rowTable(container, onPick) {
   return (rows) => {
     source.selected.indices = []
     source.data = dataOf(rows)
+    view.shadow_el.querySelector(".slick-viewport")?.scrollTo({ top: 0 })
   }
 }
 

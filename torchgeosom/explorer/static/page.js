@@ -25,8 +25,7 @@ function select(rows, where, { card, query = "" } = {}) {
   for (const other of byId("clusters").children) other.classList.toggle("chosen", other === card)
 }
 
-const selectCluster = (cluster) =>
-  select(cluster.rows, `in cluster ${cluster.name}, the most typical first`, { card: cluster.card })
+const selectCluster = (cluster) => select(cluster.rows, `in cluster ${cluster.name}`, { card: cluster.card })
 
 function onSelection({ plot, source }, action) {
   plot.on_event("selectiongeometry", ({ final }) => {

@@ -25,13 +25,14 @@ function newPlot(options) {
   return plot
 }
 
-/** Add selection, zoom, and a tooltip with what `describe` gives for the point or cell under the pointer. */
+/** Add selection, zoom, and a tooltip with what `describe` gives for the points or cells under the pointer. */
 function addTools(plot, renderer, describe) {
   const renderers = [renderer]
   const lasso = new Bokeh.LassoSelectTool({ renderers, continuous: false })
   const wheel = new Bokeh.WheelZoomTool()
   const style = "max-width: 340px; font: 13px/1.4 system-ui; color: #1b1f24; overflow-wrap: anywhere"
-  const tooltips = (_, { index }) => element("div", { className: "tip", style }, ...describe(index))
+  const tooltips = (source, pointer) =>
+    element("div", { className: "tip", style }, ...describe(source.inspected.indices, pointer))
   plot.add_tools(
     lasso,
     new Bokeh.BoxSelectTool({ renderers }),
@@ -85,7 +86,10 @@ function middleOf(places) {
 
 const mutedText = (text) => element("span", { style: "color: #5d6672" }, text)
 
-function describeRow(row) {
+/** Of the points under the pointer, the nearest is described. */
+function describeRow(hits, { x, y }) {
+  const distance = (row) => Math.hypot(xs[row] - x, ys[row] - y)
+  const row = [...hits].reduce((best, hit) => (distance(hit) < distance(best) ? hit : best))
   const shown = [
     ...new Set([...captionFields, ...(textFields.length > HOVER_FIELDS ? keyFields : []), ...textFields]),
   ]
@@ -102,7 +106,7 @@ function describeRow(row) {
   ]
 }
 
-function describeCell(cell) {
+function describeCell([cell]) {
   const rows = cellRows[cell]
   const heading = element("b", {}, counted(rows.length, "row"))
   if (!rows.length) return [heading]

@@ -15,10 +15,12 @@ import pytest
 import torch
 from PIL import Image
 from scipy.sparse import csr_array
+from scipy.spatial.distance import pdist, squareform
 from scipy.stats import chi2_contingency
 
 from torchgeosom import GHSOM, GTM, SOM, GeodesicClustering, NeuralGas, SOMLayer, analysis, write_image
 from torchgeosom.explorer import explore, naming, overview, page
+from torchgeosom.maps import EmbeddingSOM
 
 KINDS = np.arange(120) % 3
 X = (np.random.default_rng(0).normal(size=(120, 3)) + 12 * np.eye(3)[KINDS]).astype(np.float32)
@@ -63,7 +65,9 @@ def test_a_layer_and_a_model_on_the_device_are_explored(on_device):
     x = torch.tensor(X)
     (layer := SOMLayer((3, 3), dim=3))(x)
     for model in layer, SOM((3, 3)).fit(x), GeodesicClustering().fit(x):
-        assert content(explore(model, x, show=torch.tensor(KINDS)))[0]["columns"]["label"] == KINDS.tolist()
+        found = content(explore(model, x, show=torch.tensor(KINDS)))[0]
+        assert found["columns"]["label"] == KINDS.astype(str).tolist()
+    assert all("label is" in " ".join(cluster["phrases"]) for cluster in found["clusters"])
 
 
 def test_clusters_are_named_by_their_words_and_list_the_most_typical_first(som):
@@ -174,7 +178,24 @@ def test_a_sample_keeps_the_strangest_rows_and_the_smallest_cluster(monkeypatch)
 def test_a_single_row_and_rows_with_gaps_are_shown(som):
     assert len(content(explore(som, X[:1], TEXTS[:1]))[0]["rows"]) == 1
     gaps = np.where(np.eye(120, 3), np.nan, X).reshape(10, 12, 3)
-    assert content(explore(SOM((3, 3), missing=True).fit(X), gaps))[0]["columns"]["feature 0"][0] is None
+    gaps[-1] = np.nan
+    found, rows = content(explore(SOM((3, 3), missing=True).fit(X), gaps))
+    assert found["columns"]["feature 0"][0] is None
+    assert rows[ROW].tolist() == list(range(108))
+    assert found["notes"] == ["rows without a value, which are left out: 12"]
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_the_points_of_an_embedding_are_its_own_positions(dim):
+    model = EmbeddingSOM(dim=dim).fit(X)
+    places = np.array([record[4:6] for record in content(explore(model, X))[0]["rows"]])
+    ours, own = pdist(places), pdist(model.positions(X)[:, :2])
+    assert ours / ours.max() == pytest.approx(own / own.max(), abs=1e-3)
+
+
+def test_near_points_are_rows_of_one_kind(som):
+    places = np.array([record[4:6] for record in content(explore(som, X))[0]["rows"]])
+    assert (KINDS[squareform(pdist(places)).argsort()[:, :6]] == KINDS[:, None]).all()
 
 
 @pytest.mark.parametrize(

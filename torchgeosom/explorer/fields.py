@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,16 +35,25 @@ class Field(NamedTuple):
         if self.kind == "image":
             return list(in_threads(_thumbnail, list(self.column[rows])))
         if self.kind in ("number", "time"):
-            return [json_number(value) for value in frames.numbers(self.column.take(rows)).tolist()]
+            numbers = frames.numbers(self.column.take(rows))
+            return [json_number(value, 7 if numbers.itemsize == 4 else 10) for value in numbers.tolist()]
         texts = self.column.take(rows).to_pylist()
         return [f"{text[:_CHARACTERS]}…" if len(text or "") > _CHARACTERS else text for text in texts]
 
+    def as_labels(self) -> "Field":
+        """The field as categories, if it holds a few recurring integers that count up from about zero."""
+        values: Any = np.unique(frames.numbers(self.column.drop_null())) if self.kind == "number" else []
+        are_few = 0 < len(values) <= min(frames.MAX_CATEGORIES, len(self.column) // 2)
+        if are_few and np.isin(values, np.arange(-1, len(values) + 1)).all():
+            return Field("category", frames.text(self.column))
+        return self
 
-def json_number(value: float) -> float | None:
-    """Seven digits are kept, or all of a whole number's."""
+
+def json_number(value: float, digits: int = 10) -> float | None:
+    """The value with so many significant digits, unless it is whole; or None if it is not finite."""
     if value.is_integer() and abs(value) < 2**53:
         return int(value)
-    return float(f"{value:.7g}") if value - value == 0 else None
+    return float(f"{value:.{digits}g}") if math.isfinite(value) else None
 
 
 def take(x: Any, rows: NDArray | slice) -> Any:

@@ -58,7 +58,7 @@ def _words(texts: list[Column]) -> tuple[list[str], NDArray, NDArray]:
     joined = compute.binary_join_element_wise(*starts, pyarrow.scalar(" ", "large_string")).combine_chunks()
     # Chinese and Japanese have no spaces, and most of their words have two characters.
     joined = compute.replace_substring_regex(compute.utf8_lower(joined), r"\p{Han}{2}", r" \0 ")
-    lists = compute.split_pattern_regex(joined, r"[^\pL\pM\pN]+")
+    lists = compute.split_pattern_regex(joined, r"'*[^\pL\pM\pN']+'*")
     is_word = compute.match_substring_regex(lists.flatten(), r"^\pL.{1,29}$")
     words = lists.flatten().filter(is_word).dictionary_encode()
     rows = compute.list_parent_indices(lists).filter(is_word).to_numpy()

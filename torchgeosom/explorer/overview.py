@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..analysis import regions
 from ..analysis.drawing import _corners, centres
 from ..clustering import GeodesicClustering
 from ..data.arrays import ArrayLike
 from ..data.lazy import NDArray
-from ..maps import SOM
+from ..maps import SOM, EmbeddingSOM, embed
 from ..maps.codebook import Codebook
 from ..ops import cell_sums
-from ..ops.statistics import principal_axes
+from ..ops.runtime import widen
 from .fields import take
 
 SAMPLE_ROWS = 20_000
@@ -39,31 +40,32 @@ class Overview(NamedTuple):
 
 @torch.no_grad()
 def overview(model: Codebook | GeodesicClustering, x: ArrayLike, labels: NDArray | None) -> Overview:
-    """A clustering has no map to draw, so one is fitted to the sample."""
-    labels = _clusters(model, x) if labels is None else labels
-    clusters, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-    count = min(len(x), SAMPLE_ROWS, max(1000, _SAMPLE_VALUES // x.shape[1]))
-    drawn = np.random.default_rng(0).choice(len(x), count, replace=False)
-    som = model if isinstance(model, Codebook) else _new_map(model.transform(take(x, drawn)).cpu())
+    """A clustering has no cells, and an embedding's are tiny, so for those a grid is fitted to the sample."""
+    is_map = isinstance(model, Codebook)
+    found = labels if labels is not None and not is_map else model.predict(x).cpu().numpy()
+    labels = _clusters(model, x, found) if labels is None else labels
+    # A map gives no unit to a row that has no value, and such rows are left out.
+    if not len(placed := np.flatnonzero(found >= 0) if is_map else np.arange(len(x))):
+        raise ValueError("x must have a row with a value, got none")
+    clusters, firsts, sizes = np.unique(labels[placed], return_index=True, return_counts=True)
+    count = min(len(placed), SAMPLE_ROWS, max(1000, _SAMPLE_VALUES // x.shape[1]))
+    drawn = np.random.default_rng(0).choice(placed, count, replace=False)
+    has_cells = is_map and not isinstance(model, EmbeddingSOM)
+    som: Any = model if has_cells else _new_map(_points(model, take(x, drawn)))
 
-    suspects = np.arange(len(x)) if som is model or len(x) == len(drawn) else _far_from_map(model, som, x)
-    scores = model.anomaly_score(x if som is model else take(x, suspects)).nan_to_num().cpu()
-    scores, order = scores.topk(min(_STRANGEST, len(scores)))
+    suspects = placed if is_map or len(x) == count else _far_from_map(model, som, x)
+    scores = model.anomaly_score(x if len(suspects) == len(x) else take(x, suspects)).cpu()
+    scores, order = scores.nan_to_num().topk(min(_STRANGEST, len(scores)))
     scores, strangest = scores / (model.anomaly_threshold(take(x, drawn)) or 1), suspects[order.numpy()]
 
-    rows = np.unique(np.r_[drawn, firsts, strangest])  # With `firsts`, even a tiny cluster is shown.
-    sample = take(x, rows)
-    if isinstance(model, Codebook):
-        units, points = model.predict(sample), model._samples(sample).whole()
-        points = model.geometry.project(points.where(~points.isnan(), model.weight[units])).cpu()
-    else:
-        units = som.predict(points := model.transform(sample).cpu())
+    rows = np.unique(np.r_[drawn, placed[firsts], strangest])  # With `firsts`, even a tiny cluster is shown.
+    points = _points(model, sample := take(x, rows))
     members = torch.from_numpy(clusters.searchsorted(labels[rows]))
     means = cell_sums(points, members, len(clusters)) / members.bincount()[:, None]
     return Overview(
         rows,
         labels[rows],
-        units.cpu().numpy(),
+        som.predict(sample if has_cells else points).cpu().numpy(),
         _places(model, sample, points).cpu().numpy(),
         (points - means[members]).norm(dim=1).numpy(),
         dict(zip(strangest.tolist(), scores.tolist(), strict=True)),
@@ -80,12 +82,21 @@ def cells(som: Codebook) -> dict[str, Any]:
     return {"xs": outlines[..., 0].tolist(), "ys": outlines[..., 1].tolist(), "heights": heights.tolist()}
 
 
-def _clusters(model: Codebook | GeodesicClustering, x: ArrayLike) -> NDArray:
-    found = model.predict(x)
-    if isinstance(model, Codebook):
-        method: Any = "ward" if len(model.weight) <= _WARD_UNITS else "linkage"
-        found = (model.labels if model.labels.numel() else regions(model, x=x, method=method).labels)[found]
-    return found.cpu().numpy()
+def _clusters(model: Codebook | GeodesicClustering, x: ArrayLike, found: NDArray) -> NDArray:
+    """Each row's cluster, from what the model's `predict` has `found`."""
+    if isinstance(model, GeodesicClustering):
+        return found
+    method: Any = "ward" if len(model.weight) <= _WARD_UNITS else "linkage"
+    labels = model.labels if model.labels.numel() else regions(model, x=x, method=method).labels
+    return labels.cpu().numpy()[found]
+
+
+def _points(model: Codebook | GeodesicClustering, x: ArrayLike) -> Tensor:
+    """The rows as the model sees them, encoded and scaled, on the CPU. A map's BMUs fill their gaps."""
+    if isinstance(model, GeodesicClustering):
+        return model.transform(x).cpu()
+    rows = model._samples(x).whole()
+    return widen(model.geometry.project(rows.where(~rows.isnan(), model.weight[model.predict(x)]))).cpu()
 
 
 def _new_map(points: Tensor) -> SOM:
@@ -98,10 +109,12 @@ def _far_from_map(model: Any, som: Codebook, x: ArrayLike) -> NDArray:
     """The rows farthest from the map, which is many times quicker to search than a clustering's leaves."""
     step = 1 + _SAMPLE_VALUES // (10 * x.shape[1])
     parts = (take(x, slice(start, start + step)) for start in range(0, len(x), step))
-    distances = torch.cat([som.anomaly_score(model.transform(part).cpu()) for part in parts])
-    return distances.topk(min(len(x), SAMPLE_ROWS, step)).indices.numpy()
+    distances = torch.cat([som.anomaly_score(model.transform(part).cpu(), share=0) for part in parts])
+    return distances.topk(min(len(x), SAMPLE_ROWS, step)).indices.sort().values.numpy()
 
 
 def _places(model: Codebook | GeodesicClustering, sample: ArrayLike, points: Tensor) -> Tensor:
-    points = torch.nn.functional.pad(points - points.mean(0), (0, 2))
-    return points @ principal_axes(points)[1][:, :2]
+    if isinstance(model, EmbeddingSOM):  # Its positions are `(y, x)`, as its lattice's are.
+        return pad(model.positions(sample), (0, 1))[:, :2].flip(1)
+    # Two features are their own picture. The page's y runs downward.
+    return points * points.new_tensor([1, -1]) if points.shape[1] == 2 else embed(points)

@@ -101,6 +101,7 @@ def explore(
     shown = {} if show is None else read_fields(show, view.rows, len(x), images=True)
     features = _features(model, take(x, view.rows), len(view.rows))
     fields = shown | ({} if columns is None else read_fields(columns, view.rows, len(x))) | shown
+    fields = {name: field if name in features else field.as_labels() for name, field in fields.items()}
     fields |= {name: field for name, field in features.items() if name not in fields}
     caption = list(shown) or [name for name, field in fields.items() if field.kind == "text"]
     words = distinctive_words([fields[n].column for n in caption if fields[n].kind == "text"], view.labels)
@@ -117,13 +118,12 @@ def explore(
     if len(kept) > _COLUMNS:
         notes = [*notes, f"the page holds {_COLUMNS} of the {len(kept):,} columns"]
     fields = {name: fields[name] for name in [*caption, *fields] if name in kept[:_COLUMNS]}
+    if empty := len(x) - sum(view.sizes.values()):
+        notes = [*notes, f"rows without a value, which are left out: {empty:,}"]
     content = {
         "title": title,
         "notes": list(notes),
-        "fields": [
-            {"name": n, "kind": f.kind, "caption": n in caption, "used": n in features}
-            for n, f in fields.items()
-        ],
+        "fields": [{"name": n, "kind": f.kind, "caption": n in caption} for n, f in fields.items()],
         "keyColumns": key_columns,
         "clusters": _clusters(view, class_names, words, found, key_columns),
         "strangest": [{"row": row, "score": json_number(score)} for row, score in view.strangest.items()],

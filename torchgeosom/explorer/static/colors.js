@@ -44,10 +44,10 @@ function byCategory(field, select) {
   const groups = grouped(field.values, allRows)
     .filter(([value]) => !isGap(value))
     .slice(0, MOST_CATEGORIES)
-  groups.sort(([a], [b]) => (isNumeric(field) ? a - b : a.localeCompare(b)))
+  groups.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }))
   const colors = allRows.map(() => GAP)
-  const legend = groups.map(([value, rows], index) => {
-    const [text, color] = [formatted(value, field.kind), classColor(index)]
+  const legend = groups.map(([text, rows], index) => {
+    const color = classColor(index)
     for (const row of rows) colors[row] = color
     return element(
       "button",
@@ -83,13 +83,7 @@ function byNumber({ values, kind }, palette = VIRIDIS) {
   }
 }
 
-/** Numbers that the model did not use are coloured as class labels if they count up from about zero. */
-function byField(field, select) {
-  const values = [...new Set(field.values)].filter((value) => value !== null)
-  const isLabel = (value) => Number.isInteger(value) && -1 <= value && value <= values.length
-  const areLabels = !field.used && values.length <= MOST_CATEGORIES && values.every(isLabel)
-  return isNumeric(field) && !areLabels ? byNumber(field) : byCategory(field, select)
-}
+const byField = (field, select) => (isNumeric(field) ? byNumber(field) : byCategory(field, select))
 
 /** A component plane: a column's mean, or the share of the category that best marks a cluster. */
 function planeOf(field, index) {

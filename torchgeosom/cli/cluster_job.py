@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from ..analysis.drawing import new_figure, pixels
+from ..callbacks.run import Run
 from ..clustering import GeodesicClustering, plot_clusters
 from ..clustering.overlap import best_count
 from ..data.randomness import Random
-from .common import counted, training_callbacks, warn
+from .common import counted, warn
 
 
 class Job(NamedTuple):
@@ -27,14 +28,17 @@ class Job(NamedTuple):
 
     def geodesic(self, x: Any, **settings: Any) -> GeodesicClustering:
         model = GeodesicClustering(self.clusters, self.seed, noise=self.noise, **settings)
-        return model.to(self.device).fit(x, callbacks=training_callbacks(self.logdir))
+        model.to(self.device).fit(x)
+        if self.logdir:
+            _log_result(model, x, self.logdir)
+        return model
 
     def summary(self, labels: Tensor, noun: str) -> str:
         found, noise = len(labels[labels >= 0].unique()), int((labels < 0).sum())
         if self.clusters and found < self.clusters:
             warn(f"note: the {noun}s are too similar to form {self.clusters} clusters")
         text = f"{counted(len(labels), noun)} in {counted(found, 'cluster')}"
-        return f"{text}, {noise:,} as noise" if noise else text
+        return f"{text}, {noise:,} {'as noise' if self.noise else 'in none'}" if noise else text
 
 
 def findings(model: GeodesicClustering) -> list[str]:
@@ -49,6 +53,15 @@ def findings(model: GeodesicClustering) -> list[str]:
         advice = f"; to divide it into segments anyway, -k {best} fits best" if best > 1 else ""
         lines.append(f"one cluster: the data shows no separate groups{advice}")
     return lines
+
+
+def _log_result(model: GeodesicClustering, x: Any, logdir: Path) -> None:
+    """A clustering has no epochs, so TensorBoard gets its settings, its count and its scatter plot."""
+    run = Run(logdir)
+    with run.writer:
+        run.add_settings(model.settings())
+        run.add_scalars("final", {"clusters": model.count}, 0)
+        run.add_images({"clusters": scatter(model, x)}, 0)
 
 
 def scatter(model: GeodesicClustering, x: Any) -> Tensor:

@@ -15,6 +15,7 @@ _FEW_VALUES = 8  # a column with up to this many values is discrete
 _UNEVEN_VALUES = 24  # so is one with up to this many that are not evenly spaced, such as a price list
 _COMMON = 0.4  # and so is a column in which this share of the rows has one value
 _CHANCE = 0.002  # the probability that an unrelated column is taken for a related one
+_SORTED_ROWS = 300  # this many rows tell whether a column is discrete
 _TESTED_ROWS = 2000  # more rows would reveal relations that are too weak to matter
 _NOISY_COLUMNS = 24  # in more columns of one unit, such as pixels or word counts, noise would drown the data
 
@@ -26,7 +27,7 @@ def unrelated_columns(x: Tensor, found: ColumnStatistics) -> Tensor:
     and in a table of flags alone none is.
     """
     x, varied, flags = some_rows(x, _TESTED_ROWS), found.spread > 0, found.flag_step > 0
-    ordered = some_rows(x).sort(0).values
+    ordered = _sorted_sample(x)
     (tested,) = torch.where(varied & (_has_few_values(ordered) | _is_mostly(ordered, median(ordered))))
     unrelated = torch.zeros_like(varied)
     if not len(tested):
@@ -36,9 +37,9 @@ def unrelated_columns(x: Tensor, found: ColumnStatistics) -> Tensor:
     variable = _variables(x > found.mean, flags)
     others = (variable[tested, None] != variable) & varied
     # Fisher's z of each correlation, with Bonferroni's correction for all the pairs that a variable is in.
-    scores = (z[:, tested].T @ z).abs().clamp(max=0.999).atanh() * max(len(x) - 3, 0) ** 0.5
     pairs = others.sum(1) * variable.bincount()[variable[tested]]
-    related = (others & (scores > -torch.special.ndtri(_CHANCE / 2 / pairs)[:, None])).any(1)
+    strongest = (z[:, tested].T @ z).abs_().mul_(others).amax(1).clamp(max=0.999)
+    related = strongest.atanh() * max(len(x) - 3, 0) ** 0.5 > -torch.special.ndtri(_CHANCE / 2 / pairs)
     unrelated[tested] = ~torch.isin(variable[tested], variable[tested[related]])
     if (varied & ~unrelated).any():
         return unrelated
@@ -47,7 +48,7 @@ def unrelated_columns(x: Tensor, found: ColumnStatistics) -> Tensor:
 
 def discrete_steps(x: Tensor) -> Tensor:
     """For each column of few values, the usual step between them; else 0."""
-    ordered = some_rows(x).sort(0).values
+    ordered = _sorted_sample(x)
     return median(_gaps(ordered)).nan_to_num() * _has_few_values(ordered)
 
 
@@ -57,7 +58,7 @@ def step_noise(x: Tensor, radius: Tensor, standardized: bool, random: Random) ->
     A column of few values gets normal noise of half a step, at which two neighbouring values have one peak. A
     rounded column gets its rounding error back, and a column's common value is spread toward the others.
     """
-    ordered, used = some_rows(x, 500).sort(0).values, radius.isfinite()
+    ordered, used = _sorted_sample(x), radius.isfinite()
     gaps, common = _gaps(ordered), median(ordered)
     step = median(gaps).nan_to_num()
     few = used & _has_few_values(ordered)
@@ -77,6 +78,10 @@ def step_noise(x: Tensor, radius: Tensor, standardized: bool, random: Random) ->
     return noise
 
 
+def _sorted_sample(x: Tensor) -> Tensor:
+    return some_rows(x, _SORTED_ROWS).sort(0).values
+
+
 def _gaps(ordered: Tensor) -> Tensor:
     """The differences between sorted values, with NaN between equal ones."""
     gaps = ordered.diff(dim=0, prepend=ordered[:1])
@@ -89,10 +94,11 @@ def _is_evenly_spaced(gaps: Tensor) -> Tensor:
 
 
 def _has_few_values(ordered: Tensor) -> Tensor:
-    gaps = _gaps(ordered)
-    values = 1 + (gaps > 0).sum(0)
-    limit = torch.where(_is_evenly_spaced(gaps), _FEW_VALUES, _UNEVEN_VALUES)
-    return values <= limit.clamp(max=max(2, len(ordered) // 6))
+    values = 1 + (ordered[1:] > ordered[:-1]).sum(0)
+    few = values <= min(_UNEVEN_VALUES, max(2, len(ordered) // 6))
+    if len(borderline := (few & (values > _FEW_VALUES)).nonzero()[:, 0]):
+        few[borderline] = ~_is_evenly_spaced(_gaps(ordered[:, borderline]))
+    return few
 
 
 def _is_mostly(ordered: Tensor, value: Tensor) -> Tensor:

@@ -16,11 +16,13 @@ def cluster(
     sample_weight: ArrayLike | None = None,
     noise: bool = False,
     scale: Scaling = "auto",
+    missing: bool = False,
 ) -> Tensor:
-    """Cluster the rows of `x` `(N, D)` on their own device. See `GeodesicClustering`, the model behind it.
+    """Cluster the rows of `x` `(*, D)` on their own device. See `GeodesicClustering`, the model behind it.
 
     Returns:
-        `(N,)` int64: 0 for the largest cluster, and so on; with `noise`, -1 for an outlier.
+        `(*,)` int64: 0 for the largest cluster, and so on. A row with no value gets -1, and with `noise`,
+        so does an outlier.
 
     Example:
         >>> angle = torch.linspace(0, 6.28, 400)
@@ -29,5 +31,5 @@ def cluster(
         [1, 0]
     """
     with torch.device(x.device if isinstance(x, Tensor) else "cpu"):
-        model = GeodesicClustering(n_clusters, seed, noise=noise, scale=scale)
+        model = GeodesicClustering(n_clusters, seed, noise=noise, scale=scale, missing=missing)
     return model.fit_predict(x, sample_weight=sample_weight)

@@ -9,7 +9,7 @@ from ..data.randomness import Random
 from ..ops import cell_sums
 from ..ops.sums.cells import segment_argmin, segment_min
 from .neighbors import NeighborGraph
-from .overlap import best_count, has_groups
+from .overlap import MAX_SEGMENTS, best_count, has_groups
 from .partition import Method, balance, best_partition
 from .preprocessing import MANY_AXES
 from .sample import FEW_POINTS, Sample
@@ -18,23 +18,27 @@ from .tree import Tree, build_tree
 
 # A large sample keeps this many leaves besides those at borders. More allow finer cuts, but predict slower.
 _INNER_LEAVES = 600
-_MANY_ROWS = 250
+_MANY_ROWS = 250  # with fewer, a given count takes the tree's top splits as they are
 
 
 class Hierarchy(NamedTuple):
-    leaves: Tensor  # `leaves` and `heights` are as in `Dendrogram`
-    heights: Tensor
+    """A tree over some of a sample's points, and the count at which it is cut."""
+
+    leaves: Tensor  # the indices of those points, in the tree's order
+    heights: Tensor  # as in `Dendrogram`
     mass: Tensor  # each leaf's share of the data
     count: int  # type: ignore[assignment]
     stability: dict[int, float]
     method: Method
+    near: Tensor | None  # each point's nearest others, if the graph was built on the points themselves
 
 
 def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, random: Random) -> Hierarchy:
     """Cluster a sample of `rows` rows. With `thin`, keep only the leaves that predicting needs."""
     size = len(sample.points)
     if size == 1:
-        return Hierarchy(sample.points, sample.mass.new_zeros(1).long(), sample.mass, 1, {1: 1}, "graph")
+        zero = sample.mass.new_zeros(1).long()
+        return Hierarchy(zero, zero.clone(), sample.mass, 1, {1: 1}, "graph", None)
     graph = NeighborGraph(sample.vertices, sample.vertex_mass)
     tree = build_tree(graph)
     stability: dict[int, float] = {}
@@ -63,10 +67,8 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     follows = torch.searchsorted(places, torch.arange(len(labels), device=labels.device))
     heights = -segment_min(-tree.heights, follows, len(places) + 1)[:-1]
     heights[0] = 0
-    rows_kept = tree.order[places]
-    return Hierarchy(
-        sample.points[rows_kept], heights.argsort().argsort(), mass[rows_kept], count, stability, method
-    )
+    leaves, near = tree.order[places], graph.near if torch.equal(graph.x, sample.points) else None
+    return Hierarchy(leaves, heights.argsort().argsort(), mass[leaves], count, stability, method, near)
 
 
 def _found_clusters(
@@ -75,9 +77,14 @@ def _found_clusters(
     """The clusters that valleys part; or, in a table without any, as many as k-means suggests."""
     labels, stability = Splits(graph, tree).choose()
     count = int(labels.max()) + 1
-    if (count > 1 and balance(graph, sample, labels) == 1) or not has_groups(sample, random):
+    parted = count > 1 and balance(graph, sample, labels) == 1
+    # Many clusters in a discrete table may be only combinations of its values, so k-means competes with them.
+    doubtful = count > MAX_SEGMENTS and not graph.spatial and sample.is_discrete
+    if (parted and not doubtful) or not has_groups(sample, random):
         return labels, stability
-    best = best_count(sample.points, sample.mass, random)
+    best = best_count(sample.points, sample.mass, random, labels if parted else None)
+    if best == count and parted:
+        return labels, stability
     return tree.cut(best), {best: stability.pop(count) + stability.pop(best, 0)} | stability
 
 

@@ -1,12 +1,31 @@
 """Filling gaps, since distances between rows need all their values."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.arrays import ArrayLike
 from ..maps import SOM
 from ..ops.search.euclidean import Search
 from ..ops.statistics import median
 from ..ops.sync import nonzero_without_sync
+from ..tables.encoder import TableEncoder
+from ..tables.frames import MISSING_CATEGORY, is_frame
+
+
+def marks_gaps(x: ArrayLike) -> bool:
+    """Whether `x` is of a type in which gaps are usual: a frame, a masked array or one from xarray."""
+    return is_frame(x) or np.ma.isMaskedArray(x) or hasattr(x, "dims")
+
+
+def blank_rows(x: Tensor, encoder: TableEncoder | None) -> Tensor:
+    """Which of the encoded rows `x` `(N, D)` have neither a number nor a known category."""
+    blank = x.isnan()
+    if encoder is not None and encoder.categories:
+        values = [value for name in encoder.names for value in encoder.categories.get(name, [None])]
+        is_category = blank.new_tensor([value is not None for value in values])
+        blank |= (is_category & (x == 0)) | blank.new_tensor([value == MISSING_CATEGORY for value in values])
+    return blank.all(1)
 
 
 def impute_missing(x: Tensor, seed: int) -> Tensor:

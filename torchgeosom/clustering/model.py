@@ -18,14 +18,13 @@ from ..lattice import Grid
 from ..maps import Callback, Map
 from ..ops import cell_sums, nearest
 from ..ops.runtime import no_autocast_no_compile
-from ..ops.search.euclidean import distances_to
+from ..ops.search.euclidean import Search, distances_to
 from ..ops.sums.cells import plane_sums
 from ..saving import empty, fitting, rebuild
 from ..tables.encoder import TableEncoder
-from ..tables.frames import is_frame
 from ..tables.model import TableModel
 from .hierarchy import central_rows, find_hierarchy
-from .imputation import filled
+from .imputation import blank_rows, filled, marks_gaps
 from .mixture import Mixture
 from .noise import NoiseDetector
 from .partition import Method
@@ -34,8 +33,8 @@ from .sample import draw_rows, prepare, sample_size
 
 MAX_CLUSTERS = 500
 
-_EXAMPLES = 1000  # the rows that are kept of a frame, from which new rows' gaps are filled
-_VOTERS = 32  # the leaves that share a row's probability
+_EXAMPLES = 1000  # this many complete rows are kept, to fill the gaps of new rows
+_VOTERS = 32  # this many leaves vote on a row's probabilities
 
 
 class GeodesicClustering(TableModel):
@@ -50,17 +49,26 @@ class GeodesicClustering(TableModel):
         noise: Label a row -1 if its density is far below its cluster's median.
         scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
             standardizes if the values suggest that the columns have different units.
+        missing: Take NaN in a plain array or tensor for a gap, as in a frame, a masked array or xarray's.
+            Gaps are imputed, and a row with no value at all gets -1.
         columns: Names for an array's columns, by which a frame's are then matched.
 
     Attributes:
         count: The number of clusters.
         preprocessor: Maps rows to the coordinates that are clustered.
-        som: A map in those coordinates and the tree's geometry. A row's best-matching unit is its cluster.
+        som: The result in the form of a map, in those coordinates. It is never trained: a unit is placed in
+            each cluster, and distance is height in the tree, so a row's best-matching unit is its cluster.
+
+    Example:
+        >>> x = torch.cat([torch.linspace(0, 1, 60), torch.linspace(5, 6, 40)])[:, None]
+        >>> model = GeodesicClustering().fit(x)
+        >>> model.count, model.predict([[0.5], [5.5]]).tolist()
+        (2, [0, 1])
     """
 
     names: Tensor  # each unit's cluster
     mass: Tensor  # each leaf's share of the data
-    counts: Tensor  # the plausible counts, and their stabilities
+    counts: Tensor  # the plausible counts
     stabilities: Tensor
     examples: Tensor
     gaussian: Tensor  # whether Gaussians placed the borders
@@ -73,6 +81,7 @@ class GeodesicClustering(TableModel):
         *,
         noise: bool = False,
         scale: Scaling = "auto",
+        missing: bool = False,
         columns: Sequence[str] | None = None,
     ) -> None:
         integers = torch.empty(0, dtype=torch.int64)
@@ -90,6 +99,7 @@ class GeodesicClustering(TableModel):
         self.seed = checks.seed(seed)
         self.noise = checks.flag("noise", noise)
         self.scale = checks.choice("scale", scale, *get_args(Scaling))
+        self.missing = checks.flag("missing", missing)
         self.columns = None if columns is None else list(map(str, columns))
         self.preprocessor, self.detector = Preprocessor(), NoiseDetector()
         self.som = Map(Grid(1), Dendrogram(), rules.Medoid())
@@ -131,11 +141,11 @@ class GeodesicClustering(TableModel):
         sample_weight: ArrayLike | None = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit to `x` `(N, D)`, of any array type or a DataLoader. Callbacks see the finished `som`."""
+        """Fit to `x` `(*, D)` of any array type. No epochs run, so callbacks see only the finished `som`."""
         encoder, random = TableEncoder.of(x), Random(self.seed, self.device)
         if encoder is not None and self.scale == "none":
             encoder.fit_scales(x, standardize=False, weight=sample_weight)
-        missing = is_frame(x)
+        missing = self.missing or marks_gaps(x)
         data = training_samples(
             x if encoder is None else encoder(x, missing), self.mass, sample_weight, missing=missing
         )
@@ -147,7 +157,7 @@ class GeodesicClustering(TableModel):
         preprocessor.fit(rows, weight, self.scale, random, drop_unrelated=True)
         sample = prepare(rows, weight, preprocessor, random)
         found = find_hierarchy(sample, self.n_clusters, len(rows), data.weighted_rows > size, random)
-        geometry.leaves, geometry.heights = found.leaves, found.heights
+        geometry.leaves, geometry.heights = sample.points[found.leaves], found.heights
         som = _map_of_cut(geometry, found.mass, found.count, callbacks)
 
         self.preprocessor, self.detector, self.mass = preprocessor, detector, found.mass
@@ -158,7 +168,7 @@ class GeodesicClustering(TableModel):
         self.gaussian = self.gaussian.new_tensor(found.method == "gaussian")
         self.mixture.coefficients = self.mixture.coefficients.new_empty(0)
         if self.noise:
-            detector.fit(sample.points, sample.mass)
+            detector.fit(sample.points, sample.mass, found.leaves, found.near)
         return self._use(som)
 
     @fitting
@@ -175,13 +185,15 @@ class GeodesicClustering(TableModel):
 
     @no_autocast_no_compile
     def predict(self, x: ArrayLike) -> Tensor:
-        """The cluster of each row of `x` `(*, D)`, as `(*,)` int64."""
+        """The cluster of each row of `x` `(*, D)`, as `(*,)` int64. Noise and blank rows get -1."""
         data, search = self._samples(x), self._search()
 
         def label(rows: Tensor) -> Tensor:
-            units = search(points := self._points(rows).to(self.som.weight))
+            units, leaf = search(points := self._points(rows).to(self.som.weight))
             labels = self.names.gather(0, units)
-            return labels.masked_fill_(self.detector(points, units), -1) if self.noise else labels
+            if self.noise:
+                labels.masked_fill_(self.detector(points, units, leaf), -1)
+            return labels.masked_fill_(blank_rows(rows, self.encoder), -1) if data.missing else labels
 
         return data.map(label, torch.int64)
 
@@ -189,10 +201,10 @@ class GeodesicClustering(TableModel):
     def predict_proba(self, x: ArrayLike) -> Tensor:
         """Each row's share in every cluster, `(*, count)`, by the votes of its 32 nearest leaves.
 
-        The cluster that `predict` gives, noise apart, always has the largest share.
+        The cluster that `predict` gives, unless that is -1, always has the largest share.
         """
         data, search, leaves = self._samples(x), self._search(), self.leaves
-        labels = self.names[search(leaves)]
+        labels = self.names[search(leaves)[0]]
 
         def shares(rows: Tensor) -> Tensor:
             points = self._points(rows).to(leaves)
@@ -203,7 +215,7 @@ class GeodesicClustering(TableModel):
             reach = distances[:, :8][:, -1:].minimum(3 * distances[:, :2][:, -1:])
             votes = (reach / distances).clamp_(max=1) ** 4
             votes = plane_sums(votes, labels[near], self.count)
-            votes.scatter_(1, self.names[search(points)][:, None], 1.001 * votes.amax(1, keepdim=True))
+            votes.scatter_(1, self.names[search(points)[0]][:, None], 1.001 * votes.amax(1, keepdim=True))
             return votes / votes.sum(1, keepdim=True)
 
         return data.map(shares, torch.float32, self.count)
@@ -226,7 +238,7 @@ class GeodesicClustering(TableModel):
 
     @no_autocast_no_compile
     def transform(self, x: ArrayLike) -> Tensor:
-        """The rows in the coordinates that are clustered, `(*, R)`, where `som` and its graph live."""
+        """The rows in the coordinates that are clustered, `(*, R)`, which `som` takes."""
         return self._samples(x).map(self._points, torch.float32, self.preprocessor.axes.shape[1])
 
     def fit_predict(self, x: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Tensor:
@@ -241,12 +253,15 @@ class GeodesicClustering(TableModel):
             self.detector.set_thresholds(som.predict(self.detector.points), self.count)
         return self
 
-    def _search(self) -> Callable[[Tensor], Tensor]:
-        """A function from preprocessed rows to their units."""
-        if self.mixture.coefficients.numel():
-            return self.mixture
-        search = self.som.geometry.search(self.som.weight, 1)
-        return lambda points: search(points)[:, 0]
+    def _search(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """A function from preprocessed rows to their units and their nearest leaves."""
+        geometry, locate = self.som.geometry, Search(self.leaves)
+        if isinstance(geometry, Dendrogram):
+            units = geometry.leaf_units(self.som.weight)
+            return lambda points: (units[leaf := locate(points)[:, 0]], leaf)
+        search = geometry.search(self.som.weight, 1)  # Format 2 has a geodesic map, and no tree.
+        assign = self.mixture if self.mixture.coefficients.numel() else lambda points: search(points)[:, 0]
+        return lambda points: (assign(points), locate(points)[:, 0])
 
     def _samples(self, x: ArrayLike) -> Samples:
         self._require_fit(self.names)
@@ -267,7 +282,7 @@ class GeodesicClustering(TableModel):
 
 
 def _map_of_cut(geometry: Dendrogram, mass: Tensor, count: int, callbacks: Iterable[Callback] | None) -> Map:
-    """A chain with a unit for each cluster, from the largest, on the leaf that is nearest to its mean."""
+    """An untrained map with a unit for each cluster, largest first, on the leaf nearest to its mean."""
     leaves, labels = geometry.leaves, geometry.cut(count)
     sizes = cell_sums(mass, labels, count)
     units = leaves[central_rows(leaves, mass, labels, count)]

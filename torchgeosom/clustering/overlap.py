@@ -12,7 +12,8 @@ from ..ops.statistics import principal_axes
 from .mixture import Mixture
 from .sample import Sample
 
-_MAX_SEGMENTS = 10
+MAX_SEGMENTS = 10  # the highest count that k-means is tried at
+
 _PARSIMONY = 0.15  # without clear groups the silhouette creeps up with the count, at about this power of it
 _SCORED_ROWS = 600  # on which k-means is run and scored
 _TESTED_ROWS = 2000  # more rows would reveal departures from one Gaussian that are too slight to matter
@@ -42,21 +43,25 @@ def has_groups(sample: Sample, random: Random) -> bool:
     return len(z) * (two.likelihood - one.likelihood) > 4 * (z.shape[1] + 1)
 
 
-def best_count(x: Tensor, weight: Tensor, random: Random) -> int:
+def best_count(x: Tensor, weight: Tensor, random: Random, rival: Tensor | None = None) -> int:
     """The count, from 2 to 10, at which k-means has the best silhouette (Rousseeuw 1987).
 
-    Each run starts from the one before, with its widest part halved across its first principal axis.
+    Each run starts from the one before, with its widest part halved across its first principal axis. The
+    labels `rival` `(N,)` compete too, at any count.
     """
-    x = x[random.choice(weight, min(len(x), _SCORED_ROWS))]
+    x = x[rows := random.choice(weight, min(len(x), _SCORED_ROWS))]
     distances, labels = torch.cdist(x, x), x.new_zeros(len(x), dtype=torch.int64)
     scores = {1: -1.0}
-    for _ in range(1, min(_MAX_SEGMENTS, len(x) // 2)):
+    for _ in range(1, min(MAX_SEGMENTS, len(x) // 2)):
         offsets = x - _means(x, labels)[labels]
-        widest = labels == cell_sums(offsets.square().sum(1), labels, _MAX_SEGMENTS).argmax()
+        widest = labels == cell_sums(offsets.square().sum(1), labels, MAX_SEGMENTS).argmax()
         beyond = widest & (offsets @ principal_axes(offsets[widest])[1][:, 0] > 0)
-        labels = labels.masked_fill(beyond, _MAX_SEGMENTS).unique(return_inverse=True)[1]
+        labels = labels.masked_fill(beyond, MAX_SEGMENTS).unique(return_inverse=True)[1]
         labels = k_means(x, torch.ones_like(x[:, 0]), _means(x, labels), iterations=6)
         scores[int(labels.max()) + 1] = _silhouette(distances, labels)
+    if rival is not None:
+        count, labels = int(rival.max()) + 1, rival[rows].unique(return_inverse=True)[1]
+        scores[count] = max(_silhouette(distances, labels), scores.get(count, -1))
     return max(scores, key=lambda count: scores[count] / count**_PARSIMONY)
 
 

@@ -1,6 +1,7 @@
 """The final partition: the graph's clusters, unless Gaussians describe the data better."""
 
 import math
+from itertools import combinations
 from typing import Literal
 
 import torch
@@ -41,22 +42,26 @@ def best_partition(
     # Mixtures are fitted where noise fills the steps of discrete columns, and label the rows without it.
     x, weight = torch.cat([sample.points, graph.x[len(sample.points) :]]), graph.mass / graph.mass.sum()
     means, candidates = best_k_means(x, weight, count, random), [(labels, 1.0)]
-    if few_axes:
+    if graph.spatial or (few_axes and not sample.is_discrete):
         for start in labels, means:
             with torch.device(x.device):
                 mixture = Mixture().fit(graph.x, weight, start, count)
             candidates.append((mixture(x), _SPATIAL_BONUS if graph.spatial else _BONUS))
-    # Clusters of one shape are likelier if they are few, so these bonuses fade with the count.
-    if not few_axes:
-        candidates.append((shared_covariance_labels(graph.x, weight, means, x), 1 + 2 / count))
-    elif not graph.spatial:
-        candidates.append((means, 1 + 1 / count))
+        if not graph.spatial:  # The more clusters there are, the less likely they are all round and alike.
+            candidates.append((means, 4 / count))
+    else:
+        # A cluster's own covariance would collapse onto a discrete value, or have too few rows for its axes.
+        # Continuous clusters are less likely to share one shape the more of them there are.
+        bonus = _BONUS if sample.is_discrete else 1 + 2 / count
+        candidates.append((shared_covariance_labels(graph.x, weight, means, x), bonus))
     candidates = [(found, bonus) for found, bonus in candidates if len(found.unique()) == count]
 
     votes = torch.stack([bonus / (graph.normalized_cut(found, count) + 1e-3) for found, bonus in candidates])
     votes *= torch.stack([balance(graph, sample, found) for found, _ in candidates])
-    agreement = torch.stack([metrics.ari(a, b) for a, _ in candidates for b, _ in candidates])
-    best = int((agreement.view(len(votes), -1) @ votes).argmax())
+    agreement = torch.diag(torch.ones_like(votes))
+    for a, b in combinations(range(len(votes)), 2):
+        agreement[a, b] = agreement[b, a] = metrics.ari(candidates[a][0], candidates[b][0])
+    best = int((agreement @ votes).argmax())
     return candidates[best][0], "gaussian" if best else "graph"
 
 

@@ -118,18 +118,18 @@ def _units_differ(x: Tensor, found: ColumnStatistics) -> bool:
     neighbourhoods round. So the units differ if standardizing brings neighbours nearer.
     """
     varied, flags = found.spread > 0, found.flag_step > 0
-    if varied.sum() > _NARROW:
+    numbers = varied & ~flags
+    if numbers.sum() > _NARROW:
         widths = found.width[found.width > 0].sort().values
         if not len(widths):
             return False
-        if flags[found.spread.argmax()]:  # a category beside an embedding, say
+        if (found.flag_step > _RATIO * found.spread[numbers].median()).any():  # as beside an embedding
             return True
         narrow = widths[len(widths) // 10].minimum(found.spread[varied].median())
         if widths[-1] <= _RATIO * narrow:
             return False
     elif flags.any():  # A flag has no unit to share.
         return True
-    numbers = varied & ~flags
     if numbers.sum() < 2:
         return False
     spread = found.spread[numbers]

@@ -1,4 +1,4 @@
-"""The rows that are clustered: a sample of the data, without the patterns that recording it has added."""
+"""The rows that are clustered: a sample of the data, with repeats merged and discrete steps smoothed."""
 
 from typing import NamedTuple
 
@@ -18,16 +18,16 @@ from .imputation import filled, impute_missing
 from .neighbors import CANDIDATES
 from .preprocessing import Preprocessor
 
-FEW_POINTS = 5  # so few distinct rows make no graph to speak of
+FEW_POINTS = 5  # up to this many distinct rows are too few for a graph
 
 _SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
 _WHOLE_ROWS = 20_000  # up to this many are all used, since sampling saves little and adds chance
-_REMOTE_ROWS = 200  # added to a sample, so that a tiny cluster far from the rest is in it
+_REMOTE_ROWS = 200  # this many are added to a sample, so that it includes any tiny, remote cluster
 _REMOTE_SEEDS = 64  # a row is remote if it is far from all of these; more find clusters in narrower gaps
-_PROBE_ROWS = 256
+_PROBE_ROWS = 256  # the usual neighbourhood's radius is measured on this many
 _NEAR_REPEAT = 0.02  # rows nearer than this share of the usual neighbourhood's radius count as one
-_COPIES = 16  # among which an isolated row that is repeated very often shares its weight
-_TABLE_COLUMNS = 64
+_COPIES = 16  # an isolated row that is repeated very often shares its weight among this many copies
+_TABLE_COLUMNS = 64  # more columns of numbers are taken for pixels or an embedding
 
 
 class Sample(NamedTuple):
@@ -35,6 +35,7 @@ class Sample(NamedTuple):
 
     Attributes:
         columns: `(N, C)`: their values in the columns that are used.
+        flags: How many of those columns have two values.
         points: `(N, R)`: the same rows after preprocessing.
         mass: `(N,)`: their weights, with a sum of 1.
         vertices: `(M, R)`: what the graph is built on. The first N are the points, with noise in discrete
@@ -43,6 +44,7 @@ class Sample(NamedTuple):
     """
 
     columns: Tensor
+    flags: int
     points: Tensor
     mass: Tensor
     vertices: Tensor
@@ -50,20 +52,16 @@ class Sample(NamedTuple):
 
     @property
     def is_table(self) -> bool:
-        """Whether the columns are few enough for Gaussians to describe, unlike pixels or an embedding."""
-        return self.columns.shape[1] <= _TABLE_COLUMNS
+        """Whether the columns, flags apart, are few enough for Gaussians, unlike pixels or an embedding."""
+        return self.columns.shape[1] - self.flags <= _TABLE_COLUMNS
 
     @property
     def is_discrete(self) -> bool:
-        """Whether the steps of discrete columns make up over 5% of the variance."""
+        """Whether all columns are flags, or the steps of discrete ones make up over 5% of the variance."""
+        if self.flags == self.columns.shape[1]:
+            return True
         noise = self.vertices[: len(self.points)] - self.points
         return bool(noise.square().sum() > 0.05 * self.points.square().sum())
-
-    @property
-    def flags(self) -> int:
-        """How many of the columns have two values."""
-        lowest, highest = self.columns.aminmax(dim=0)
-        return int(((self.columns == lowest) | (self.columns == highest)).all(0).sum())
 
 
 def sample_size(rows: int, clusters: int | None) -> int:
@@ -107,8 +105,9 @@ def prepare(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Ra
             distances = _probe(points[first])
     rows, points = rows[first], points[first]
     columns = rows[:, preprocessor.scale.isfinite()]
+    flags = _count_flags(columns)
     if len(points) <= FEW_POINTS:
-        return Sample(columns, points, mass, points, mass)
+        return Sample(columns, flags, points, mass, points, mass)
 
     radius = median(distances[:, :10][:, -1:])
     noise = step_noise(rows, radius * preprocessor.scale, bool(preprocessor.standardized), random)
@@ -119,7 +118,17 @@ def prepare(rows: Tensor, weight: Tensor, preprocessor: Preprocessor, random: Ra
     heavy = heavy[nearest_other > 3 * radius].repeat(_COPIES - 1)
     shared = mass.index_put((heavy,), mass[heavy] / _COPIES)
     copies = vertices[heavy] + 0.1 * radius * random.normal(len(heavy), points.shape[1], dtype=points.dtype)
-    return Sample(columns, points, mass, torch.cat([vertices, copies]), torch.cat([shared, shared[heavy]]))
+    vertices, shared = torch.cat([vertices, copies]), torch.cat([shared, shared[heavy]])
+    return Sample(columns, flags, points, mass, vertices, shared)
+
+
+def _count_flags(x: Tensor) -> int:
+    for rows in 32, len(x):  # A few rows rule out most columns.
+        lowest, highest = x[:rows].aminmax(dim=0)
+        x = x[:, ((x[:rows] == lowest) | (x[:rows] == highest)).all(0)]
+        if not x.shape[1]:
+            break
+    return x.shape[1]
 
 
 def _merged(group: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -30,6 +30,10 @@ class Dendrogram(NearestVertex):
         """Each leaf's cluster, `(V,)`, numbered in the leaves' order, once the top merges are undone."""
         return (self.heights > len(self.leaves) - count).cumsum(0)
 
+    def leaf_units(self, units: Tensor) -> Tensor:
+        """Each leaf's BMU, `(V,)`."""
+        return self._from_vertices(self._locator()(units)[:, 0]).argmin(1)
+
     def _support(self) -> Support:
         every = torch.arange(len(self.leaves), device=self.leaves.device)
         mass = self.leaves.new_full(every.shape, 1 / len(every))

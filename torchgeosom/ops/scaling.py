@@ -15,7 +15,7 @@ _ROUNDING_STEPS = 32  # rounding errors move a result by at most this many steps
 
 
 class ColumnStatistics(NamedTuple):
-    """Each is `(D,)` float64."""
+    """Robust statistics of each column. Every field is `(D,)` float64."""
 
     mean: Tensor
     spread: Tensor  # the standard deviation; 0 for a column that is constant but for rounding errors
@@ -43,9 +43,11 @@ class ColumnStatistics(NamedTuple):
         spread = (weight @ x.sub_(mean).square_()).sqrt()
         quarter = min(max(1, len(ordered) // 4), len(ordered) - 1)
         width = (ordered[quarter:] - ordered[: len(ordered) - quarter]).amin(0)
-        values = 1 + (ordered.diff(dim=0) > 0).sum(0)
-        repeats = values <= min(_ROUNDING_STEPS, len(ordered) // 2)
-        varied = ~(repeats & _within_rounding(origin + lowest, origin + highest))
+        # Rounding errors have a narrow range, and take the same few values again and again.
+        (narrow,) = torch.where(_within_rounding(origin + lowest, origin + highest))
+        values = 1 + (ordered[:, narrow].diff(dim=0) > 0).sum(0)
+        varied = torch.ones_like(two_values)
+        varied[narrow] = values > min(_ROUNDING_STEPS, len(ordered) // 2)
         flag_step = (highest - lowest) * two_values
         return ColumnStatistics(origin + mean, spread * varied, width * varied, flag_step * varied)
 

@@ -56,9 +56,11 @@ def _from_format_3(state: dict[str, Any], prefix: str) -> None:
 
 
 def _clustering_from_format_3(state: dict[str, Any], prefix: str) -> None:
-    """In these models, a column that is left out adds nothing to an anomaly score."""
+    """These models ignore unused columns in anomaly scores, and test every row for noise by a search."""
     if (scale := state.get(prefix + "preprocessor.scale")) is not None:
         state[prefix + "preprocessor.unused_scale"] = torch.full_like(scale, torch.inf)
+        for name in "log_density", "centres", "variances", "log_mass":
+            state[f"{prefix}detector.{name}"] = scale.new_empty(0, dtype=torch.float32)
 
 
 def _from_format_2(state: dict[str, Any], prefix: str) -> None:

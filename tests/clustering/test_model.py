@@ -110,6 +110,19 @@ def test_noise_is_marked_on_request():
     assert cluster(np.concatenate([x, strays]), 2).min() == 0
 
 
+@pytest.mark.parametrize(("rows", "features"), [(1500, 2), (1500, 12), (24_000, 3)])
+def test_noise_is_what_a_search_for_every_row_finds(rows, features):
+    random = np.random.default_rng(0)
+    x, new = (random.standard_t(3, (n, features)) + 30 * random.integers(2, size=(n, 1)) for n in (rows, 600))
+    model = GeodesicClustering(2, noise=True).fit(x)
+    detector, points = model.detector, model.transform(new)
+    distances, near = torch.cdist(points.double(), detector.points.double()).topk(24, largest=False)
+    density = detector.mass[near].sum(1).log() - features * distances[:, 1:].square().mean(1).log() / 2
+    expected = density < detector.thresholds[model.som.predict(points)]
+    assert expected.sum() > 3
+    assert ((model.predict(new) < 0) != expected).sum() <= 1
+
+
 def test_sample_weights_change_the_clustering():
     x, y = make_blobs(600, centers=[[0, 0], [10, 0], [30, 0]], random_state=0)
     labels = cluster(x, 2, sample_weight=np.array([1, 5, 0])[y])

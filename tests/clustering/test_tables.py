@@ -71,6 +71,13 @@ def test_labels_survive_renaming_the_columns(seed, pattern, scale):
     assert torch.equal(cluster(x, scale=scale), labels)
 
 
+def test_numbered_columns_are_scaled_beside_a_named_one():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(450, 16)) + 4 * np.eye(3).repeat(6, 1)[Y, :16]
+    x[:, -2:] = random.normal(0, 1e4, (450, 2))
+    assert agreement(Y, cluster(pd.DataFrame(x).add_prefix("V").assign(age=random.normal(50, 9, 450)))) > 0.97
+
+
 def test_a_price_does_not_hide_groups_among_numbered_columns_and_a_category():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(450, 18)) + 3 * Y[:, None])
@@ -172,6 +179,33 @@ def test_categories_alone_are_clustered():
     assert agreement(Y, cluster(pd.DataFrame(names[answers]))) > 0.9
 
 
+def test_many_columns_of_categories_are_clustered_though_a_few_rows_are_nearly_equal():
+    random = np.random.default_rng(0)
+    answers = np.where(random.random((450, 40)) < 0.3, Y[:, None], random.integers(4, size=(450, 40)))
+    answers[:36, :35] = answers[np.arange(36) % 3, :35]
+    assert agreement(Y, cluster(pd.DataFrame(np.array(list("ACGT"))[answers]), 3)) > 0.8
+
+
+def test_the_combinations_of_independent_categories_are_not_each_a_cluster():
+    levels = [list("abcd"[:size]) for size in (4, 4, 4, 3, 3, 3)]
+    assert count(pd.MultiIndex.from_product(levels).to_frame(index=False)) <= 10
+
+
+def test_a_category_of_many_values_does_not_keep_a_price_from_being_scaled():
+    frame = customers(random := np.random.default_rng(0))
+    frame["shop"] = [f"shop {shop}" for shop in 15 * Y + random.integers(15, size=450)]
+    assert GeodesicClustering(1).fit(frame[["spend", "shop"]]).preprocessor.standardized
+
+
+@pytest.mark.parametrize("scale", ["auto", "none"])
+def test_rows_of_no_weight_set_no_scale(scale):
+    frame = customers(np.random.default_rng(0)).assign(plan=np.array(list("abc"))[Y])
+    both = pd.concat([frame, frame.assign(age=1e3 * frame.age, spend=1e3 * frame.spend)])
+    weighted = GeodesicClustering(scale=scale).fit(both, sample_weight=np.repeat([1, 0], 450))
+    plain = GeodesicClustering(scale=scale).fit(frame)
+    torch.testing.assert_close(weighted.transform(frame), plain.transform(frame))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_groups_that_overlap_are_found_as_well_as_by_k_means_with_the_count(seed):
     frame = overlapping(np.random.default_rng(seed))
@@ -223,6 +257,11 @@ def test_a_random_category_leaves_a_public_table_alone(data):
     frame, _ = labelled(data / "real/wireless.npz")
     wider = frame.assign(extra=UNRELATED["category"](np.random.default_rng(0), len(frame)))
     assert torch.equal(cluster(wider), cluster(frame))
+
+
+def test_a_given_count_does_as_well_as_a_cut_on_a_ring_around_two_blobs(data):
+    x, y = (np.loadtxt(data / f"clustering/sipu/pathbased.{part}.gz") for part in ("data", "labels0"))
+    assert agreement(y, cluster(x, 3)) > agreement(y, GeodesicClustering().fit(x).cut(3).predict(x)) - 0.03
 
 
 def test_a_given_count_does_as_well_as_a_cut_on_blood_cells(data):

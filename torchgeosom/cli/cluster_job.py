@@ -61,7 +61,7 @@ def _log_result(model: GeodesicClustering, x: Any, logdir: Path) -> None:
     with run.writer:
         run.add_settings(model.settings())
         run.add_scalars("final", {"clusters": model.count}, 0)
-        run.add_images({"clusters": scatter(model, x)}, 0)
+        run.writer.add_image("clusters", scatter(model, x), 0)
 
 
 def scatter(model: GeodesicClustering, x: Any) -> Tensor:

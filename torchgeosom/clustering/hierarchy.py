@@ -1,11 +1,16 @@
 """From a sample to its clusters, and to the tree of which they are a cut."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import rules
 from ..data.randomness import Random
+from ..geometry.dendrogram import Dendrogram
+from ..lattice import Grid
+from ..maps import Callback, Map
 from ..ops import cell_sums
 from ..ops.sums.cells import segment_argmin, segment_min
 from .neighbors import NeighborGraph
@@ -42,14 +47,15 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     graph = NeighborGraph(sample.vertices, sample.vertex_mass)
     tree = build_tree(graph)
     stability: dict[int, float] = {}
+    settled = False
     # Very few distinct rows, or the values of a single category, are clusters only if they are repeated.
     if size <= FEW_POINTS or size - 1 <= sample.flags == sample.columns.shape[1]:
         labels = tree.cut(min(count or (size if rows >= 5 * size else 1), size))
     elif count is None:
         labels, stability = _found_clusters(graph, tree, sample, random)
     else:
-        labels = _given_clusters(graph, tree, min(count, size))
-    labels, method = best_partition(graph, sample, labels, random.fork("borders"))
+        labels, settled = _given_clusters(graph, tree, min(count, size))
+    labels, method = best_partition(graph, sample, labels, random.fork("borders"), settled)
     count = len(labels[:size].unique())
     tree = build_tree(graph, labels) if count > 1 else tree
 
@@ -58,7 +64,7 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     if thin:
         cells = min(len(labels), max(_INNER_LEAVES, 4 * count))
         cell = tree.cut(cells)
-        central = central_rows(graph.x, torch.ones_like(graph.mass), cell, cells)
+        central = _central_rows(graph.x, torch.ones_like(graph.mass), cell, cells)
         at_border = (labels[graph.near] != labels[:, None]).any(1)
         kept &= at_border.index_fill_(0, central, True)
         mass = (cell_sums(sample.vertex_mass, cell, cells) / cell_sums(kept.long(), cell, cells))[cell]
@@ -88,24 +94,38 @@ def _found_clusters(
     return tree.cut(best), {best: stability.pop(count) + stability.pop(best, 0)} | stability
 
 
-def _given_clusters(graph: NeighborGraph, tree: Tree, count: int) -> Tensor:
+def _given_clusters(graph: NeighborGraph, tree: Tree, count: int) -> tuple[Tensor, bool]:
     """The clusters that valleys part, merged or divided to make `count`, as `GeodesicClustering.cut` does.
 
     The tree's own top splits can lie inside one large cluster, while small true ones are still joined. That
     needs many rows in few axes. Otherwise the top splits are taken as they are, which is faster.
+
+    Returns:
+        The labels, and whether they were merged along valleys in up to three axes, where those are reliable.
     """
     if count == 1 or len(graph.x) < _MANY_ROWS or graph.x.shape[1] > MANY_AXES:
-        return tree.cut(count)
+        return tree.cut(count), False
     labels = Splits(graph, tree).choose()[0]
     found = int(labels.max()) + 1
     if found == count:
-        return labels
+        return labels, False
     if count < found:
-        return tree.raised(labels).cut(count)
-    return (build_tree(graph, graph.refine(labels, found)) if found > 1 else tree).cut(count)
+        return tree.raised(labels).cut(count), graph.spatial
+    return (build_tree(graph, graph.refine(labels, found)) if found > 1 else tree).cut(count), False
 
 
-def central_rows(x: Tensor, mass: Tensor, labels: Tensor, count: int) -> Tensor:
+def _central_rows(x: Tensor, mass: Tensor, labels: Tensor, count: int) -> Tensor:
     """For each group, the index of the row that is nearest to its weighted mean."""
     means = cell_sums(x * mass[:, None], labels, count) / cell_sums(mass, labels, count)[:, None]
     return segment_argmin((x - means[labels]).square().sum(1), labels, count)
+
+
+def map_of_cut(geometry: Dendrogram, mass: Tensor, count: int, callbacks: Iterable[Callback] | None) -> Map:
+    """An untrained map with a unit for each cluster, largest first, on the leaf nearest to its mean."""
+    leaves, labels = geometry.leaves, geometry.cut(count)
+    sizes = cell_sums(mass, labels, count)
+    units = leaves[_central_rows(leaves, mass, labels, count)]
+    with torch.device(leaves.device):
+        init = units[sizes.argsort(descending=True, stable=True)]
+        som = Map(Grid(count), geometry, rules.Batch(epochs=0, subsample=False), init=init).float()
+    return som.fit(leaves, sample_weight=mass, callbacks=callbacks)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from ..data.arrays import ArrayLike
+from ..data.samples import Samples
 from ..maps import SOM
 from ..ops.search.euclidean import Search
 from ..ops.statistics import median
@@ -26,6 +27,16 @@ def blank_rows(x: Tensor, encoder: TableEncoder | None) -> Tensor:
         is_category = blank.new_tensor([value is not None for value in values])
         blank |= (is_category & (x == 0)) | blank.new_tensor([value == MISSING_CATEGORY for value in values])
     return blank.all(1)
+
+
+def exclude_blank_rows(data: Samples, encoder: TableEncoder | None) -> None:
+    """Give no weight to blank rows whose gaps are encoded as a category. Rows of NaN alone have none."""
+    if encoder is not None and any(MISSING_CATEGORY in known for known in encoder.categories.values()):
+        (blank,) = torch.where(data.map(lambda rows: blank_rows(rows, encoder), torch.bool))
+        if len(blank) == len(data):
+            raise ValueError("x must have at least one value, got gaps alone")
+        if len(blank):
+            data.exclude(blank)
 
 
 def impute_missing(x: Tensor, seed: int) -> Tensor:

@@ -61,8 +61,8 @@ class Mixture(Fitted):
         return found
 
 
-def shared_covariance_labels(x: Tensor, weight: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-    """Fit Gaussians with one covariance to `x`, starting from `labels`, and label `rows` by them."""
+def shared_covariance_labels(x: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
+    """Label the rows `x` by Gaussians with one covariance, which are fitted starting from `labels`."""
     x, weight = x.double(), weight.double()[:, None]
     posterior, squares = torch.nn.functional.one_hot(labels).to(x), x.T @ (x * weight)
     for _ in range(_SHARED_STEPS):
@@ -74,7 +74,7 @@ def shared_covariance_labels(x: Tensor, weight: Tensor, labels: Tensor, rows: Te
         linear = torch.linalg.solve(covariance, means)
         constant = mass.log() - (means * linear).sum(0) / 2
         posterior = (x @ linear + constant).softmax(1)
-    return (rows.double() @ linear + constant).argmax(1)
+    return posterior.argmax(1)
 
 
 def _monomials(x: Tensor) -> Tensor:

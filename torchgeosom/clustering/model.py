@@ -16,15 +16,15 @@ from ..data.samples import Samples
 from ..geometry.dendrogram import Dendrogram
 from ..lattice import Grid
 from ..maps import Callback, Map
-from ..ops import cell_sums, nearest
+from ..ops import nearest
 from ..ops.runtime import no_autocast_no_compile
 from ..ops.search.euclidean import Search, distances_to
 from ..ops.sums.cells import plane_sums
 from ..saving import empty, fitting, rebuild
 from ..tables.encoder import TableEncoder
 from ..tables.model import TableModel
-from .hierarchy import central_rows, find_hierarchy
-from .imputation import blank_rows, filled, marks_gaps
+from .hierarchy import find_hierarchy, map_of_cut
+from .imputation import blank_rows, exclude_blank_rows, filled, marks_gaps
 from .mixture import Mixture
 from .noise import NoiseDetector
 from .partition import Method
@@ -133,7 +133,6 @@ class GeodesicClustering(TableModel):
         pairs = zip(self.counts.tolist(), self.stabilities.tolist(), strict=True)
         return {count: round(share, 2) for count, share in pairs}
 
-    @fitting
     def fit(
         self,
         x: ArrayLike,
@@ -142,6 +141,14 @@ class GeodesicClustering(TableModel):
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
         """Fit to `x` `(*, D)` of any array type. No epochs run, so callbacks see only the finished `som`."""
+        self._fit(x, sample_weight, callbacks)
+        return self
+
+    @fitting
+    def _fit(
+        self, x: ArrayLike, sample_weight: ArrayLike | None, callbacks: Iterable[Callback] | None
+    ) -> Samples:
+        """Fit, and return the encoded rows."""
         encoder, random = TableEncoder.of(x), Random(self.seed, self.device)
         if encoder is not None and self.scale == "none":
             encoder.fit_scales(x, standardize=False, weight=sample_weight)
@@ -149,6 +156,7 @@ class GeodesicClustering(TableModel):
         data = training_samples(
             x if encoder is None else encoder(x, missing), self.mass, sample_weight, missing=missing
         )
+        exclude_blank_rows(data, encoder)
         checks.count("n_clusters", self.n_clusters or 1, maximum=len(data))
         size = sample_size(data.weighted_rows, self.n_clusters)
         rows, weight = draw_rows(data, size, random)
@@ -158,7 +166,7 @@ class GeodesicClustering(TableModel):
         sample = prepare(rows, weight, preprocessor, random)
         found = find_hierarchy(sample, self.n_clusters, len(rows), data.weighted_rows > size, random)
         geometry.leaves, geometry.heights = sample.points[found.leaves], found.heights
-        som = _map_of_cut(geometry, found.mass, found.count, callbacks)
+        som = map_of_cut(geometry, found.mass, found.count, callbacks)
 
         self.preprocessor, self.detector, self.mass = preprocessor, detector, found.mass
         self.encoder = encoder
@@ -169,7 +177,8 @@ class GeodesicClustering(TableModel):
         self.mixture.coefficients = self.mixture.coefficients.new_empty(0)
         if self.noise:
             detector.fit(sample.points, sample.mass, found.leaves, found.near)
-        return self._use(som)
+        self._use(som)
+        return data
 
     @fitting
     def cut(self, count: int) -> Self:
@@ -181,12 +190,15 @@ class GeodesicClustering(TableModel):
         model = copy.deepcopy(self)
         model.n_clusters, geometry = count, model.som.geometry
         assert isinstance(geometry, Dendrogram)
-        return model._use(_map_of_cut(geometry, self.mass, count, None))
+        return model._use(map_of_cut(geometry, self.mass, count, None))
 
-    @no_autocast_no_compile
     def predict(self, x: ArrayLike) -> Tensor:
         """The cluster of each row of `x` `(*, D)`, as `(*,)` int64. Noise and blank rows get -1."""
-        data, search = self._samples(x), self._search()
+        return self._labels(self._samples(x))
+
+    @no_autocast_no_compile
+    def _labels(self, data: Samples) -> Tensor:
+        search = self._search()
 
         def label(rows: Tensor) -> Tensor:
             units, leaf = search(points := self._points(rows).to(self.som.weight))
@@ -242,7 +254,8 @@ class GeodesicClustering(TableModel):
         return self._samples(x).map(self._points, torch.float32, self.preprocessor.axes.shape[1])
 
     def fit_predict(self, x: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Tensor:
-        return self.fit(x, sample_weight=sample_weight).predict(x)
+        """`fit`, then `predict` on the same rows."""
+        return self._labels(self._fit(x, sample_weight, None))
 
     def forward(self, x: ArrayLike) -> Tensor:
         return self.predict(x)
@@ -279,14 +292,3 @@ class GeodesicClustering(TableModel):
     def _before_loading(self, state: dict[str, Any], prefix: str) -> None:
         if prefix + "som.header" in state:  # The map's size is found by fitting, so it is built anew.
             self.som = rebuild(state, prefix + "som.").to(self.device)
-
-
-def _map_of_cut(geometry: Dendrogram, mass: Tensor, count: int, callbacks: Iterable[Callback] | None) -> Map:
-    """An untrained map with a unit for each cluster, largest first, on the leaf nearest to its mean."""
-    leaves, labels = geometry.leaves, geometry.cut(count)
-    sizes = cell_sums(mass, labels, count)
-    units = leaves[central_rows(leaves, mass, labels, count)]
-    with torch.device(leaves.device):
-        init = units[sizes.argsort(descending=True, stable=True)]
-        som = Map(Grid(count), geometry, rules.Batch(epochs=0, subsample=False), init=init).float()
-    return som.fit(leaves, sample_weight=mass, callbacks=callbacks)

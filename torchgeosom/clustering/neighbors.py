@@ -12,7 +12,7 @@ from ..ops.statistics import median
 
 SPATIAL_AXES = 3  # in up to this many axes, the density is estimated well enough to guide the clustering
 CANDIDATES = 31  # the nearest rows from which links are chosen, and over which the density is taken
-_DIFFUSION_STEPS = 20  # of the random walk that averages the density in a row's surroundings
+_DIFFUSION_STEPS = 20  # a random walk of this length averages the density in a row's surroundings
 
 
 class _Kernel(NamedTuple):

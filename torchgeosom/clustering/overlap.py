@@ -15,7 +15,7 @@ from .sample import Sample
 MAX_SEGMENTS = 10  # the highest count that k-means is tried at
 
 _PARSIMONY = 0.15  # without clear groups the silhouette creeps up with the count, at about this power of it
-_SCORED_ROWS = 600  # on which k-means is run and scored
+_SCORED_ROWS = 600  # k-means is run and scored on this many rows
 _TESTED_ROWS = 2000  # more rows would reveal departures from one Gaussian that are too slight to matter
 _TESTED_AXES = 4
 
@@ -23,7 +23,7 @@ _TESTED_AXES = 4
 def has_groups(sample: Sample, random: Random) -> bool:
     """Whether a table holds groups, even if no valley parts them.
 
-    It does if a flag is among the columns that are used, since other columns then agree with that flag.
+    It does if it has a flag, since a flag is kept only if other columns agree with it, or all are flags.
     Otherwise each column is replaced by its normal scores, so that a skewed or flat column is no evidence,
     and two Gaussians must fit the leading principal axes clearly better than one.
     """

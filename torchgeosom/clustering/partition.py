@@ -20,16 +20,18 @@ Method = Literal["graph", "gaussian"]
 # The graph's partition is fitted to the very links that are cut, so a mixture's vote counts this much more.
 _SPATIAL_BONUS = 1.6
 _BONUS = 2.0  # in more than three axes, where the graph follows the density less well
+_SAME_CLUSTERS = 0.6  # partitions whose adjusted Rand index is this high differ mainly at their borders
 _LOPSIDED = 0.6  # a partition with less than this share of the greatest entropy loses weight
 
 
 def best_partition(
-    graph: NeighborGraph, sample: Sample, labels: Tensor, random: Random
+    graph: NeighborGraph, sample: Sample, labels: Tensor, random: Random, settled: bool = False
 ) -> tuple[Tensor, Method]:
     """Choose among the graph's `labels`, k-means, and Gaussian mixtures that start from those.
 
     The one that agrees best with all of them wins, where each counts by the inverse of its normalized cut. So
-    a clean cut decides alone, and where clusters overlap, mixtures that agree outvote the graph.
+    a clean cut decides alone, and where clusters overlap, mixtures that agree outvote the graph. If the
+    clusters are `settled`, a rival may move their borders, but not group the rows in another way.
     """
     count = int(labels.max()) + 1
     if not 1 < count < len(graph.x):
@@ -39,7 +41,7 @@ def best_partition(
     if not (few_axes or sample.is_table) or graph.normalized_cut(labels, count) < 1e-3:
         return labels, "graph"
 
-    # Mixtures are fitted where noise fills the steps of discrete columns, and label the rows without it.
+    # `x` lacks the noise that fills discrete steps. Only the full covariances need it, so as not to collapse.
     x, weight = torch.cat([sample.points, graph.x[len(sample.points) :]]), graph.mass / graph.mass.sum()
     means, candidates = best_k_means(x, weight, count, random), [(labels, 1.0)]
     if graph.spatial or (few_axes and not sample.is_discrete):
@@ -53,7 +55,7 @@ def best_partition(
         # A cluster's own covariance would collapse onto a discrete value, or have too few rows for its axes.
         # Continuous clusters are less likely to share one shape the more of them there are.
         bonus = _BONUS if sample.is_discrete else 1 + 2 / count
-        candidates.append((shared_covariance_labels(graph.x, weight, means, x), bonus))
+        candidates.append((shared_covariance_labels(x, weight, means), bonus))
     candidates = [(found, bonus) for found, bonus in candidates if len(found.unique()) == count]
 
     votes = torch.stack([bonus / (graph.normalized_cut(found, count) + 1e-3) for found, bonus in candidates])
@@ -61,7 +63,8 @@ def best_partition(
     agreement = torch.diag(torch.ones_like(votes))
     for a, b in combinations(range(len(votes)), 2):
         agreement[a, b] = agreement[b, a] = metrics.ari(candidates[a][0], candidates[b][0])
-    best = int((agreement @ votes).argmax())
+    allowed = agreement[0] >= (_SAME_CLUSTERS if settled else -1)
+    best = int((agreement @ votes).where(allowed, -torch.inf).argmax())
     return candidates[best][0], "gaussian" if best else "graph"
 
 

@@ -17,8 +17,8 @@ _KEPT_COLUMNS = 16  # up to this many are used as they are
 _SPATIAL = 3  # up to this many columns may be coordinates, whose proportions matter
 _NARROW = 32  # more columns than this may be pixels or an embedding, whose spreads vary in one unit
 _RATIO = 8  # the ratio between the columns' spreads that suggests different units
-_PROBE_ROWS = 256  # on which two scalings are compared
-_CLEAR_GAIN = 0.1  # in the log of the neighbourhoods' radius, from one scaling to the other
+_PROBE_ROWS = 256  # two scalings are compared on this many rows
+_CLEAR_GAIN = 0.1  # a scaling is clearly better if it lowers the neighbourhoods' log radius by this much
 _CONSTANT_SCALE = 1e-4  # a constant column's scale for anomalies, as a share of its value, or of 1 if more
 _EXACT_FEATURES = 1024  # above this, PCA is randomized: faster, and approximate
 
@@ -70,7 +70,7 @@ class Preprocessor(Fitted):
         found = ColumnStatistics(*(statistic * used for statistic in every))
         standardize = scaling == "standard" or (scaling == "auto" and _units_differ(x, found))
         scale = found.scales() if standardize else found.spread.amax().where(used, torch.inf)
-        if standardize:  # Like a flag's, no discrete step may be wider than the spread within a cluster.
+        if standardize:  # No discrete step may be wider than the spread within a cluster, as for flags.
             scale = scale.maximum(discrete_steps(x) / found.cluster_spread())
         self.centre, self.scale = every.mean.to(x.dtype), scale.to(x.dtype)
         unused = every.scales().where(every.spread > 0, _CONSTANT_SCALE * every.mean.abs().clamp(min=1))
@@ -123,7 +123,7 @@ def _units_differ(x: Tensor, found: ColumnStatistics) -> bool:
         widths = found.width[found.width > 0].sort().values
         if not len(widths):
             return False
-        if (found.flag_step > _RATIO * found.spread[numbers].median()).any():  # as beside an embedding
+        if (found.flag_step > _RATIO * found.spread[numbers].median()).any():  # flags beside an embedding
             return True
         narrow = widths[len(widths) // 10].minimum(found.spread[varied].median())
         if widths[-1] <= _RATIO * narrow:

@@ -10,7 +10,7 @@ from .neighbors import NeighborGraph
 from .tree import Tree
 
 _MAX_SPLITS = 400  # how many of the tree's top splits are examined, which bounds the count
-_THRESHOLD_SPREAD = 0.4  # the uncertainty of the threshold on a score, from which stability is taken
+_THRESHOLD_SPREAD = 0.4  # to measure a count's stability, the threshold on scores varies by this much
 
 
 # scripts/fit_split_weights.py fits these to labelled data sets, and to generated ones with one cluster.
@@ -76,7 +76,7 @@ class Splits:
 
 
 def _nested_splits(heights: list[int]) -> list[Split]:
-    """The splits in the order of their heights, given that of each border between cells."""
+    """The splits from the lowest to the highest, given the height of each border between two cells."""
     start_of: dict[int, int] = {}
     stop_of: dict[int, int] = {}
     splits = []

@@ -14,7 +14,7 @@ class Tree(NamedTuple):
     """Rows in an order that keeps every cluster together, and the merges between them."""
 
     order: Tensor  # (N,): the row at each place
-    heights: Tensor  # (N,): the rank, from 1, of the merge that joins each place to the one before; first 0
+    heights: Tensor  # (N,): the rank of the merge that joins each place to the one before, or 0 for the first
 
     def cut(self, count: int) -> Tensor:
         """Each row's cluster, numbered in the tree's order."""
@@ -23,9 +23,8 @@ class Tree(NamedTuple):
     def raised(self, labels: Tensor) -> "Tree":
         """This tree with the merges between clusters made last. Each cluster must be one of its branches."""
         starts = labels[self.order] != labels[self.order].roll(1)
-        return Tree(
-            self.order, (self.heights + len(labels) * (starts & (self.heights > 0))).argsort().argsort()
-        )
+        heights = self.heights + len(labels) * (starts & (self.heights > 0))
+        return Tree(self.order, heights.argsort().argsort())
 
     def labels(self, splits: Tensor) -> Tensor:
         """Each row's cluster, if a new one starts at each place where `splits` `(N,)` is True."""
@@ -47,7 +46,7 @@ def build_tree(graph: NeighborGraph, labels: Tensor | None = None) -> Tree:
 
 
 def _further_merges(graph: NeighborGraph, merges: Tensor, within: Tensor, by_links: bool) -> Tensor:
-    """Go on merging the groups that `merges` has made, but none that differ in `within`."""
+    """Go on merging the groups that `merges` has made, but only those with the same `within`."""
     rows = torch.arange(len(graph.x), device=merges.device)
     group = groups(merges, len(rows))
     roots = rows[torch.ones_like(rows, dtype=torch.bool).index_fill_(0, merges[:, 1], False)]
@@ -63,7 +62,7 @@ def _further_merges(graph: NeighborGraph, merges: Tensor, within: Tensor, by_lin
 
 
 def _ordered(merges: Tensor) -> Tree:
-    """Each merge puts its second group right after its first."""
+    """The tree of these merges, each of which puts its second group right after its first."""
     count = len(merges) + 1
     sizes, offsets = [1] * count, [0] * count
     for kept, absorbed in (pairs := merges.tolist()):

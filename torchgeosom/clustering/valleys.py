@@ -5,9 +5,9 @@ from torch import Tensor
 
 from ..ops import cell_medians, cell_sums
 
-_POINTS = 13  # at which the density is taken, between the two groups' medians
-_WIDTH = 0.45  # of the density's kernel, as a share of the spread within the groups
-_ROWS = 1000  # of the smaller group: more give a steadier valley, and take longer
+_POINTS = 13  # the density is taken at this many points between the two groups' medians
+_WIDTH = 0.45  # the kernel's width, as a share of the spread within the groups
+_ROWS = 1000  # the smaller group is thinned to about this many rows; more are steadier, but slower
 
 
 def valley_depths(x: Tensor, mass: Tensor, places: list[int], splits: Tensor) -> Tensor:
@@ -23,10 +23,8 @@ def valley_depths(x: Tensor, mass: Tensor, places: list[int], splits: Tensor) ->
     within = torch.arange(len(split), device=x.device) - (counts.cumsum(0) - counts)[split]
     row = start[split] + step[split] * within
 
-    position, weight = (
-        (x @ _discriminants(x.double(), places, splits).to(x).T)[row, split] / _WIDTH,
-        mass[row],
-    )
+    directions = _discriminants(x.double(), places, splits).to(x)
+    position, weight = (x @ directions.T)[row, split] / _WIDTH, mass[row]
     group = 2 * split + (row >= middle[split])
     first, second = cell_medians(position[:, None], group, 2 * len(splits), norm=None).marginal.view(-1, 2).T
     densities = []

@@ -16,7 +16,7 @@ class Dendrogram(NearestVertex):
 
     Attributes:
         leaves: `(V, D)`, in an order that keeps every cluster together.
-        heights: `(V,)`: where each leaf joins the one before it. They are the ranks of the merges, from 1.
+        heights: `(V,)`: the rank, from 1, of the merge that joins each leaf to the one before it.
     """
 
     leaves: Tensor

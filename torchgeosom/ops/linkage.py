@@ -38,15 +38,14 @@ def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tens
     """
     count = len(sizes)
     names, sizes = torch.arange(count, device=edges.device), sizes.clone()
-    ceilings = torch.full_like(sizes, torch.inf)  # of each group's last merge, against rounding errors
+    ceilings = torch.full_like(sizes, torch.inf)  # Rounding must not lift a merge above its parts' merges.
     merges, affinities = [edges[:0]], [weights[:0]]
     edges, weights = contract(edges, weights, names, count)
     while len(edges):
         affinity = weights / sizes[edges].prod(1)
-        # Equal affinities, as on a lattice, would merge one pair a round. A hash of the ends parts them.
-        chosen = mutual_best(
-            edges, -affinity * (1 + 1e-12 * (edges.prod(1) + edges[:, 1]).double().sin()), count
-        )
+        # Ties, as on a lattice, would allow one merge a round. A hash of each edge's ends breaks them.
+        jitter = 1 + 1e-12 * (edges.prod(1) + edges[:, 1]).double().sin()
+        chosen = mutual_best(edges, -affinity * jitter, count)
         kept, absorbed = (pairs := edges[chosen]).unbind(1)
         ceilings[kept] = affinity[chosen].minimum(ceilings[pairs].amin(1))
         merges.append(pairs)
@@ -58,7 +57,11 @@ def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tens
 
 
 def ward_linkage(distances: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The merges of Ward's rule, as for `average_linkage`, and their heights, ascending."""
+    """Merge the two groups of least cost, `|mean_a - mean_b|^2 / (1 / size_a + 1 / size_b)` (Ward 1963).
+
+    Returns:
+        The merges, as for `average_linkage`, and their heights `sqrt(2 cost)`, ascending.
+    """
     names, squares = torch.arange(len(sizes), device=sizes.device), distances.square().nan_to_num()
     squares = squares.maximum(squares.T).fill_diagonal_(0)  # between the groups' centroids
     merges, heights, floors = [names.new_empty(0, 2)], [sizes[:0]], torch.zeros_like(sizes)
@@ -83,12 +86,12 @@ def ward_linkage(distances: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def groups(merges: Tensor, count: int) -> Tensor:
-    """Each of `count` vertices' group after these merges, numbered from 0 in the order of their lowest."""
+    """Each of `count` vertices' group after these merges, numbered as by `components`."""
     return components(merges, count)[0]
 
 
 def components(edges: Tensor, count: int) -> tuple[Tensor, int]:
-    """Each vertex's connected component, numbered from 0 in the order of their lowest; and their count.
+    """Each vertex's connected component, numbered in the order of their lowest vertices; and the count.
 
     Each root hooks onto the lowest root that it has an edge to, and pointers then jump to the new roots.
     """

@@ -52,7 +52,7 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     if size <= FEW_POINTS or size - 1 <= sample.flags == sample.columns.shape[1]:
         labels = tree.cut(min(count or (size if rows >= 5 * size else 1), size))
     elif count is None:
-        labels, stability = _found_clusters(graph, tree, sample, random)
+        labels, settled, stability = _found_clusters(graph, tree, sample, random)
     else:
         labels, settled = _given_clusters(graph, tree, min(count, size))
     labels, method = best_partition(graph, sample, labels, random.fork("borders"), settled)
@@ -79,19 +79,23 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
 
 def _found_clusters(
     graph: NeighborGraph, tree: Tree, sample: Sample, random: Random
-) -> tuple[Tensor, dict[int, float]]:
-    """The clusters that valleys part; or, in a table without any, as many as k-means suggests."""
+) -> tuple[Tensor, bool, dict[int, float]]:
+    """The clusters that valleys part; or, in a table without any, as many as k-means suggests.
+
+    Returns:
+        The labels, whether valleys part them, and the plausible counts with their stabilities.
+    """
     labels, stability = Splits(graph, tree).choose()
     count = int(labels.max()) + 1
     parted = count > 1 and balance(graph, sample, labels) == 1
     # Many clusters in a discrete table may be only combinations of its values, so k-means competes with them.
     doubtful = count > MAX_SEGMENTS and not graph.spatial and sample.is_discrete
     if (parted and not doubtful) or not has_groups(sample, random):
-        return labels, stability
+        return labels, parted, stability
     best = best_count(sample.points, sample.mass, random, labels if parted else None)
     if best == count and parted:
-        return labels, stability
-    return tree.cut(best), {best: stability.pop(count) + stability.pop(best, 0)} | stability
+        return labels, True, stability
+    return tree.cut(best), False, {best: stability.pop(count) + stability.pop(best, 0)} | stability
 
 
 def _given_clusters(graph: NeighborGraph, tree: Tree, count: int) -> tuple[Tensor, bool]:

@@ -35,7 +35,8 @@ def has_groups(sample: Sample, random: Random) -> bool:
     shuffled = random.uniform(*x.shape).argsort(0)  # Each column breaks its ties in an order of its own.
     order = shuffled.gather(0, x.gather(0, shuffled).argsort(dim=0, stable=True))
     z = torch.special.ndtri((order.argsort(0) + 0.5) / len(x))
-    z += 0.1 * random.normal(*z.shape, dtype=z.dtype)  # hides the errors of ranks in nearly equal columns
+    # Where columns nearly determine one another, the errors of their ranks would show. Noise hides them.
+    z += 0.2 * random.normal(*z.shape, dtype=z.dtype)
     z = z @ principal_axes(z)[1][:, :_TESTED_AXES]
     weight, halves = torch.full_like(z[:, 0], 1 / len(z)), (z[:, 0] > 0).long()
     one, two = Mixture().fit(z, weight, 0 * halves, 1), Mixture().fit(z, weight, halves, 2)

@@ -20,7 +20,7 @@ Method = Literal["graph", "gaussian"]
 # The graph's partition is fitted to the very links that are cut, so a mixture's vote counts this much more.
 _SPATIAL_BONUS = 1.6
 _BONUS = 2.0  # in more than three axes, where the graph follows the density less well
-_SAME_CLUSTERS = 0.6  # partitions whose adjusted Rand index is this high differ mainly at their borders
+_SAME_CLUSTERS = 0.7  # partitions whose adjusted Rand index is this high differ mainly at their borders
 _LOPSIDED = 0.6  # a partition with less than this share of the greatest entropy loses weight
 
 
@@ -31,7 +31,7 @@ def best_partition(
 
     The one that agrees best with all of them wins, where each counts by the inverse of its normalized cut. So
     a clean cut decides alone, and where clusters overlap, mixtures that agree outvote the graph. If the
-    clusters are `settled`, a rival may move their borders, but not group the rows in another way.
+    clusters are `settled` by valleys, in few axes, a rival may move their borders but not regroup the rows.
     """
     count = int(labels.max()) + 1
     if not 1 < count < len(graph.x):
@@ -63,7 +63,7 @@ def best_partition(
     agreement = torch.diag(torch.ones_like(votes))
     for a, b in combinations(range(len(votes)), 2):
         agreement[a, b] = agreement[b, a] = metrics.ari(candidates[a][0], candidates[b][0])
-    allowed = agreement[0] >= (_SAME_CLUSTERS if settled else -1)
+    allowed = agreement[0] >= (_SAME_CLUSTERS if settled and few_axes else -1)
     best = int((agreement @ votes).where(allowed, -torch.inf).argmax())
     return candidates[best][0], "gaussian" if best else "graph"
 

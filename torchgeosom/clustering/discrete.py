@@ -58,7 +58,10 @@ def step_noise(x: Tensor, radius: Tensor, standardized: bool, random: Random) ->
     A column of few values gets normal noise of half a step, at which two neighbouring values have one peak. A
     rounded column gets its rounding error back, and a column's common value is spread toward the others.
     """
-    ordered, used = _sorted_sample(x), radius.isfinite()
+    noise, used = torch.zeros_like(x), radius.isfinite()
+    if used.sum() > _NOISY_COLUMNS and not standardized:
+        return noise
+    ordered = _sorted_sample(x)
     gaps, common = _gaps(ordered), median(ordered)
     step = median(gaps).nan_to_num()
     few = used & _has_few_values(ordered)
@@ -67,9 +70,7 @@ def step_noise(x: Tensor, radius: Tensor, standardized: bool, random: Random) ->
     )
     mostly = used & ~few & ~rounded & _is_mostly(ordered, common)
     (columns,) = torch.where(few | rounded | mostly)
-    noise = torch.zeros_like(x)
-    only_flags = ((gaps > 0).sum(0)[used] <= 1).all()  # Their steps are all that such a table has.
-    if only_flags or (len(columns) > _NOISY_COLUMNS and not standardized):
+    if ((gaps > 0).sum(0)[used] <= 1).all():  # A table of flags alone has nothing but its steps.
         return noise
     away = median((ordered - common).abs().where(ordered != common, torch.nan)).nan_to_num()
     sigma = (step / 2).minimum(ordered.std(0)) * few + away.minimum(radius) * (mostly & (x == common))

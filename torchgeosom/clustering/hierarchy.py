@@ -87,7 +87,7 @@ def _found_clusters(
     """
     labels, stability = Splits(graph, tree).choose()
     count = int(labels.max()) + 1
-    parted = count > 1 and balance(graph, sample, labels) == 1
+    parted = count > 1 and bool(balance(graph, sample, labels) == 1)
     # Many clusters in a discrete table may be only combinations of its values, so k-means competes with them.
     doubtful = count > MAX_SEGMENTS and not graph.spatial and sample.is_discrete
     if (parted and not doubtful) or not has_groups(sample, random):

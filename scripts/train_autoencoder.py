@@ -1,7 +1,7 @@
-"""Train an autoencoder whose codebook is a SOMLayer, and log it for TensorBoard. Copy and edit this.
+"""Train an autoencoder with a SOM for its codebook, and log it for TensorBoard. Copy and edit this.
 
 python scripts/train_autoencoder.py                               # patches of a built-in photograph
-python scripts/train_autoencoder.py images.npy --side 16 --steps 5000
+python scripts/train_autoencoder.py images.npy --codes 1024 --stages 2 --steps 5000
 torchrun --standalone --nproc-per-node 2 scripts/train_autoencoder.py photos/
 
 A .npy file holds (N, H, W) or (N, C, H, W), as uint8 or in [0, 1]. Photographs are cut into 32 x 32 patches.
@@ -9,6 +9,7 @@ A tenth of the images is held out for the PSNR. The run's folder holds its log a
 """
 
 import argparse
+import math
 import os
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from torchvision.utils import make_grid
 
 from torchgeosom import SOMLayer, TensorBoardLogger, metrics, read_image
 from torchgeosom.image import find_images, sample_photograph
+from torchgeosom.maps.residual import ResidualSOMLayer
 
 
 class Autoencoder(nn.Module):
@@ -63,15 +65,28 @@ def read(path: Path) -> Tensor:
     return images.float() if images.is_floating_point() else images / 255
 
 
+def make_codebook(args: argparse.Namespace) -> SOMLayer | ResidualSOMLayer:
+    """The lattice is as near to a square as the number of codes allows."""
+    codes = args.side**2 if args.codes is None else args.codes
+    if codes < 1:
+        raise ValueError(f"the number of codes must be positive, got {codes}")
+    rows = max(n for n in range(1, math.isqrt(codes) + 1) if codes % n == 0)
+    shape, settings = (rows, codes // rows), {"learnable": args.learnable, "seed": args.seed}
+    if args.stages == 1:
+        return SOMLayer(shape, args.dim, channel_dim=1, **settings)
+    return ResidualSOMLayer(shape, args.dim, channel_dim=1, stages=args.stages, **settings)
+
+
 @torch.no_grad()
 def log(logger: TensorBoardLogger, network: Autoencoder, layer: SOMLayer, test: Tensor, step: int) -> float:
+    """Log the network, and the `layer` that is its first stage."""
     result = network.eval()(test)[0].clamp(0, 1)
     psnr = metrics.psnr(test, result).item()
-    logger.log_layer(layer, network.encoder(test - 0.5), step)
+    logger.log_layer(layer, network.encoder(test - 0.5).movedim(1, layer.channel_dim), step)
     logger.writer.add_scalar("quality/psnr", psnr, step)
     logger.writer.add_image("image/reconstructions", make_grid(torch.cat([test[:8], result[:8]])), step)
-    codes = torch.arange(len(layer.weight), device=test.device)[:, None, None]
-    tiles = nn.functional.interpolate(network.decoder(layer.decode(codes)) + 0.5, scale_factor=4).clamp(0, 1)
+    tiles = network.decoder(layer.weight[:, :, None, None]) + 0.5
+    tiles = nn.functional.interpolate(tiles, scale_factor=4).clamp(0, 1)
     logger.writer.add_image("image/decoded_lattice", make_grid(tiles, layer.lattice.shape[1], 1), step)
     network.train()
     return psnr
@@ -82,10 +97,9 @@ def train(args: argparse.Namespace, device: torch.device, rank: int) -> None:
     images = read(args.data or sample_photograph())
     images, held_out = images[torch.randperm(len(images))], min(max(1, len(images) // 10), 512)
     test, images = images[:held_out].to(device), images[held_out:]
-    layer = SOMLayer(
-        (args.side, args.side), args.dim, channel_dim=1, learnable=args.learnable, seed=args.seed
-    )
-    network = Autoencoder(images.shape[1], args.dim, layer).to(device)
+    codebook = make_codebook(args)
+    layer = codebook if isinstance(codebook, SOMLayer) else codebook.layers[0]
+    network = Autoencoder(images.shape[1], args.dim, codebook).to(device)
     model = nn.parallel.DistributedDataParallel(network) if distributed.is_initialized() else network
     optimizer = torch.optim.Adam(network.parameters(), args.learning_rate)
     torch.manual_seed(args.seed + 1000 * rank)  # each rank draws its own batches
@@ -108,7 +122,10 @@ def train(args: argparse.Namespace, device: torch.device, rank: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="?", type=Path, help="a .npy file, a photograph or a folder of them")
-    parser.add_argument("--side", type=int, default=16, help="the codebook has side^2 codes")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--side", type=int, default=16, help="the codebook has side^2 codes")
+    size.add_argument("--codes", type=int, help="the codebook's size, in each stage")
+    parser.add_argument("--stages", type=int, default=1, help="residual stages")
     parser.add_argument("--dim", type=int, default=16)
     parser.add_argument("--learnable", action="store_true", help="train the codebook by gradients")
     parser.add_argument("--steps", type=int, default=1000)

@@ -5,6 +5,7 @@ python scripts/train_map.py rows.npy --map som median --side 8 12 --seeds 3
 python scripts/train_map.py table.csv --labels species --standardize --set epochs=10,30 topology=hex
 torchrun --standalone --nproc-per-node 2 scripts/train_map.py photos/
 
+A .npy file holds the rows, (N, D). A .npz file holds them as x, and may hold their classes as y.
 Each run's folder holds its log and its map, as map.pt.
 """
 
@@ -47,6 +48,12 @@ def read(path: Path | None, labels: str | None) -> tuple[Any, Any]:
         return layouts.numpy(), folders if len(set(folders)) > 1 else None
     if path.suffix.lower() == ".npy":
         return np.load(path, mmap_mode="r"), labels and np.load(labels)
+    if path.suffix.lower() == ".npz":
+        with np.load(path) as arrays:
+            rows = "x" if len(arrays.files) != 1 else arrays.files[0]
+            if absent := {rows, labels or rows} - set(arrays.files):
+                raise ValueError(f"{path} has no array {absent.pop()!r}; it has {', '.join(arrays.files)}")
+            return arrays[rows], arrays.get(labels or "y") if len(arrays.files) > 1 else None
     table = read_table(path)
     x = table.frame(table.choose(None, [labels] if labels else []), missing=False)
     return x, labels and table.classes(labels)
@@ -67,9 +74,13 @@ def train(args: argparse.Namespace, device: torch.device, group: Any) -> None:
                 tg.save(som, logger.folder / "map.pt")
                 cdbw, clusters = tracker.history[max(tracker.history)]
                 error = som.quantization_error(x)
-                print(
-                    f"{logger.folder}: quantization error {error:.4g}, CDbw {cdbw:.4g}, {clusters} clusters"
-                )
+                report = f"quantization error {error:.4g}, CDbw {cdbw:.4g}, {clusters} clusters"
+                if labels is not None:
+                    found = tg.analysis.score_regions(som, x, args.clusters).labels
+                    classes = torch.from_numpy(np.unique(labels, return_inverse=True)[1]).to(device)
+                    report += f", ARI {tg.metrics.ari(found, classes):.3f}"
+                    report += f", NMI {tg.metrics.nmi(found, classes):.3f}"
+                print(f"{logger.folder}: {report}")
 
 
 def setting(text: str) -> list[tuple[str, Any]]:
@@ -83,8 +94,10 @@ def setting(text: str) -> list[tuple[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", nargs="?", type=Path, help="an (N, D) .npy file, a table or an image folder")
-    parser.add_argument("--labels", help="for ARI and NMI: a table's column, or for an array a .npy file")
+    parser.add_argument("data", nargs="?", type=Path, help="a .npy or .npz file, a table or an image folder")
+    parser.add_argument(
+        "--labels", help="for ARI and NMI: a column, an array in the .npz file, or a .npy file"
+    )
     parser.add_argument("--standardize", action="store_true", help="give each column variance 1")
     parser.add_argument("--map", nargs="+", choices=MAPS, default=["som"])
     parser.add_argument("--side", nargs="+", type=int, default=[6, 10], help="a map has side^2 units")

@@ -6,6 +6,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -52,6 +53,14 @@ def test_a_sweep_over_maps_logs_cdbw_and_saves_each(run):
     assert len(log.Scalars("quality/cdbw")) == 6
 
 
+def test_a_map_trains_on_an_npz_file_and_is_scored_against_its_labels(run):
+    y = np.arange(90) % 3
+    np.savez("rows.npz", x=np.random.default_rng(0).normal(size=(90, 3)) + 20 * np.eye(3)[y], y=y)
+    assert "ARI 1.000, NMI 1.000" in run("train_map.py rows.npz --side 4 --seeds 1 --clusters 3")
+    with pytest.raises(SystemExit, match="no array 'kind'; it has x, y"):
+        run("train_map.py rows.npz --labels kind")
+
+
 @pytest.mark.parametrize("data", ["", "data"])
 def test_maps_train_on_the_sample_and_on_a_folder(run, data):
     assert "CDbw" in run(f"train_map.py {data} --side 2 --seeds 1 --set epochs=1")
@@ -63,6 +72,12 @@ def test_the_autoencoder_learns_and_logs_its_pictures(run):
     tags = EventAccumulator("runs/autoencoder").Reload().Tags()
     assert {"image/reconstructions", "image/decoded_lattice"} <= set(tags["images"])
     assert {"quality/psnr", "train/usage"} <= set(tags["scalars"])
+
+
+def test_the_autoencoder_takes_stages_and_a_number_of_codes(run):
+    run("train_autoencoder.py data --steps 3 --codes 12 --stages 2 --batch-size 2")
+    state = torch.load("runs/autoencoder/network.pt")
+    assert [len(state[f"codebook.layers.{stage}.weight"]) for stage in (0, 1)] == [12, 12]
 
 
 @pytest.fixture

@@ -56,7 +56,8 @@ def train_layer(rank=None):
     network = nn.Sequential(nn.Linear(3, 4), SOMLayer((4, 4), 4, anneal_steps=10)).double()
     model = network if rank is None else nn.parallel.DistributedDataParallel(network)
     optimizer = torch.optim.SGD(network.parameters(), 0.1)
-    for batch in torch.randn(25, 2, 30, 3).double():
+    for batch in torch.randn(205, 2, 30, 3).double():  # past the step at which the units are sorted
+        batch *= 1 if network[1].steps < 20 else 0.2  # which leaves the outer units idle
         optimizer.zero_grad()
         model(batch if rank is None else batch[rank]).loss.backward()
         optimizer.step()

@@ -64,8 +64,8 @@ def test_the_gradient_passes_straight_through_and_the_loss_commits():
     layer, z = trained(commitment=0.5), torch.randn(6, 5, requires_grad=True)
     quantized, _, loss = layer(z)
     upstream = torch.randn(6, 5)
-    ((quantized * upstream).sum() + loss).backward()
-    assert_close(z.grad, upstream + (z - quantized) / 30)
+    (gradient,) = torch.autograd.grad((quantized * upstream).sum() + loss, z)
+    assert_close(gradient, upstream + (z - quantized) / 30)
 
 
 def test_eval_freezes_it():

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from matplotlib import pyplot
 from torch import nn
+from torchvision.utils import make_grid
 
 from torchgeosom import metrics, read_image
 from torchgeosom.image import sample_photograph
@@ -35,7 +36,7 @@ def main() -> None:
     encoder, decoder = nn.Conv2d(3, 16, 4, stride=4), nn.ConvTranspose2d(16, 3, 4, stride=4)
     layer = ResidualSOMLayer((16, 16), dim=16, channel_dim=1, stages=3, dropout=0.5)
     optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 5e-3)
-    for batch in torch.randint(len(patches), (350, 512)):
+    for batch in torch.randint(len(patches), (250, 512)):
         quantized, _, loss = layer(encoder(patches[batch] - 0.5))
         optimizer.zero_grad()
         (nn.functional.mse_loss(decoder(quantized) + 0.5, patches[batch]) + loss).backward()
@@ -43,8 +44,8 @@ def main() -> None:
 
     with torch.no_grad():
         tokens = layer.eval()(encoder(image - 0.5)).index
-        every_token = torch.arange(256).view(1, 16, 16, 1)
-        pictures = {"the first stage's codebook": decoder(layer.decode(every_token)) + 0.5, "image": image}
+        tiles = decoder(layer.decode(torch.arange(256).view(-1, 1, 1, 1))) + 0.5
+        pictures = {"the first stage's codebook": make_grid(tiles, 16, 1, pad_value=1)[None], "image": image}
         for stages in 1, 3:
             result = (decoder(layer.decode(tokens[..., :stages])) + 0.5).clamp(0, 1)
             pictures[f"{stages} of 3 stages: {metrics.psnr(image, result).item():.1f} dB"] = result
@@ -54,7 +55,7 @@ def main() -> None:
         ax.imshow(picture[0].permute(1, 2, 0).clamp(0, 1), interpolation="nearest")
         ax.set_title(title)
         ax.set_axis_off()
-    figure.savefig(args.out)
+    figure.savefig(args.out, bbox_inches="tight")
     print(f"{args.out}: {tokens.numel():,} tokens of 8 bits")
 
 

@@ -27,7 +27,10 @@ TUNED = {
     "rotation_trick": False,
     "commitment_weight": 0.25,
 }
-PEERS = {"VectorQuantize, tuned": TUNED, "VectorQuantize, rotation_trick=False": {"rotation_trick": False}}
+PEERS: dict[str, dict[str, Any]] = {
+    "VectorQuantize, tuned": TUNED,
+    "VectorQuantize, rotation_trick=False": {"rotation_trick": False},
+}
 PRIOR_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "hard targets": cross_entropy,
     "uniform smoothing": partial(cross_entropy, label_smoothing=0.3),
@@ -118,10 +121,11 @@ def time_training(args: argparse.Namespace, codebook: nn.Module, rows: int, dim:
 def autoencoder(args: argparse.Namespace) -> Iterator[Row]:
     """Each codebook in the script's network, as means of three seeds."""
     for name, images in image_sets(args.data).items():
-        runs = [
+        runs: list[tuple[Case, str, Any]] = [
             (case, who, make) for case in CASES for who, make in (("ours", case.ours), ("peer", case.peer))
         ]
-        for case, who, make in [*runs, (CASES[0], "learnable", partial(CASES[0].ours, learnable=True))]:
+        runs.append((CASES[0], "learnable", partial(CASES[0].ours, learnable=True)))
+        for case, who, make in runs:
             results = [scores(*trained(images.to(args.device), make, seed), case) for seed in range(3)]
             psnr, used, flipped = map(mean, zip(*results, strict=True))
             note = f"{psnr:.2f} dB, {used:.1%} of the codes; {flipped:.2f} dB with flipped bits"

@@ -45,6 +45,7 @@ class LearningCodebook(Codebook):
     given: Tensor  # whether it had been replaced when the first batch came
     sync: bool
     group: ProcessGroup | None
+    _calls: int  # since the buffers were last loaded or moved
 
     def __init__(
         self,
@@ -130,8 +131,8 @@ class LearningCodebook(Codebook):
         """Take a step of the rule. Return the units that were searched, and the BMUs among them."""
         ranks, starting = self._ranks(), self._calls < _INITIALIZING_CALLS
         frozen = self.learnable and not self.weight.requires_grad
-        if starting and not frozen:
-            self._start(x, valid, ranks)
+        if starting:
+            self._start(x, valid, ranks, frozen)
         if self._host_steps == EARLY_STEPS and not frozen:
             self._sort()
         self._calls, self._host_steps = self._calls + 1, self._host_steps + 1
@@ -150,17 +151,17 @@ class LearningCodebook(Codebook):
         for name, value in values.items():
             getattr(self, name).data.copy_(value)
 
-    def _start(self, x: Tensor, valid: Tensor | None, ranks: Collectives) -> None:
+    def _start(self, x: Tensor, valid: Tensor | None, ranks: Collectives, frozen: bool) -> None:
         """At the first batch, give the default codebook the mean and the spread of the rows.
 
-        Any other codebook keeps its place, and gets the mass of an average that has long been running.
+        A given or frozen codebook keeps its place, and gets the mass of a long-running average.
         """
         x, units = widen(x), self.weight.detach()
         sums = ranks.all_reduce(sum_terms(torch.cat([x, x.square()], 1), valid, missing=False).sum(0))
         rows, (mean, square) = sums[-1], (sums[:-1] / sums[-1]).chunk(2)
         # Equal rows have no spread, and equal units might never separate.
         spread = (square - mean.square()).maximum(1e-6 * square.mean() + 1e-12).sqrt()
-        given, first = (units[:, 0] != self.template).any(), (self.steps == 0) & (rows > 0)
+        given, first = (units[:, 0] != self.template).any() | frozen, (self.steps == 0) & (rows > 0)
         new = {
             "given": given,
             "weight": units.where(given, self.geometry.project(mean + spread * units)),

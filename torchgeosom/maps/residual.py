@@ -97,7 +97,8 @@ class ResidualSOMLayer(Model):
         """Quantize `z`. The gradient passes straight through, and `mask` is as for `SOMLayer`."""
         x = channels_last(z, mask, self.dim, self.channel_dim).to(self.layers[0].weight.dtype)
         x = _project(x if mask is None else x.where(mask[..., None], 0), self.project_in)
-        masks, parts, indices, losses = self._stage_masks(x, mask), [], [], []
+        masks, indices, losses = self._stage_masks(x, mask), [], []
+        parts: list[Tensor] = []
         for group, residual in enumerate(x.chunk(self.groups, -1)):
             for stage, kept in enumerate(masks):
                 quantized, index, loss = self.layers[group * self.stages + stage](residual, kept)

@@ -108,7 +108,7 @@ def as_codes(name: str, codebook: ArrayLike | Codebook, lattice: Lattice) -> Ten
     """A finite `(K, D)` tensor with a row for each unit. A map's units are given on the scale of its rows."""
     if isinstance(codebook, Codebook):
         codebook._require_fit(codebook.weight)
-        codebook = codebook._restored(codebook.weight.detach())
+        codebook = codebook.prototypes
     codes = as_numbers(name, codebook)
     if tuple(codes.shape[:-1]) not in ((len(lattice),), lattice.shape):
         raise ValueError(f"{name} must have a row for each of {len(lattice)} units, got {tuple(codes.shape)}")

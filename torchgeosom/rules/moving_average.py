@@ -176,8 +176,8 @@ def _idling(hits: Tensor, rows: float | Tensor, early: float | Tensor) -> float 
 def _match(lattice: Lattice, idle: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
     """Each unit's cell, and whether the unit is revived there, both `(K,)`.
 
-    The units that have been idle longest each choose the cell with the highest `error / (1 + distance^2)^1.5`,
-    by distance on the lattice. If several choose one cell, the highest score wins, and the others wait.
+    The units that have been idle longest each choose the cell with the highest `error / (1 + d^2)^1.5`, where
+    d is the distance on the lattice. If several choose one cell, the highest score wins and the others wait.
     """
     units = nonzero_without_sync(idle >= 1)
     units = units[idle[units].argsort(descending=True, stable=True)[:_REVIVED]]

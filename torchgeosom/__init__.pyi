@@ -1,6 +1,7 @@
 from . import analysis, callbacks, clustering, geometry, image, lattice, maps, metrics, ops, rules
 from .callbacks import Callback, Checkpoint, ProgressBar, StopOnCDbw, TensorBoardLogger, TrackCDbw
 from .clustering import GeodesicClustering, cluster
+from .explorer import explore
 from .geometry import GeodesicGraph, SmoothParzen
 from .image import ColorLayout, ColorQuantizer, quantize, read_image, segment, write_image
 from .lattice import Lattice
@@ -53,6 +54,7 @@ __all__ = [
     "cluster",
     "clustering",
     "embed",
+    "explore",
     "geometry",
     "image",
     "lattice",

@@ -18,8 +18,9 @@ from .geometry.cmeans import k_means_centres
 from .geometry.neighbors import Memberships, NeighborGraph
 from .maps.labels import named_classes, numbered_classes
 from .ops import nearest
+from .ops.linkage import spanning_tree
 from .ops.runtime import no_autocast_no_compile
-from .ops.search.euclidean import distances_to
+from .ops.search.euclidean import distances_to, pairwise_distances
 from .saving import empty, fitting
 from .tables.encoder import TableEncoder
 from .tables.model import TableModel
@@ -198,6 +199,8 @@ def _vote(
     rows, known_rows = Memberships.of(points, vertices), Memberships.of(known, vertices)
     graph = NeighborGraph(rows, weight, count)
     by_walks, evidence = graph.spread(known_rows.accumulate(targets, count))
+    if not (reached := by_walks.any(1, keepdim=True)).all():  # Gaps have cut some off from every label.
+        by_walks = by_walks.where(reached, _bridged(rows, weight, vertices).spread(by_walks)[0])
     votes, both = by_walks, torch.cat([points, known])
     for _ in range(_DISCRIMINANT_ROUNDS if targets.shape[1] > 1 else 0):
         # A row counts for its likeliest class, by the margin over the next.
@@ -209,6 +212,18 @@ def _vote(
         )
         votes = by_walks.lerp(graph.smooth(at_vertices, 0.5), _DISCRIMINANT_SHARE)
     return torch.nn.functional.normalize(votes + 1e-12, p=1), evidence
+
+
+def _bridged(rows: Memberships, weight: Tensor, vertices: Tensor) -> NeighborGraph:
+    """The graph with a light row added on each edge of the vertices' spanning tree, which connects it."""
+    ends, width = spanning_tree(pairwise_distances(vertices, vertices)), rows.vertices.shape[1]
+    ends = ends[:, torch.arange(width, device=ends.device) % 2]
+    both = (
+        torch.cat([rows.vertices, ends]),
+        torch.cat([rows.shares, rows.shares.new_full(ends.shape, 1 / width)]),
+    )
+    light = (0.01 * weight.mean()).expand(len(ends))
+    return NeighborGraph(Memberships(*both), torch.cat([weight, light]), len(vertices))
 
 
 def _discriminant(x: Tensor, weight: Tensor) -> Tensor:

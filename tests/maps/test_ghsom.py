@@ -35,7 +35,9 @@ def test_a_tight_group_stays_a_leaf_and_a_lower_tau1_widens_the_top_map():
     assert (path[:900, 1] > 0).all()
     narrow, wide = (GHSOM(tau1, tau2=0.9).fit(x) for tau1 in (0.1, 0.005))
     assert len(wide.weight) > 2 * len(narrow.weight)
-    assert wide.anomaly_score(x).sum() / len(wide.weight) <= 0.005 * (x - x.mean(0)).norm(dim=1).sum()
+    assert (
+        wide.anomaly_score(x, share=0).sum() / len(wide.weight) <= 0.005 * (x - x.mean(0)).norm(dim=1).sum()
+    )
 
 
 def test_a_paused_run_resumes_from_its_file(tmp_path):

@@ -1,5 +1,6 @@
 """What can be read from a trained map: its regions, and plots."""
 
+from .comparison import Comparison, compare
 from .data_plots import plot_geodesic, plot_graph
 from .field_plots import plot_fields
 from .layouts import as_tree, in_perspective, perspective
@@ -14,10 +15,12 @@ from .tree_plots import plot_hierarchy, plot_stars
 __all__ = [
     "BlendSweep",
     "Clustering",
+    "Comparison",
     "Regions",
     "Trajectory",
     "as_tree",
     "choose_blend",
+    "compare",
     "in_perspective",
     "perspective",
     "plot_components",

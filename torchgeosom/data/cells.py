@@ -52,6 +52,7 @@ class Cells:
     smoothing: Smoothing
     missing: bool = False  # whether NaN stands for a missing value, which is left out of its column
     group: Collectives = SINGLE_PROCESS
+    mass: Tensor | None = None  # After `means`, it is the weight of each cell's own rows, `(K, 1 or F)`.
 
     def means(self, function: RowFunction | None = None, width: int = 0) -> Centres:
         """For each unit, the weighted mean of the rows, or of `function(x, bmus)`, which gives `(N, F)`.
@@ -66,7 +67,9 @@ class Cells:
                 sums = terms.new_zeros(len(self.units), terms.shape[1]) if sums is None else sums
                 add_to_cells(sums, terms, bmus[rows])
         assert sums is not None
-        return means_of(self.smoothing.smooth(self.group.all_reduce(sums)), self.missing)
+        sums = self.group.all_reduce(sums)
+        self.mass = sums[:, -(sums.shape[1] // 2 if self.missing else 1) :]
+        return means_of(self.smoothing.smooth(sums), self.missing)
 
     def medians(self, function: RowFunction | None = None) -> Centres:
         """As `means`, with the weighted median of each column. All the rows are held in memory for this."""

@@ -12,7 +12,7 @@ from .randomness import Random
 from .samples import Samples, Subset
 from .sampling import weighted_sample
 
-_PILOT_ROWS = 1024  # for estimating the mean and the spread
+_PILOT_ROWS = 512  # for estimating the mean and the spread
 
 
 class Draw(NamedTuple):
@@ -37,6 +37,7 @@ class Coreset:
     """
 
     def __init__(self, data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random) -> None:
+        size = size if size < len(data) else 1000 * len(data)  # which keeps every row that has a weight
         rows, importance = _poisson_sample(data, project, size, random)
         shares = (importance / (importance * size).clamp(max=1)).cumsum(0)
         weight = shares[-1] / importance * (1 if data.cpu_weight is None else data.cpu_weight[rows])
@@ -54,6 +55,9 @@ class Coreset:
 
     def draw(self, size: int, random: Random) -> Draw:
         """`size` of the rows, or as many as there are, by stratified sampling."""
+        if size >= len(self) == len(self._data):  # They are all the rows, so each has just its own weight.
+            everything = torch.arange(len(self), device=self._rows.device)
+            return Draw(everything, Subset(self._data, self._rows, self._data.weight))
         size = min(size, len(self))
         first, step = random.seed() % (len(self) - size + 1), self._total / size
         start = torch.tensor(-first * step, dtype=torch.float64, device=CPU)
@@ -75,7 +79,9 @@ def _poisson_sample(
     """About `size` rows' indices and their importances, on the CPU. Over all rows, those sum to about 1."""
     pilot, weight = weighted_sample(data, _PILOT_ROWS, random)
     pilot = project(pilot)
-    mean = (weight[:, None] * pilot).nansum(0) / (weight @ (~pilot.isnan()).to(weight.dtype))
+    mean = weight @ pilot
+    if data.missing:
+        mean = weight @ pilot.nan_to_num() / (weight @ (~pilot.isnan()).to(weight.dtype))
 
     def squared_distances(x: Tensor) -> Tensor:
         offsets = (x - mean).nan_to_num_() if data.missing else x - mean

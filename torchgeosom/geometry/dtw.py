@@ -1,5 +1,7 @@
 """Dynamic time warping (DTW), for time series that differ in timing."""
 
+from functools import cache, partial
+
 import torch
 from torch import Tensor
 
@@ -7,14 +9,17 @@ from .. import checks
 from ..data.cells import Cells, Centres
 from ..data.randomness import Random
 from ..ops import nearest
-from ..ops.dtw import squared_dtw, warping_paths
+from ..ops.dtw import BINS, LowerBounds, squared_dtw, warping_paths
 from ..ops.mds import pivot_mds
 from ..ops.runtime import chunks
+from ..ops.search.euclidean import Search
 from ..ops.sums.cells import plane_sums
 from ..ops.sync import to_device
-from .base import Geometry
+from .base import Geometry, Query
 
 _INITIAL_ROWS, _PIVOTS = 512, 16  # each of these rows is measured against each pivot for the initial units
+_TABLE_VALUES = 1 << 24  # the largest table of lower bounds
+_MOST_PAIRS = 0.6  # If the bounds leave more than this share of the pairs, measuring them all is faster.
 
 
 class DTW(Geometry):
@@ -49,6 +54,32 @@ class DTW(Geometry):
             else:
                 table[rows] = self._between(x[rows, None], units[None])
         return table
+
+    def _search(self, units: Tensor, k: int) -> Query:
+        """Measure a likely unit first, and then only the units whose lower bound is under its distance."""
+        by_table = super()._search(units, k)
+        if k > 1 or not units.is_cpu or BINS * units.numel() > _TABLE_VALUES:  # A GPU would have to wait.
+            return by_table
+        series, _, band = self._series(units, units)
+        lower_bounds, euclidean = cache(partial(LowerBounds, series, band)), Search(units)
+
+        def bounded(x: Tensor) -> Tensor:
+            bounds, likely = lower_bounds()(self._series(x, x)[0]), euclidean(x)
+            limit = self._between(x, units[likely[:, 0]]).square_()[:, None] * (1 + 1e-5)
+            rows, others = torch.where(bounds <= limit)
+            if len(rows) > _MOST_PAIRS * bounds.numel():
+                return by_table(x)
+            table = bounds.fill_(torch.inf)
+            for part in chunks(len(rows), 4 * x.shape[1], x.device):
+                table[rows[part], others[part]] = self._between(x[rows[part]], units[others[part]])
+            return table.argmin(1, keepdim=True)
+
+        def search(x: Tensor) -> Tensor:
+            if len(x) < BINS:  # The bounds' table would cost more than it saves.
+                return by_table(x)
+            return torch.cat([bounded(x[rows]) for rows in chunks(len(x), len(units), x.device)])
+
+        return search
 
     def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         return self._between(x, units)

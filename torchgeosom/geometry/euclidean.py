@@ -1,7 +1,6 @@
 """Euclidean distance."""
 
 from collections.abc import Callable
-from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -37,7 +36,9 @@ class Euclidean(Geometry):
         squares = torch.cat([present, x], 1) @ torch.cat([units.square(), -2 * units], 1).T
         squares = (squares + x.square().sum(1, keepdim=True)) / present.mean(1, keepdim=True)
         # The clamp keeps the gradient finite at 0.
-        return squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().where(squares > 0, 0).to(dtype)
+        return (
+            squares.clamp(min=torch.finfo(squares.dtype).tiny).sqrt().masked_fill(squares <= 0, 0).to(dtype)
+        )
 
     def search_with_errors(self, units: Tensor, k: int) -> Callable[[Tensor, Tensor], Tensor]:
         if not self.allows_scaling:
@@ -49,8 +50,8 @@ class Euclidean(Geometry):
         return paired_norm(self.project(x), self.project(units), 2, self.missing)
 
     def _search(self, units: Tensor, k: int) -> Query:
-        searches = cache(partial(Search, self.project(units), k))
-        return lambda x: searches(self._has_missing(x))(self.project(x))
+        searches = [Search(self.project(units), k, missing) for missing in (False, True)[: 1 + self.missing]]
+        return lambda x: searches[self._has_missing(x)](self.project(x))
 
     def _has_missing(self, x: Tensor) -> bool:
         return self.missing and any_without_sync(x.sum().isnan())

@@ -11,9 +11,11 @@ from .. import checks
 from ..data.randomness import Random
 from ..data.samples import Samples, Subset
 from ..data.sampling import sample_indices
+from ..ops.search.euclidean import Search
 from ..ops.statistics import principal_axes
+from ..ops.sync import nonzero_without_sync
 from ..saving import empty
-from .base import Geometry
+from .base import Geometry, Query
 
 _ROWS = 8192  # that the classifier is fitted on
 _HIDDEN, _STEPS, _BATCH, _RATE = 64, 300, 512, 0.02
@@ -74,6 +76,26 @@ class LearningMetric(Geometry):
             torch.cdist(a, b) for a, b in zip(self._embed(x), self._embed(units), strict=True)
         )
         return _length(chords, straight).to(units.dtype)
+
+    def _search(self, units: Tensor, k: int) -> Query:
+        """A chord is a little shorter than its arc, so a Euclidean search bounds each length from below."""
+        by_table = super()._search(units, k)
+        if k > 1 or len(units) == 1:
+            return by_table
+        unit_roots, unit_coordinates = self._embed(units)
+        points = torch.cat([2 * unit_roots, unit_coordinates], 1)
+        bounds = Search(points.to(units.dtype), 2)
+
+        def search(x: Tensor) -> Tensor:
+            roots, coordinates = self._embed(x)
+            embedded = torch.cat([2 * roots, coordinates], 1)
+            first, second = bounds(embedded.to(x.dtype)).T
+            chords, straight = (roots - unit_roots[first]).norm(dim=1), coordinates - unit_coordinates[first]
+            beaten = _length(chords, straight.norm(dim=1)) >= (embedded - points[second]).norm(dim=1)
+            unsure = nonzero_without_sync(beaten)
+            return first[:, None].index_put((unsure,), by_table(x[unsure]))
+
+        return search
 
     def _paired(self, x: Tensor, units: Tensor) -> Tensor:
         chords, straight = (

@@ -149,9 +149,9 @@ class Codebook(Units):
         units, search = self.weight.detach(), self._matcher(1)
         if not share:
             return data.map(lambda rows: self.geometry.error(rows, units[search(rows)[:, 0]]), data.dtype)
-        mass = self._buffers.get("mass")  # Without it the units count alike, since they follow the density.
-        is_known = mass is not None and len(mass) == len(units) and bool(mass.any())
-        mass = mass.mean(1) if mass is not None and is_known else torch.ones_like(units[:, 0])
+        mass = self._buffers.get("cell_mass")
+        if mass is None or len(mass) != len(units):  # The units then count alike, as they follow the density.
+            mass = torch.ones_like(units[:, 0])
         return data.map(power_distance(self.geometry, units, mass, share), data.dtype)
 
     @no_autocast_no_compile

@@ -21,7 +21,8 @@ class GTM(Preset):
     It is a mixture of equal Gaussians, one at each unit, whose means lie on a smooth surface.
 
     Args:
-        options: As for `rules.Generative`: `epochs`, `basis`, `width`, `regularization` and `tolerance`.
+        options: As for `rules.Generative`: `epochs`, `basis`, `width`, `regularization`, `tolerance` and
+            `subsample`.
         shape, topology, periodic, init, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:

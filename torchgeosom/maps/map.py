@@ -89,7 +89,7 @@ class Map(Trainable):
         last, encoder = self._last_epoch(until), self._new_encoder(x, sample_weight, group)
         data = self._training_samples(x, sample_weight, errors, side_data, group, encoder, fresh=True)
         if labels is not None:
-            data.attach("classes", numbered_classes(labels, data)[2])
+            data.attach("classes", numbered_classes(labels, data)[2].view(data.leading_shape))
         if targets is not None:
             checked_targets(targets, data)
         with restored_on_error(*self.modules()):

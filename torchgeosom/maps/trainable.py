@@ -29,6 +29,7 @@ class Trainable(Codebook):
         converged: Whether training ended before the schedule did, so that nothing is left to resume.
         wins: `(K,)`: the steps that each unit has won, if the rule counts them. Otherwise it is empty.
         mass: The weight of the data behind each unit, if the rule measures it.
+        cell_mass: In proportion to each unit's own rows in the last epoch of a batch rule, or else empty.
         batches: How many batches `partial_fit` has learnt from.
         seen: The weight of all the rows learnt from.
         reservoir: A sample of a stream's rows, which together stand for `reservoir_weight`.
@@ -96,6 +97,7 @@ class Trainable(Codebook):
             "run_seed": torch.zeros((), dtype=torch.int64),
             "wins": torch.zeros(0, dtype=torch.int64),
             "mass": torch.zeros(1, 1, dtype=wide),
+            "cell_mass": torch.zeros(0),
             "batches": torch.zeros((), dtype=torch.int64),
             "seen": torch.zeros((), dtype=wide),
             "reservoir": torch.zeros(0),

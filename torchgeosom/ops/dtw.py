@@ -6,8 +6,11 @@ computed in one step, for every pair: 2 T - 1 steps in all. A series is `(T, C)`
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, max_pool1d
 
 from .runtime import chunks
+
+BINS = 48
 
 
 def squared_dtw(a: Tensor, b: Tensor, band: int) -> Tensor:
@@ -54,3 +57,38 @@ def _accumulate(a: Tensor, b: Tensor, band: int, kept: int) -> Tensor:
             cells.addcmul_(difference, difference)
         current[start] = torch.inf  # it may hold a cell of an earlier anti-diagonal
     return table
+
+
+class LowerBounds:
+    """Lower bounds on `squared_dtw` between any series and each of `units` `(K, T, C)`, by table lookups.
+
+    A path matches the first steps with each other, the last with each other, and each other step with some
+    step within the `band`. So a value costs at least its distance from the nearest value of the unit there.
+    This tightens the bound of Keogh and Ratanamahatana (2005), which takes the range of those values. The
+    distances are tabulated for each step and for narrow bins of values.
+    """
+
+    def __init__(self, units: Tensor, band: int) -> None:
+        (_, length, channels), reach = units.shape, min(band, units.shape[1] - 1)
+        values = units.permute(2, 0, 1)  # (C, K, T)
+        low, high = values.flatten(1).aminmax(dim=1)
+        span = (high - low).clamp(min=1e-30)
+        # The outermost bins lie beyond every unit, so they also serve the values that are farther out.
+        self._low, self._width = low - span / 4, 1.5 * span / BINS
+        centres = self._low + self._width * (torch.arange(BINS, device=units.device)[:, None] + 0.5)
+        gaps = (
+            (centres.T[..., None, None] - values[:, None]).abs_().sub_(0.501 * self._width.view(-1, 1, 1, 1))
+        )
+        gaps = gaps.clamp_(min=0).square_().flatten(0, 1)  # (C * bins, K, T)
+        if reach == length - 1:
+            table = gaps.amin(2, keepdim=True).repeat(1, 1, length)
+        else:
+            table = max_pool1d(-gaps, 2 * reach + 1, 1, reach).neg_()
+        table[..., 0], table[..., -1] = gaps[..., 0], gaps[..., -1]
+        self._table = table.permute(2, 0, 1).flatten(0, 1).contiguous()  # (T * C * bins, K)
+        self._offsets = torch.arange(length * channels, device=units.device) * BINS
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The bounds for the series `x` `(N, T, C)`, as `(N, K)`."""
+        bins = ((x - self._low) / self._width).clamp_(0, BINS - 1).long().flatten(1)
+        return embedding_bag(bins + self._offsets, self._table, mode="sum")

@@ -14,11 +14,14 @@ from ..geometry import Geometry
 from ..lattice import Lattice
 from ..ops.runtime import widen
 from .base import Epoch, MapState, Rule, Step
-from .principal_step import PrincipalStep
+from .principal_cells import PrincipalCells
 from .schedules import Schedule, exponential, sigma_schedule
 
-_ROWS_PER_NEIGHBORHOOD = 100  # in a subsample: more lower the noise in the centres, and take longer
-_MIN_SUBSAMPLE = 4096
+# A subsample's rows for each neighbourhood. The noise in the last step's centres stays in the map, whereas
+# that of an earlier step is forgotten. More rows lower the noise, and take longer.
+_EARLY_ROWS, _NARROW_ROWS, _LAST_ROWS = 24, 64, 100
+_LEAST_EARLY_ROWS, _LEAST_LAST_ROWS = 512, 4096
+_SMALL_DATA = 2048  # Every epoch reads all of this many rows, since sampling them would save nothing.
 
 
 @dataclass(kw_only=True)
@@ -42,7 +45,9 @@ class Batch(Rule):
 
     uses_mass = True
     takes_errors = True
-    _plain_cells: ClassVar[bool] = True  # False if `_cells` is overridden, which `PrincipalStep` would bypass
+    _plain_cells: ClassVar[bool] = (
+        True  # False if `_cells` is overridden, which `PrincipalCells` would bypass
+    )
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
         checks.flag("subsample", self.subsample)
@@ -51,41 +56,40 @@ class Batch(Rule):
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         self.initialize(som, data, random)
         coreset = principal = None
-        if self.subsample and data.random_access and len(data) > 2 * _MIN_SUBSAMPLE:
-            narrowest = min(exponential(self.sigma, end, 2) for end in (0, 1))
-            size = 4 * _rows_needed(som, self._smoothing(som, narrowest))
+        if self.subsample and data.random_access and len(data) > _SMALL_DATA:
+            narrowest = self._smoothing(som, min(exponential(self.sigma, end, 2) for end in (0, 1)))
+            size = 2 * _rows_needed(som, narrowest, last=True)
             coreset = Coreset(data, som.geometry.project, size, random.fork("pool"))
-            if (
-                self._plain_cells
-                and ERRORS not in data.side
-                and PrincipalStep.is_faster(som.geometry, som.weight)
-            ):
-                principal = PrincipalStep(som.geometry, coreset, random.fork("shadows"))
+            is_plain = self._plain_cells and ERRORS not in data.side
+            if is_plain and PrincipalCells.is_faster(som.geometry, som.weight):
+                principal = PrincipalCells(som.geometry, coreset, random.fork("axes"))
 
-        def centres(smoothing: Smoothing, random: Random, final: bool) -> Centres:
-            if coreset is None:
-                return som.geometry.centres(self._cells(som, data, smoothing))
-            draw = coreset.draw(min(_rows_needed(som, smoothing), len(data) // 2), random)
-            if principal and smoothing.sigma > 0.99:  # A narrower neighbourhood fits detail in all features.
-                return principal.centres(som.weight, smoothing, draw, final)
-            return som.geometry.centres(self._cells(som, draw.rows, smoothing))
+        def move(smoothing: Smoothing, random: Random, last: bool) -> None:
+            needed = _rows_needed(som, smoothing, last)
+            if coreset and principal and smoothing.sigma > 0.99:  # A narrow one needs all the features.
+                cells = principal.cells(som.weight, smoothing, coreset.draw(needed, random), last)
+                points, mass = cells.means()
+                centres = Centres(points if last else principal.restore(points), mass)
+            else:
+                rows = coreset.draw(needed, random).rows if coreset and needed < len(data) else data
+                centres = som.geometry.centres(cells := self._cells(som, rows, smoothing))
+            _move(som, data, smoothing, centres)
+            if last and cells.mass is not None:
+                som.cell_mass = cells.mass.mean(1).float()
 
         def step(epoch: int) -> Epoch:
-            smoothing, draws = (
-                self._smoothing(som, exponential(self.sigma, epoch, self.epochs)),
-                random.fork(epoch),
-            )
-            _move(som, data, smoothing, centres(smoothing, draws, final=False))
-            if coreset is not None and epoch == self.epochs - 1:
-                # An extra final step makes up for the error that subsampling adds.
-                _move(som, data, smoothing, centres(smoothing, draws, final=True))
+            smoothing = self._smoothing(som, exponential(self.sigma, epoch, self.epochs))
+            draws, last = random.fork(epoch), epoch == self.epochs - 1
+            if coreset and last:  # An extra step makes up for the error that subsampling adds.
+                move(smoothing, draws, last=False)
+            move(smoothing, draws, last)
             return Epoch(scalars={"sigma": smoothing.sigma})
 
         return step
 
     def update(self, som: MapState, data: Samples, start: float, stop: float, random: Random) -> Epoch:
         smoothing = self._smoothing(som, exponential(self.sigma, start, self.epochs))
-        before, earlier_mass = som.weight, som.mass
+        before, earlier_mass, som.cell_mass = som.weight, som.mass, som.cell_mass[:0]
         _move(som, data, smoothing, som.geometry.centres(self._cells(som, data, smoothing)))
         share = (som.mass / (som.mass + earlier_mass)).nan_to_num_().to(before.dtype)
         som.weight, som.mass = som.geometry.move(before, som.weight, share), som.mass + earlier_mass
@@ -120,5 +124,8 @@ def _move(som: MapState, data: Samples, smoothing: Smoothing, centres: Centres) 
     som.mass = mass * (data.weight_scale / smoothing.area)
 
 
-def _rows_needed(som: MapState, smoothing: Smoothing) -> int:
-    return max(_MIN_SUBSAMPLE, round(_ROWS_PER_NEIGHBORHOOD * len(som.weight) / smoothing.area))
+def _rows_needed(som: MapState, smoothing: Smoothing, last: bool) -> int:
+    least, each = (_LEAST_LAST_ROWS, _LAST_ROWS) if last else (_LEAST_EARLY_ROWS, _EARLY_ROWS)
+    if smoothing.area < 2 and not last:  # Such steps are k-means', which progress only under little noise.
+        each = _NARROW_ROWS
+    return max(least, round(each * len(som.weight) / smoothing.area))

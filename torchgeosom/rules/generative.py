@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import checks
+from ..data.coreset import Coreset
 from ..data.randomness import Random
 from ..data.samples import Samples, WeightedRows, column_means
 from ..data.sampling import weighted_sample
@@ -19,6 +20,8 @@ from ..ops.sums.isotropic import posteriors, row_term, with_ones
 from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
 
+_ROWS_PER_UNIT, _LEAST_ROWS = 10, 2500  # in the sample that the epochs read
+_LAST_STEPS, _LAST_ROWS = 6, 8  # the steps that end a run, and their rows as a multiple of that sample
 _RESIDENT_VALUES = 1 << 24  # data of up to this size is centred once, and not at every epoch
 _FLOAT32_VARIANCE = 1e-3  # of the data's; under it, float32 no longer resolves the responsibilities
 _LEAST_VARIANCE = 1e-10  # of the data's; units that reach repeated rows would shrink it to 0
@@ -30,7 +33,7 @@ class Generative(Rule):
     """Fit a Gaussian at each unit by expectation maximization (EM), keeping the units a smooth surface.
 
     The units are a weighted sum of radial basis functions on the lattice, and share one variance. An epoch is
-    one step of EM on all rows, which never lowers the likelihood.
+    one step of EM, which never lowers the likelihood of the rows that it reads.
 
     Args:
         basis: The number of basis functions: by default a quarter of the units, from 4 to 100. Fewer are
@@ -38,6 +41,8 @@ class Generative(Rule):
         width: Their standard deviation, in units of their spacing.
         regularization: The precision of the prior on their weights, for data of variance 1.
         tolerance: Stop when an epoch raises the mean log-likelihood by less.
+        subsample: Let the epochs read a sample of 10 rows per unit, and end with six steps on eight times as
+            many. False reads all the rows in every epoch.
     """
 
     epochs: int = 100
@@ -45,6 +50,7 @@ class Generative(Rule):
     width: float = 1.0
     regularization: float = 1e-3
     tolerance: float = 1e-4
+    subsample: bool = True
 
     defined_for = Euclidean
 
@@ -53,6 +59,7 @@ class Generative(Rule):
             raise ValueError("missing=True has no meaning for a Gaussian, which needs complete rows")
         checks.number("width", self.width, low=0.01)
         checks.number("regularization", self.regularization)
+        checks.flag("subsample", self.subsample)
         checks.number("tolerance", self.tolerance)
         basis = min(len(lattice), max(4, min(len(lattice) // 4, 100))) if self.basis is None else self.basis
         return replace(self, basis=checks.count("basis", basis, maximum=len(lattice)))
@@ -71,7 +78,30 @@ class Generative(Rule):
 
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         self.initialize(som, data, random)
-        basis, mean = to_device(self._basis(som.lattice), data.device), column_means(data)
+        basis, size = to_device(self._basis(som.lattice), data.device), _ROWS_PER_UNIT * len(som.weight)
+        size = max(size, _LEAST_ROWS)
+        if not (self.subsample and data.random_access and len(data) > 2 * size):
+            return self._steps(som, data, basis, data.total_weight)
+        coreset = Coreset(data, som.geometry.project, _LAST_ROWS * size, random.fork("pool"))
+        early, last = (
+            self._steps(som, coreset.draw(rows, random.fork("draw")).rows, basis, data.total_weight)
+            for rows in (size, _LAST_ROWS * size)
+        )
+
+        def step(epoch: int) -> Epoch:
+            outcome = early(epoch)
+            if outcome.converged or epoch == self.epochs - 1:
+                for _ in range(_LAST_STEPS):
+                    outcome = outcome._replace(scalars=last(epoch).scalars)
+            return outcome
+
+        return step
+
+    def _steps(
+        self, som: MapState, data: Samples, basis: Tensor, total_weight: float
+    ) -> Callable[[int], Epoch]:
+        """A function that takes one step of EM on `data`, which stands for rows of this `total_weight`."""
+        mean = column_means(data)
         spread = _spread(data, mean)
         scale, read = spread.sqrt(), _reader(data, mean, spread.sqrt())
 
@@ -83,7 +113,7 @@ class Generative(Rule):
             score += row_term(score.new_tensor(data.features), units, variance) - data.features * scale.log()
 
             ridge = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
-            ridge *= self.regularization * variance / data.total_weight + 1e-12
+            ridge *= self.regularization * variance / total_weight + 1e-12
             units = basis @ torch.linalg.solve_ex(basis.T @ (mass * basis) + ridge, basis.T @ sums).result
             residual = 1 + (units * (mass * units - 2 * sums)).sum() / data.features
             converged = (score - som.score).abs() < self.tolerance

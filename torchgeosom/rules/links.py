@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -28,6 +29,7 @@ class Relinking(Batch):
     """A batch rule that links the units anew after each epoch. The map's lattice gives just their number."""
 
     default_init = "sample"
+    _trains_on_edges: ClassVar[bool] = True  # If not, the edges may be rough until the last epoch.
 
     def buffers(self) -> dict[str, Tensor]:
         return {"edges": torch.empty(0, 2, dtype=torch.int64)}
@@ -37,7 +39,8 @@ class Relinking(Batch):
 
         def step(epoch: int) -> Epoch | None:
             outcome = move(epoch)
-            som.edges = self._edges(som, x)
+            is_needed = self._trains_on_edges or epoch == self.epochs - 1
+            som.edges = self._edges(som, x if is_needed else x[::8])
             return outcome
 
         return step

@@ -1,7 +1,7 @@
 """Neural gas: a batch rule whose neighbourhood is the ranking of the units by distance from each row."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import checks
 from ..data.cells import Assigned, Cells, Centres, RowFunction, Smoothing, means_of, sum_terms
 from ..data.randomness import Random
-from ..data.samples import Samples
+from ..data.samples import ERRORS, Samples
 from ..geometry import Geometry
 from ..geometry.neighbors import hebbian_edges
 from ..lattice import Lattice
@@ -21,6 +21,7 @@ from .base import MapState
 from .links import Relinking, refuse_structure
 
 _RANKS_PER_SIGMA = 14  # later ranks weigh under 1e-6, and are left out
+_DENSE_RANKS = 32  # Once the ranks reach one unit in this many, one dense product sums them all faster.
 
 
 @dataclass(kw_only=True)
@@ -37,8 +38,7 @@ class BatchNeuralGas(Relinking):
 
     epochs: int = 30
 
-    takes_errors = False
-    _plain_cells = False
+    _plain_cells = _trains_on_edges = False
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
         refuse_structure(lattice, self)
@@ -66,30 +66,43 @@ class BatchNeuralGas(Relinking):
         h = (
             torch.arange(ranks, dtype=wide_dtype(units.device), device=units.device) / -(sigma + 1e-15)
         ).exp()
-        search = geometry.search(units, ranks)
+        has_errors = ERRORS in data.side
+        search: Callable[..., Tensor] = (geometry.search_with_errors if has_errors else geometry.search)(
+            units, ranks
+        )
 
-        def ranked() -> Iterable[Assigned]:
-            for x, weight in data.weighted():
-                for rows in chunks(len(x), len(units), x.device):
-                    weights = (
-                        h.expand(rows.stop - rows.start, -1) if weight is None else weight[rows, None] * h
+        def ranked() -> Iterator[Assigned]:
+            for rows, x in data:
+                weight = None if data.weight is None else data.weight[rows]
+                precision = [data.precision_of(rows, x)] if has_errors else []
+                if has_errors:
+                    weight = precision[0] if weight is None else precision[0] * weight[:, None]
+                for part in chunks(len(x), ranks, x.device):
+                    found = search(x[part], *(values[part] for values in precision))
+                    yield Assigned(
+                        geometry.project(x[part]), weight if weight is None else weight[part], found
                     )
-                    yield Assigned(geometry.project(x[rows]), weights, search(x[rows]))
 
-        return _RankedCells(ranked(), units, smoothing, geometry.missing, data.group)
+        return _RankedCells(ranked(), units, smoothing, geometry.missing or has_errors, data.group, h=h)
 
 
+@dataclass(kw_only=True)
 class _RankedCells(Cells):
-    """Cells whose chunks have a weight and a unit for each row and rank, both `(N, ranks)`."""
+    """Cells whose chunks have a unit for each row and rank, `(N, ranks)`. A rank has the weight `h`."""
+
+    h: Tensor
 
     def means(self, function: RowFunction | None = None, width: int = 0) -> Centres:
-        if function is not None:
-            return self._by_rank().means(function, width)
+        if function is not None or len(self.h) * _DENSE_RANKS < len(self.units):
+            cells = self._by_rank()
+            centres, self.mass = cells.means(function, width), cells.mass
+            return centres
         sums = sum_terms(torch.zeros_like(self.units), None, self.missing).zero_()
         for x, weight, ranked in self.assigned:
-            assert weight is not None
-            h = weight.new_zeros(len(x), len(self.units)).scatter_(1, ranked, weight)
-            sums += h.T @ sum_terms(x, None, self.missing)
+            terms = sum_terms(x, weight, self.missing)
+            for rows in chunks(len(x), len(self.units), x.device):
+                h = self.h.expand_as(ranked[rows])
+                sums += h.new_zeros(len(h), len(self.units)).scatter_(1, ranked[rows], h).T @ terms[rows]
         return means_of(self.group.all_reduce(sums.contiguous()), self.missing)
 
     def medians(self, function: RowFunction | None = None) -> Centres:
@@ -98,8 +111,8 @@ class _RankedCells(Cells):
     def _by_rank(self) -> Cells:
         """Plain cells in which each row appears once for each rank."""
         assigned = (
-            Assigned(x, weight if weight is None else weight[:, rank], ranked[:, rank])
+            Assigned(x, h.expand(len(x)) if weight is None else h * weight, ranked[:, rank])
             for x, weight, ranked in self.assigned
-            for rank in range(ranked.shape[1])
+            for rank, h in enumerate(self.h)
         )
         return Cells(assigned, self.units, self.smoothing, self.missing, self.group)

@@ -32,6 +32,7 @@ def _from_format_3(state: dict[str, Any], prefix: str) -> None:
     if prefix + "run_seed" not in state:  # It is not a map.
         return
     state[prefix + "since_ordering"] = state[prefix + "epoch"].new_zeros(2)
+    state[prefix + "cell_mass"] = state[prefix + "epoch"].new_zeros(0).float()
     state[prefix + "anomaly_share"] = state[prefix + "epoch"].new_zeros(()).float()  # which keeps its scores
     header = read_header(state[prefix + "header"])
     settings = header["settings"]

@@ -18,14 +18,14 @@ from .geometry.cmeans import k_means_centres
 from .geometry.neighbors import Memberships, NeighborGraph
 from .maps.labels import named_classes, numbered_classes
 from .ops import nearest
-from .ops.linkage import spanning_tree
 from .ops.runtime import no_autocast_no_compile
-from .ops.search.euclidean import distances_to, pairwise_distances
+from .ops.search.euclidean import distances_to
 from .saving import empty, fitting
 from .tables.encoder import TableEncoder
 from .tables.model import TableModel
 
 _SAMPLE_ROWS = 16_000  # on which the graph is built, with the labelled rows
+_FEW_FEATURES = 4
 _DISCRIMINANT_SHARE = 0.4  # It is under a half, so that the graph decides wherever it is sure.
 _DISCRIMINANT_ROUNDS = 2
 _SHRINKAGE = 0.1  # of the classes' shared covariance toward a sphere
@@ -172,7 +172,9 @@ class LabelSpreader(TableModel):
         points, weight = preprocessor(rows), weight.float()
         known = Subset(data, labelled).map(preprocessor, torch.float32, points.shape[1])
 
-        vertices = k_means_centres(points, weight, self.vertices, random)
+        # In few features, a cell of several rows spans the chance gaps that would break a curve into pieces.
+        most = max(30, len(points) // 3) if points.shape[1] <= _FEW_FEATURES else len(points)
+        vertices = k_means_centres(points, weight, min(self.vertices, most), random)
         self.votes, self.evidence = _vote(points, weight, known, given[labelled], vertices)
         self.points, self.labels, self.class_names = vertices, labels, names
         self.preprocessor, self.encoder = preprocessor, encoder
@@ -199,8 +201,6 @@ def _vote(
     rows, known_rows = Memberships.of(points, vertices), Memberships.of(known, vertices)
     graph = NeighborGraph(rows, weight, count)
     by_walks, evidence = graph.spread(known_rows.accumulate(targets, count))
-    if not (reached := by_walks.any(1, keepdim=True)).all():  # Gaps have cut some off from every label.
-        by_walks = by_walks.where(reached, _bridged(rows, weight, vertices).spread(by_walks)[0])
     votes, both = by_walks, torch.cat([points, known])
     for _ in range(_DISCRIMINANT_ROUNDS if targets.shape[1] > 1 else 0):
         # A row counts for its likeliest class, by the margin over the next.
@@ -212,18 +212,6 @@ def _vote(
         )
         votes = by_walks.lerp(graph.smooth(at_vertices, 0.5), _DISCRIMINANT_SHARE)
     return torch.nn.functional.normalize(votes + 1e-12, p=1), evidence
-
-
-def _bridged(rows: Memberships, weight: Tensor, vertices: Tensor) -> NeighborGraph:
-    """The graph with a light row added on each edge of the vertices' spanning tree, which connects it."""
-    ends, width = spanning_tree(pairwise_distances(vertices, vertices)), rows.vertices.shape[1]
-    ends = ends[:, torch.arange(width, device=ends.device) % 2]
-    both = (
-        torch.cat([rows.vertices, ends]),
-        torch.cat([rows.shares, rows.shares.new_full(ends.shape, 1 / width)]),
-    )
-    light = (0.01 * weight.mean()).expand(len(ends))
-    return NeighborGraph(Memberships(*both), torch.cat([weight, light]), len(vertices))
 
 
 def _discriminant(x: Tensor, weight: Tensor) -> Tensor:

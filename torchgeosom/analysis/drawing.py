@@ -80,7 +80,7 @@ def draw_cells(ax: "Axes", lattice: Lattice, size: Tensor | None = None, **style
     """Draw a cell for each unit, row 0 on top, each shrunk by its `size`. A graph's edges are drawn too."""
     from matplotlib.collections import LineCollection, PolyCollection
 
-    at, corners = centres(lattice), _corners(lattice)
+    at, corners = centres(lattice), cell_corners(lattice)
     outline = at[:, None] + corners
     polygons = outline if size is None else at[:, None] + corners * size.cpu()[:, None, None]
     style = {"edgecolors": "face", "linewidths": 0.3, **style}
@@ -116,7 +116,7 @@ def _shows_edges(lattice: Lattice) -> bool:
     return not isinstance(lattice, Grid | Sphere)
 
 
-def _corners(lattice: Lattice) -> Tensor:
+def cell_corners(lattice: Lattice) -> Tensor:
     """The cells' corners relative to their centres: squares, hexagons, or discs clipped where they meet."""
     at = centres(lattice)
     sides = {"rect": 4, "hex": 6}[lattice.topology] if isinstance(lattice, Grid) else 48

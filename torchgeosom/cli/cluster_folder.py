@@ -106,7 +106,7 @@ def _earlier_results(output: Path, folder: Path, model: Path | None, force: bool
     """The files of an earlier run, which --force lets this one replace."""
     if output.resolve() == folder.resolve() or output.is_file():
         raise ValueError(f"cannot write to {output}: the results need a folder of their own")
-    earlier = [path for path in sorted(output.glob("*")) if re.fullmatch(f"{RESULTS}|{_REPORT}", path.name)]
+    earlier = [path for path in sorted(output.glob("*")) if re.fullmatch(RESULTS, path.name)]
     earlier = [path for path in earlier if not (model and path.suffix == ".pt")]
     for path in earlier:
         check_free(path, force)

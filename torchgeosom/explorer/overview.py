@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..analysis import regions
-from ..analysis.drawing import _corners, centres
+from ..analysis.drawing import cell_corners, centres
 from ..clustering import GeodesicClustering
 from ..data.arrays import ArrayLike
 from ..data.lazy import NDArray
+from ..data.randomness import Random
+from ..data.sampling import weighted_sample
 from ..maps import SOM, EmbeddingSOM, embed
 from ..maps.codebook import Codebook
 from ..ops import cell_sums
@@ -76,7 +78,7 @@ def overview(model: Codebook | GeodesicClustering, x: ArrayLike, labels: NDArray
 
 def cells(som: Codebook) -> dict[str, Any]:
     """Each unit's outline, and its height in the U-matrix."""
-    outlines = (centres(som.lattice)[:, None] + _corners(som.lattice)).round(decimals=2)
+    outlines = (centres(som.lattice)[:, None] + cell_corners(som.lattice)).round(decimals=2)
     outlines = outlines[:, :: 1 + outlines.shape[1] // 16]  # Twelve corners are enough for a disc.
     heights = som.u_matrix().flatten().nan_to_num(0, 0)
     return {"xs": outlines[..., 0].tolist(), "ys": outlines[..., 1].tolist(), "heights": heights.tolist()}
@@ -86,8 +88,14 @@ def _clusters(model: Codebook | GeodesicClustering, x: ArrayLike, found: NDArray
     """Each row's cluster, from what the model's `predict` has `found`."""
     if isinstance(model, GeodesicClustering):
         return found
-    method: Any = "ward" if len(model.weight) <= _WARD_UNITS else "linkage"
-    labels = model.labels if model.labels.numel() else regions(model, x=x, method=method).labels
+    if model.labels.numel():
+        labels = model.labels
+    elif isinstance(model, EmbeddingSOM):  # It has too many small units for `regions` to count their groups.
+        rows, _ = weighted_sample(model._samples(x), 20_000, Random(0, model.device))
+        clustering = GeodesicClustering(scale="none").to(model.device)
+        labels = clustering.fit(model.geometry.project(rows)).predict(model.weight)
+    else:
+        labels = regions(model, x=x, method="auto" if len(model.weight) <= _WARD_UNITS else "linkage").labels
     return labels.cpu().numpy()[found]
 
 

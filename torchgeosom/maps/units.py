@@ -127,8 +127,11 @@ class Units(TableModel):
                 torch.stack([distance(rows, units[others]) for others in adjacent[bmus].T], 1) / lengths[bmus]
             )
             along = ((1 + near.square() - far.square()) / 2).nan_to_num_(0, 0, 0)  # by the law of cosines
-            offsets = (solutions[bmus] @ along.clamp_(-0.5, 0.5)[..., None])[..., 0]
-            return self._of_units(places, bmus) + offsets.clamp_(-0.5, 0.5)
+            own = self._of_units(places, bmus)
+            fitted = own + (solutions[bmus] @ along.clamp_(max=0.5)[..., None])[..., 0]
+            inside = fitted.clamp(*places.aminmax(dim=0))
+            beyond = fitted - inside  # Rows past the lattice's edge are squeezed into half a step.
+            return inside.clamp(own - 0.5, own + 0.5) + beyond / (1 + 2 * beyond.abs())
 
         return data.map(place, data.dtype, 2)
 

@@ -8,7 +8,7 @@ from .search.euclidean import nearest
 
 _REPELLERS = 192  # the vertices that stand for all in one step's repulsion: more are smoother, and slower
 _RATE, _MOMENTUM = 1.7, 0.8
-_EXAGGERATION, _EARLY_SHARE = 8.0, 0.25  # of the attraction, and of the steps that have it
+_EXAGGERATION, _EARLY_SHARE = 8.0, 0.35  # of the attraction, and of the steps that have it
 _CONTACTS = 8  # the nearest vertices that can push one aside
 
 

@@ -26,10 +26,10 @@ from .base import MapState, Rule, Step
 MAX_UNITS = 10_000
 _SAMPLE_ROWS, _LINKING_ROWS = 20, 8  # for each unit: those that place the units, and those that link them
 _REMOTE_SHARE = 0.15  # of the units, which are seeded far from the others, so that small clusters get some
+_REMOTE_POWER = 12  # Such a seed is drawn in proportion to this power of its distance from the others.
 _SHARING_UNITS = 12  # that a row links
 _LINKS = 20  # the strongest of each unit, which attract it
 _LATTICE_LINKS = 4  # the strongest of each unit, which make the lattice
-_LONG_LINK = 2.0  # A link of this many times the usual length at one of its ends has half its weight.
 _START_SIZE = 4.0  # of the first picture: a larger one keeps more of the overall order, and mixes less
 _SPREAD = 0.7  # the root mean square of the rows' offsets from a unit, in its diameters
 
@@ -85,7 +85,7 @@ class Layout(Rule):
             rows, row_weight = torch.cat([rows, units]), torch.cat([row_weight, torch.ones_like(units[:, 0])])
         memberships = Memberships.of(rows, units, _SHARING_UNITS)
         graph = NeighborGraph(memberships, row_weight, len(units))
-        neighbors, affinities = _affinities(graph, units)
+        neighbors, affinities = _affinities(graph)
         som.mass = graph.degrees[:, None].to(som.mass) * (data.total_weight / row_weight.sum())
         if fresh:
             strongest = neighbors[:, :_LATTICE_LINKS]
@@ -119,7 +119,7 @@ class Layout(Rule):
         seeds = draw_seeds(x, weight, self.units - remote, random, spread=False)
         if remote:
             distances = distances_to(x, seeds, nearest(x, seeds))[:, 0]
-            chances = weight * (distances / distances.amax()).nan_to_num() ** 4 / random.exponential(len(x))
+            chances = _REMOTE_POWER * distances.log() + (weight / random.exponential(len(x))).log()
             seeds = lloyd(x, weight, torch.cat([seeds, x[chances.topk(remote).indices]]), iterations=1)
         cells = nearest(x, seeds)[:, 0]
         sums, mass = x.new_zeros(len(seeds), sample.features), cell_sums(weight, cells, len(seeds))
@@ -129,17 +129,12 @@ class Layout(Rule):
         return sums[order[mass[order] > 0]]
 
 
-def _affinities(graph: NeighborGraph, units: Tensor) -> tuple[Tensor, Tensor]:
+def _affinities(graph: NeighborGraph) -> tuple[Tensor, Tensor]:
     """Each unit's strongest links and their weights, both `(K, links)`. The weights sum to about K."""
     table = graph.dense().float().fill_diagonal_(0)
     table /= table.sum(1, keepdim=True).clamp(min=1e-30)
-    affinities, neighbors = (table + table.T).topk(min(_LINKS, len(units)))
-    affinities *= len(units) / affinities.sum().clamp(min=1e-30)
-    # A small cluster has too few units to fill its rows' neighbours, and so gets links across the gap.
-    lengths = distances_to(units, units, neighbors)
-    usual = lengths[:, :8].sort(1).values[:, min(3, len(units) // 2)]
-    stretch = (lengths / usual[:, None].minimum(usual[neighbors])).nan_to_num_(0).float()
-    return neighbors, affinities / (1 + (stretch / _LONG_LINK) ** 8)
+    affinities, neighbors = (table + table.T).topk(min(_LINKS, len(table)))
+    return neighbors, affinities * (len(table) / affinities.sum().clamp(min=1e-30))
 
 
 def _principal_places(units: Tensor, dim: int, random: Random) -> Tensor:

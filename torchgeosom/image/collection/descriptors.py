@@ -18,7 +18,7 @@ from ..io.workers import in_workers
 from .color_layout import ColorLayout
 
 # The names of the files that `torchgeosom cluster` writes.
-RESULTS = r"clusters\.csv|map\.png|cluster-(\d+|noise)\.png|model\.pt"
+RESULTS = r"clusters\.csv|map\.png|cluster-(\d+|noise)\.png|model\.pt|report\.html"
 _CAMERA_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".raf", ".rw2"}
 _DECODE_SIZE = 256  # a JPEG is decoded at no less than this size, which is 32 pixels for each cell
 _BYTES_FOR_WORKERS = 4_000_000  # below this, starting worker processes takes longer than the work

@@ -25,7 +25,7 @@ RegionMethod = Literal["auto", "graph", "average", "ward", "linkage", "watershed
 _LINK_POWER = 2  # a link weighs 1 / length to this power; a higher power splits off more stray units
 _SAMPLE_ROWS = 20_000, 30  # the least number of rows that are read, and the rows for each unit
 _AVERAGED_UNITS = 2048  # Average linkage takes all pairs of units, so "auto" tries it on no more than this.
-_BORDER_COST = 5  # what a nat of doubt about a row's region costs, against a nat of detail
+_BORDER_COST = 7  # what a nat of doubt about a row's region costs, against a nat of detail
 
 
 class Regions(NamedTuple):
@@ -50,7 +50,7 @@ def regions(
         x: The rows. Without them, the regions follow from the units alone, and are less accurate.
         method: How units are merged.
             `"graph"` merges the regions that share the most rows for their size, which suits most tables.
-            `"average"` is FlowSOM's average linkage of the units' mean rows (Van Gassen et al. 2015), which
+            `"average"` is FlowSOM's average linkage of the units' means (Van Gassen et al. 2015), which
             keeps a large group whole beside rare ones.
             `"ward"` merges the two regions whose union adds the least squared error (Ward 1963).
             `"linkage"` merges adjacent regions along their shortest links, which follows curved shapes.
@@ -78,11 +78,15 @@ def _regions_of_rows(som: Codebook, count: int, x: ArrayLike, method: RegionMeth
     rows, weight = weighted_sample(som._samples(x), max(least, per_unit * size), Random(0, som.device))
     best = som._matcher(1)(rows)[:, 0]
     rows, weight, best = rows[best >= 0], weight[best >= 0], best[best >= 0]
-    mass, total = cell_moments(som.geometry.project(rows), weight, best, size)
-    # The neighbourhood draws units into the gaps between groups, but the mean of a unit's rows stays in one.
-    points = (total / mass).where(mass > 0, som.weight) if som.geometry.has_mean_centres else som.weight
-    used = best.unique() if len(best.unique()) >= count else torch.arange(size, device=som.device)
-    points, geometry = points[used], som.geometry
+    geometry, used = som.geometry, best.unique()
+    if len(used) < count:
+        used = torch.arange(size, device=som.device)
+    # The neighbourhood draws units into the gaps between groups. Two steps of k-means move them back.
+    points = som.weight.detach()[used]
+    for _ in range(2 if geometry.has_mean_centres else 0):
+        cells = geometry.search(points, 1)(rows)[:, 0]
+        mass, total = cell_moments(geometry.project(rows), weight, cells, len(used))
+        points = (total / mass).where(mass > 0, points)
     near = geometry.search(points, min(4, len(used)))(rows)
     lengths = torch.stack([geometry.error(rows, points[unit]) for unit in near.T], 1)
     graph = NeighborGraph(Memberships.from_distances(near, lengths.double()), weight, len(used))

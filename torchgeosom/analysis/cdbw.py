@@ -26,6 +26,14 @@ class TrackCDbw(Callback):
 
     Attributes:
         history: The latest run's CDbw and number of clusters, by epoch. Epoch 0 is the start.
+
+    Example:
+        >>> import torch
+        >>> from torchgeosom import SOM
+        >>> tracker = TrackCDbw(clusters=2)
+        >>> som = SOM((3, 3), epochs=3).fit(torch.rand(100, 2), callbacks=[tracker])
+        >>> list(tracker.history)
+        [0, 1, 2, 3]
     """
 
     def __init__(self, clusters: int | None = None, variant: Variant = "wu-chow") -> None:
@@ -73,6 +81,14 @@ class StopOnCDbw(TrackCDbw):
 
     Attributes:
         best_epoch: The epoch whose units the map ends with. It is never epoch 0, the untrained map.
+
+    Example:
+        >>> import torch
+        >>> from torchgeosom import MedianSOM
+        >>> stopper = StopOnCDbw(patience=2)
+        >>> som = MedianSOM((3, 3)).fit(torch.rand(100, 2), callbacks=[stopper])
+        >>> int(som.epoch) == stopper.best_epoch
+        True
     """
 
     def __init__(self, patience: int = 3, clusters: int | None = None, variant: Variant = "wu-chow") -> None:

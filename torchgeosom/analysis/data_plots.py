@@ -37,6 +37,10 @@ def plot_graph(
         unit_colors: The units' RGB, `(K, 3)`.
         links: Whether to join the units.
         ax: Where to draw. By default, a new pyplot figure.
+
+    Example:
+        >>> x = torch.rand(200, 2)
+        >>> ax = plot_graph(GeodesicSOM(4, vertices=20).fit(x), x)
     """
     from matplotlib import colormaps
     from matplotlib.collections import LineCollection
@@ -83,7 +87,12 @@ def _plane(x: Tensor, features: tuple[int, int] | None) -> tuple[Tensor, list[st
 def plot_geodesic(
     som: GeodesicSOM, x: ArrayLike, a: ArrayLike, b: ArrayLike, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """For a map of two features: `plot_graph` over the density, with the geodesic from `a` to `b`."""
+    """For a map of two features: `plot_graph` over the density, with the geodesic from `a` to `b`.
+
+    Example:
+        >>> x = torch.rand(200, 2)
+        >>> ax = plot_geodesic(GeodesicSOM(4, vertices=20).fit(x), x, x[0], x[1])
+    """
     if som.weight.shape[1] != 2:
         raise ValueError(f"a density can be drawn for 2 features, and this map has {som.weight.shape[1]}")
     ax = plot_graph(som, x, links=False, ax=ax)

@@ -39,6 +39,11 @@ def perspective(som: Codebook, rigidity: float = 0.0, steps: int = 300) -> Tenso
         som: A fitted map of up to 2,048 units.
         rigidity: From -0.9 to 2. A higher one keeps more of the local order, and less of the global.
         steps: The number of steps of gradient descent.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> perspective(SOM((3, 3)).fit(torch.rand(100, 3))).shape
+        torch.Size([9, 2])
     """
     som._require_fit(som.weight)
     checks.count("the number of units", len(som.weight), maximum=MAX_UNITS)
@@ -59,14 +64,25 @@ def perspective(som: Codebook, rigidity: float = 0.0, steps: int = 300) -> Tenso
 
 
 def in_perspective(som: Codebook, rigidity: float = 0.0) -> Codebook:
-    """A copy of a map that the plots draw with its units at the places that `perspective` gives."""
+    """A copy of a map that the plots draw with its units at the places that `perspective` gives.
+
+    Example:
+        >>> from torchgeosom import SOM, analysis
+        >>> ax = analysis.plot_u_matrix(in_perspective(SOM((3, 3)).fit(torch.rand(100, 3))))
+    """
     places = perspective(som, rigidity)
     return _with_lattice(som, TorusGraph(som.lattice.links(CPU), places))
 
 
 @torch.no_grad()
 def as_tree(som: Codebook) -> Codebook:
-    """A copy of a map that the plots draw as its minimum spanning tree, like FlowSOM (Van Gassen 2015)."""
+    """A copy of a map that the plots draw as its minimum spanning tree, like FlowSOM (Van Gassen 2015).
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> len(as_tree(SOM((3, 3)).fit(torch.rand(100, 3))).lattice.edges)
+        8
+    """
     som._require_fit(som.weight)
     return _with_lattice(
         som, Graph(spanning_tree(som.geometry.distances(som.weight, som.weight)), len(som.weight))

@@ -59,14 +59,25 @@ def plot_units(
 
 
 def plot_u_matrix(som: Codebook, *, colorbar: bool = True, ax: "Axes | None" = None) -> "Axes":
-    """The U-matrix. Clusters are light, and the borders between them dark."""
+    """The U-matrix. Clusters are light, and the borders between them dark.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> ax = plot_u_matrix(SOM((3, 3), topology="hex").fit(torch.rand(100, 3)))
+    """
     return plot_units(som, som.u_matrix(), title="U-matrix", cmap="bone_r", colorbar=colorbar, ax=ax)
 
 
 def plot_hits(
     som: Codebook, x: ArrayLike, sample_weight: ArrayLike | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Each unit's hits from `x`, as both the area and the colour of a mark in its cell."""
+    """Each unit's hits from `x`, as both the area and the colour of a mark in its cell.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> x = torch.rand(100, 3)
+        >>> ax = plot_hits(SOM((3, 3)).fit(x), x)
+    """
     hits = som.hits(x, sample_weight).cpu().double()
     ax = given_or_new(ax)
     draw_cells(ax, som.lattice, facecolors="none", edgecolors="0.85", linewidths=0.5)
@@ -87,6 +98,12 @@ def plot_components(
     """A component plane for each of `features`, or for all, in the columns' own units.
 
     `names` has a name for every feature. By default they are those of the frame that the map was fitted on.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> som = SOM((3, 3)).fit(torch.rand(100, 2))
+        >>> [ax.get_title() for ax in plot_components(som, names=["height", "weight"])]
+        ['height', 'weight']
     """
     som._require_fit(som.weight)
     names, units = feature_names(som, names), som._restored(som.weight)
@@ -109,6 +126,12 @@ def plot_labels(
 
     In the legend, class c is called `names[c]`. With over 20 classes, colours are not enough to tell them
     apart, so c is also written on each area of the class, and the areas are outlined.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> som = SOM(2).fit([[0.0], [1.0], [8.0], [9.0]], labels=["low", "low", "high", "high"])
+        >>> [text.get_text() for text in plot_labels(som).get_legend().get_texts()]
+        ['high', 'low']
     """
     if labels is None and not som.labels.numel():
         raise RuntimeError("the units have no labels: call label_units, or pass one for each unit")
@@ -142,6 +165,11 @@ def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = Non
         images: The pictures, `(K, C, H, W)` or `(K, H, W)`; or a shape, `(C, H, W)` or `(H, W)`, to
             draw each unit's weights in. If any float lies outside [0, 1], all are rescaled to that range.
         ax: Where to draw.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> digits = torch.rand(100, 8, 8)
+        >>> ax = plot_thumbnails(SOM((3, 3)).fit(digits.flatten(1)), (8, 8))
     """
     som._require_fit(som.weight)
     lattice = som.lattice

@@ -166,7 +166,12 @@ def _most_lasting(heights: Tensor, remaining: Tensor, size: int) -> int:
 
 
 def plot_region_counts(found: Regions, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot the number of regions against the threshold, and mark the chosen threshold."""
+    """Plot the number of regions against the threshold, and mark the chosen threshold.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> ax = plot_region_counts(regions(SOM((3, 3)).fit(torch.rand(100, 2))))
+    """
     from matplotlib.ticker import MaxNLocator
 
     ax = given_or_new(ax)

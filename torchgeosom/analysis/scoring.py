@@ -40,6 +40,12 @@ def score_regions(
         x: Rows, `(N, D)`.
         count: The number of regions. By default it is found.
         variant: Which form of `metrics.cdbw` to use.
+
+    Example:
+        >>> import torch
+        >>> x = torch.cat([torch.rand(60, 2), torch.rand(40, 2) + 5])
+        >>> sorted(score_regions(MedianSOM((4, 4)).fit(x), x, count=2).labels.bincount().tolist())
+        [40, 60]
     """
     x = som._samples(x).whole()
     bmus = som.predict(Encoded(x))
@@ -65,6 +71,12 @@ def choose_blend(
 
     `count` and `variant` go to `score_regions`, `sample_weight` and `callbacks` to each `fit`, and the
     other settings to the maps.
+
+    Example:
+        >>> import torch
+        >>> sweep = choose_blend(torch.rand(100, 2), (3, 3), blends=[0, 1], count=2)
+        >>> sweep.scores[sweep.best.blend] == max(sweep.scores.values())
+        True
     """
     if not len(blends):
         raise ValueError("blends must hold at least one number, got none")

@@ -115,7 +115,12 @@ def _branches(graph: GeodesicGraph, times: Tensor, least: float) -> tuple[Tensor
 def plot_trajectory(
     found: Trajectory, labels: ArrayLike | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw the rows by their pseudotime, with a lane for each branch. `labels` `(*,)` colour them."""
+    """Draw the rows by their pseudotime, with a lane for each branch. `labels` `(*,)` colour them.
+
+    Example:
+        >>> x = torch.linspace(0, 1, 200)[:, None] + 0.01 * torch.randn(200, 2)
+        >>> ax = plot_trajectory(trajectory(GeodesicSOM(4, vertices=30).fit(x), x, root=x[0]))
+    """
     ax = given_or_new(ax, (8, 4))
     time, branch = (field.flatten().cpu().numpy() for field in found[:2])
     lanes = _lanes(found.parents)

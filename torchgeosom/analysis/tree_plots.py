@@ -127,7 +127,12 @@ def _draw_key(ax: "Axes", names: list[str], colors: NDArray) -> None:
 
 
 def plot_hierarchy(som: GHSOM, x: ArrayLike | None = None, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw each map inside its parent unit. Leaves show their hits from `x`, or else labels or depths."""
+    """Draw each map inside its parent unit. Leaves show their hits from `x`, or else labels or depths.
+
+    Example:
+        >>> x = torch.rand(100, 2)
+        >>> ax = plot_hierarchy(GHSOM(tau1=0.3, tau2=0.1).fit(x), x)
+    """
     from matplotlib.collections import PolyCollection
     from matplotlib.ticker import MaxNLocator
 

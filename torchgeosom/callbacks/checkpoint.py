@@ -15,6 +15,16 @@ class Checkpoint(Callback):
             any changes by the callbacks that are listed before this one.
         overwrite: Let a new run replace a file that was there before it. A resumed run needs this too,
             unless this callback wrote the file.
+
+    Example:
+        >>> import tempfile, torch
+        >>> from torchgeosom import SOM, load
+        >>> x = torch.rand(100, 3)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     paused = SOM((4, 4)).fit(x, until=3, callbacks=[Checkpoint(f"{folder}/run.pt")])
+        ...     finished = load(f"{folder}/run.pt").resume(x)
+        >>> int(paused.epoch), int(finished.epoch)
+        (3, 10)
     """
 
     def __init__(self, path: Pathname, *, every: int = 1, overwrite: bool = False) -> None:

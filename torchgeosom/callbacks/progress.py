@@ -10,6 +10,10 @@ class ProgressBar(Callback):
 
     Args:
         options: Arguments of `tqdm`. `disable=None` hides the bar where there is no terminal.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> som = SOM(2).fit([[0.0], [1.0], [2.0]], callbacks=[ProgressBar(desc="my map")])
     """
 
     def __init__(self, **options: Any) -> None:

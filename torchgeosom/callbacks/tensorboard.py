@@ -46,6 +46,14 @@ class TensorBoardLogger(Callback):
 
     Attributes:
         folder: Where the latest run went.
+
+    Example:
+        >>> import tempfile
+        >>> from torchgeosom import SOM
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     som = SOM((4, 4), epochs=2).fit(torch.rand(100, 3), callbacks=[TensorBoardLogger(folder)])
+        ...     len(list(Path(folder).glob("*tfevents*")))
+        1
     """
 
     runs_last = True

@@ -53,6 +53,14 @@ class Geometry(Configurable, Fitted, ABC):
         follows_data: Whether distances run along the training data, and so differ from one fit to the next.
         exponential: Whether distances span so many orders of magnitude that no threshold suits them.
         compares_columns: Whether a distance relates one column to another, as an angle or a time warp does.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> class Chebyshev(Geometry):
+        ...     def distances(self, x, units):
+        ...         return (x[:, None] - units).abs().amax(2)
+        >>> SOM(1, metric=Chebyshev()).fit([[0.0, 0]]).distances([[3.0, 4]]).tolist()
+        [[4.0]]
     """
 
     streams: ClassVar[bool] = True

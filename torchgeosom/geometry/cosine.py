@@ -15,6 +15,10 @@ class Cosine(Euclidean):
     """`1 - cos`, which is half the squared distance between directions. A centre is a mean direction.
 
     A row of zeros has no direction: it is at distance 1 from every unit.
+
+    Example:
+        >>> Cosine().distances(torch.tensor([[2.0, 0]]), torch.tensor([[5.0, 0], [0, 1], [-1, 0]])).tolist()
+        [[0.0, 1.0, 2.0]]
     """
 
     compares_columns = True
@@ -46,6 +50,11 @@ class Correlation(Cosine):
     """`1 - r`, for Pearson's correlation r between the features, so a row's offset and scale do not matter.
 
     Units have mean 0 and length 1. A constant row is at distance 1 from every unit.
+
+    Example:
+        >>> rising = torch.tensor([[1.0, 2, 3]])
+        >>> Correlation().distances(rising, torch.cat([10 * rising + 5, -rising])).round().tolist()
+        [[0.0, 2.0]]
     """
 
     def project(self, x: Tensor) -> Tensor:

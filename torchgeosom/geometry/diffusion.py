@@ -47,6 +47,11 @@ class Diffusion(NearestVertex):
     Attributes:
         means: The vertices, `(V, D)`.
         table: Their distances, `(V, V)`.
+
+    Example:
+        >>> from torchgeosom import Map, lattice, rules
+        >>> Map(lattice.Grid(4), Diffusion(vertices=30), rules.Medoid()).fit(torch.rand(200, 99)).weight.shape
+        torch.Size([4, 99])
     """
 
     means: Tensor

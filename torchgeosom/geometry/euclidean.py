@@ -17,6 +17,10 @@ class Euclidean(Geometry):
     """Straight-line distance. A centre is a mean.
 
     With `missing`, a row is measured over the features that it has, scaled up to the full number.
+
+    Example:
+        >>> Euclidean().distances(torch.tensor([[3.0, 4]]), torch.zeros(1, 2)).tolist()
+        [[5.0]]
     """
 
     @property

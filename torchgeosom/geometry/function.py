@@ -18,6 +18,11 @@ class Function(Geometry):
         function: Maps rows `(N, D)` and units `(K, D)` to distances `(N, K)`. It gets the rows in chunks.
             A module is moved and saved with the map.
         missing: Pass NaN on to the function, and leave it out of the means.
+
+    Example:
+        >>> chebyshev = Function(lambda x, units: (x[:, None] - units).abs().amax(2))
+        >>> chebyshev.distances(torch.tensor([[3.0, 4]]), torch.zeros(1, 2)).tolist()
+        [[4.0]]
     """
 
     compares_columns = True  # It may, and nothing is known about it.

@@ -34,6 +34,13 @@ class LearningMetric(Geometry):
 
     Args:
         locality: The weight of the second term: its size for a typical pair of rows. The first is at most pi.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> x = torch.rand(200, 3)
+        >>> som = SOM(4, metric=LearningMetric()).fit(x, labels=x[:, 0] > 0.5)
+        >>> som.classify([[0.1, 0.5, 0.5], [0.9, 0.5, 0.5]]).tolist()
+        [0, 1]
     """
 
     centre: Tensor

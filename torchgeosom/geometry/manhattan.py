@@ -14,6 +14,11 @@ class Manhattan(Geometry):
     """The sum of absolute differences. A centre is a median, for which an epoch's rows are held in memory.
 
     With `missing`, a row is measured over the features that it has, scaled up to the full number.
+
+    Example:
+        >>> import torch
+        >>> Manhattan().distances(torch.tensor([[3.0, 4]]), torch.zeros(1, 2)).tolist()
+        [[7.0]]
     """
 
     median_centres = True

@@ -22,6 +22,12 @@ class PrincipalAxes(Geometry):
     Args:
         axes: How many to keep. Rows with no more features than this are measured as they are.
         cosine: Scale each row to length 1 first, so that rows are ranked by their cosine distance.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> som = SOM(4, metric=PrincipalAxes(8)).fit(x := torch.rand(200, 100))
+        >>> som.weight.shape, som.geometry.reduce(x).shape
+        (torch.Size([4, 100]), torch.Size([200, 8]))
     """
 
     centre: Tensor

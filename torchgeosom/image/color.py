@@ -19,12 +19,22 @@ def convert(colors: Tensor, function: str) -> Tensor:
 
 
 def rgb_to_luv(colors: Tensor) -> Tensor:
-    """sRGB `(N, 3)`, uint8 or float in [0, 1], to CIELUV `(N, 3)` float32."""
+    """sRGB `(N, 3)`, uint8 or float in [0, 1], to CIELUV `(N, 3)` float32.
+
+    Example:
+        >>> rgb_to_luv(torch.tensor([[1.0, 0, 0]])).round().tolist()
+        [[53.0, 175.0, 38.0]]
+    """
     return convert(colors, "rgb_to_luv").contiguous()
 
 
 def luv_to_rgb(colors: Tensor) -> Tensor:
-    """CIELUV `(N, 3)` to sRGB `(N, 3)` float32, clipped to [0, 1]."""
+    """CIELUV `(N, 3)` to sRGB `(N, 3)` float32, clipped to [0, 1].
+
+    Example:
+        >>> luv_to_rgb(torch.tensor([[53.24, 175.01, 37.76]])).round(decimals=2).tolist()
+        [[1.0, 0.0, 0.0]]
+    """
     return convert(colors, "luv_to_rgb").clamp(0, 1)
 
 

@@ -28,6 +28,13 @@ class Lattice(Configurable, ABC):
         neighborhood: How the neighbourhood weight `h` falls with distance. `"bubble"` and `"triangular"`
             reach as far as gives them the standard deviation sigma: 2 and 2.6 sigma in two dimensions.
             `"cut_gaussian"` ends at 2 sigma.
+
+    Example:
+        >>> class Square(Lattice):
+        ...     def points(self):
+        ...         return torch.tensor([[0.0, 0], [1, 0], [0, 1], [1, 1]])
+        >>> Square().links(torch.device("cpu")).tolist()
+        [[0, 1], [0, 2], [1, 3], [2, 3]]
     """
 
     neighborhood: str = "gaussian"

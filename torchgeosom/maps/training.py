@@ -43,7 +43,17 @@ class Progress:
 
 
 class Callback:
-    """Observes a map as it trains. Override the hooks that you need."""
+    """Observes a map as it trains. Override the hooks that you need.
+
+    Example:
+        >>> from torchgeosom import SOM
+        >>> class PrintSigma(Callback):
+        ...     def on_epoch_end(self, progress):
+        ...         print(progress.epoch, progress.scalars["sigma"])
+        >>> som = SOM(4, epochs=2, sigma=(2, 1)).fit([[0.0], [1.0], [2.0]], callbacks=[PrintSigma()])
+        1 2.0
+        2 1.0
+    """
 
     runs_last: ClassVar[bool] = False  # True for a logger, which must see what the others have done
 

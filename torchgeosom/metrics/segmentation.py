@@ -34,6 +34,10 @@ def rand_index(labels: ArrayLike, truth: ArrayLike) -> Tensor:
     """The share of the pairs of pixels on which two segmentations agree (Rand 1971). 1 is best.
 
     Over several people, this is the probabilistic Rand index (Unnikrishnan, Pantofaru and Hebert 2007).
+
+    Example:
+        >>> rand_index([[0, 0, 0, 0]], [[0, 0, 0, 1]]).item()
+        0.5
     """
 
     def score(table: Contingency) -> Tensor:
@@ -45,7 +49,12 @@ def rand_index(labels: ArrayLike, truth: ArrayLike) -> Tensor:
 
 
 def variation_of_information(labels: ArrayLike, truth: ArrayLike) -> Tensor:
-    """`H(labels | truth) + H(truth | labels)`, in bits (Meilă 2007). 0 is best."""
+    """`H(labels | truth) + H(truth | labels)`, in bits (Meilă 2007). 0 is best.
+
+    Example:
+        >>> variation_of_information([[0, 0, 0, 0]], [[0, 0, 1, 1]]).item()
+        1.0
+    """
 
     def score(table: Contingency) -> Tensor:
         first, second, joint = table.entropies()

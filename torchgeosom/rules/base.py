@@ -53,6 +53,14 @@ class Rule(Configurable):
 
     Args:
         epochs: The length of the schedule.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> class ToMaximum(Rule):
+        ...     def update(self, som, data, start, stop, random):
+        ...         som.weight = som.weight.maximum(data.whole().amax(0))
+        >>> Map(lattice.Grid(1), geometry.Euclidean(), ToMaximum()).fit([[1.0], [5.0]]).weight.tolist()
+        [[5.0]]
     """
 
     epochs: int = 10

@@ -38,6 +38,12 @@ class Batch(Rule):
         sigma: The neighbourhood's standard deviation in lattice steps, first and last. By default it falls
             from a quarter of the lattice's side to 1, or to an eighth of the side if that is less.
         subsample: Let an epoch read only as many rows as its neighbourhood needs.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(2), geometry.Euclidean(), Batch(sigma=0))
+        >>> som.fit([[0.0], [1.0], [10.0], [11.0]]).weight.tolist()
+        [[0.5], [10.5]]
     """
 
     sigma: Schedule | None = None

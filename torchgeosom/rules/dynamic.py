@@ -26,6 +26,12 @@ class DynamicGraph(Relinking):
             are nearest to a row, and so can hold loops and surfaces.
         sigma: In links, first and last: 1.5 to 0.3; `"hebbian"`, from 1.
         subsample: As for `Batch`.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(6), geometry.Euclidean(), DynamicGraph())
+        >>> len(som.fit(torch.rand(100, 2)).edges)
+        5
     """
 
     epochs: int = 20

@@ -43,6 +43,12 @@ class Generative(Rule):
         tolerance: Stop when an epoch raises the mean log-likelihood by less.
         subsample: Let the epochs read a sample of 10 rows per unit, and end with six steps on eight times as
             many. False reads all the rows in every epoch.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid((3, 3)), geometry.Euclidean(), Generative(epochs=5))
+        >>> bool(som.fit(torch.rand(100, 2)).variance < 0.1)
+        True
     """
 
     epochs: int = 100

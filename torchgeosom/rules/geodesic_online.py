@@ -36,6 +36,12 @@ class GeodesicOnline(Rule):
         present: The cycle: the graph's `"vertices"`, or as many `"samples"` as its density is given.
         tolerance: After the first epoch, stop at a step whose mean squared movement is this or less.
         frequency_sensitive, narrowing: As for `Online`.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(3), geometry.Geodesic("parzen", vertices=12), GeodesicOnline())
+        >>> som.fit(torch.rand(100, 2)).weight.shape
+        torch.Size([3, 2])
     """
 
     epochs: int = 2

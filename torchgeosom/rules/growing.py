@@ -40,6 +40,11 @@ class Growing(Rule):
         scale: The distance that counts as 1 in the threshold and the tolerance. By default it follows the
             data's extent, and is about 1 for a colourful image in RGB on [0, 1]. The paper's is 1.
         subsample: Let an epoch present 50 rows for each of `units`, and 4,096 at least, in place of all.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> len(Map(lattice.Grid(1), geometry.Euclidean(), Growing(units=6)).fit(torch.rand(100, 2)).weight)
+        6
     """
 
     epochs: int = 2

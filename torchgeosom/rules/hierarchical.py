@@ -42,6 +42,12 @@ class Hierarchical(Rule):
         epochs: The most levels.
         tau1: A map gains rows and columns until its units' mean error is this share of its parent unit's.
         tau2: A unit gets a map if its error is over this share of the whole data's.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(1), geometry.Euclidean(), Hierarchical(epochs=1, tau1=0.5))
+        >>> len(som.fit(torch.rand(100, 2)).weight)
+        4
     """
 
     epochs: int = 8

@@ -46,6 +46,12 @@ class Layout(Rule):
         units: The most units. Data with fewer distinct rows gets a unit for each.
         dim: The picture's dimensions, up to 16.
         steps: Those of gradient descent in an epoch.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(1), geometry.PrincipalAxes(), Layout(units=30))
+        >>> som.fit(torch.rand(200, 10)).places.shape
+        torch.Size([30, 2])
     """
 
     epochs: int = 1

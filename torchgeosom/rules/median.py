@@ -49,6 +49,12 @@ class Median(Rule):
         sigma: The warm-up's, as for `Batch`.
         subsample: Let the warm-up and online epochs read a sample of the rows; and on large data, every batch
             epoch but the last.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> x = [[0.0, 9], [1, 1], [2, 2], [9, 0]]  # marginal median (1.5, 1.5); vector median (1, 1)
+        >>> Map(lattice.Grid(1), geometry.Euclidean(), Median(blend=0.5)).fit(x).weight.tolist()
+        [[1.25, 1.25]]
     """
 
     epochs: int = 20

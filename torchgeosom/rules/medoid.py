@@ -35,6 +35,12 @@ class Medoid(Rule):
             squares, as those of diffusion do. With a constant sigma, training stops once no unit moves.
         power: By default 0.5 on an open chain. Else it is 1, or 2 for diffusion.
         exchanges: Improve the start by PAM swaps, which many clusters need.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(1), geometry.Euclidean(), Medoid(power=1))
+        >>> som.fit([[1.0], [2.0], [100.0]]).weight.tolist()
+        [[2.0]]
     """
 
     epochs: int = 20

@@ -34,6 +34,12 @@ class BatchNeuralGas(Relinking):
     Args:
         sigma: The range of the ranks, lambda in the papers, first and last: half the units to 0.01.
         subsample: As for `Batch`.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> som = Map(lattice.Grid(2), geometry.Euclidean(), BatchNeuralGas())
+        >>> sorted(som.fit([[0.0], [1.0], [10.0], [11.0]]).weight.tolist())
+        [[0.5], [10.5]]
     """
 
     epochs: int = 30

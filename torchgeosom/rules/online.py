@@ -42,6 +42,12 @@ class Online(Rule):
         frequency_sensitive: The BMU minimises its distance times its count of wins.
         narrowing: A unit that wins more than its share has a narrower neighbourhood.
         subsample: Let an epoch present 50 rows per unit, and 4,096 at least, in place of all.
+
+    Example:
+        >>> from torchgeosom import Map, geometry, lattice
+        >>> rule = Online(epochs=1, learning_rate=0.25)
+        >>> Map(lattice.Grid(1), geometry.Euclidean(), rule, init=[[0.0]]).fit([[8.0]]).weight.tolist()
+        [[2.0]]
     """
 
     sigma: Schedule | None = None

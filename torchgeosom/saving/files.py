@@ -19,7 +19,14 @@ _MAX_EXPANSION = 100  # torch stores its members uncompressed
 
 
 def save(model: Model, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write a fitted model's `state_dict` to a file, atomically."""
+    """Write a fitted model's `state_dict` to a file, atomically.
+
+    Example:
+        >>> import tempfile
+        >>> from torchgeosom import SOM
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(SOM((2, 2)).fit(torch.rand(50, 3)), f"{folder}/som.pt")
+    """
     if not isinstance(model, Model):
         raise TypeError(f"model must be one of torchgeosom's, got {type(model).__name__}")
     if not model.fitted:
@@ -38,6 +45,15 @@ def load(path: Pathname, **settings: Any) -> Any:
 
     Raises:
         ValueError: If the file is damaged, or holds something else.
+
+    Example:
+        >>> import tempfile
+        >>> from torchgeosom import SOM
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(SOM((2, 2)).fit(torch.rand(50, 3)), f"{folder}/som.pt")
+        ...     som = load(f"{folder}/som.pt")
+        >>> type(som).__name__, som.weight.shape
+        ('SOM', torch.Size([4, 3]))
     """
     with Path(path).open("rb") as file:
         try:

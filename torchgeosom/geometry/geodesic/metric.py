@@ -54,6 +54,12 @@ class Geodesic(OnGraph):
 
     Attributes:
         graph: The fitted `GeodesicGraph`, which answers queries about any points.
+
+    Example:
+        >>> from torchgeosom import Map, lattice, rules
+        >>> som = Map(lattice.Grid(4), Geodesic(vertices=30), rules.Medoid()).fit(torch.rand(200, 2))
+        >>> som.geometry.graph.vertices.shape
+        torch.Size([30, 2])
     """
 
     exponential = True

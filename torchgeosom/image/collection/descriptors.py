@@ -41,6 +41,11 @@ def find_images(folder: Pathname) -> Listing:
 
     Hidden files and folders are left out, and so are the results of `torchgeosom cluster`. A linked folder
     is followed once.
+
+    Example:
+        >>> from torchgeosom.image import sample_photograph
+        >>> sample_photograph() in find_images(sample_photograph().parent).images
+        True
     """
     from PIL import Image
 
@@ -74,6 +79,11 @@ def describe(paths: Sequence[Path], on_progress: Callable[[int], object] | None 
     Args:
         paths: Images of any sizes and formats.
         on_progress: Called with the number of files in each finished batch.
+
+    Example:
+        >>> from torchgeosom.image import sample_photograph
+        >>> describe([sample_photograph()]).descriptors.shape
+        torch.Size([1, 12])
     """
     sampled = [path.stat().st_size for path in paths[:: 1 + len(paths) // 64] if path.is_file()]
     size = 4096 + sum(sampled) / max(1, len(sampled))  # the mean size, plus an allowance for opening a file

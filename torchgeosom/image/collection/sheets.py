@@ -37,7 +37,13 @@ def thumbnails(paths: Sequence[Path]) -> Tensor:
 
 
 def contact_sheet(paths: Sequence[Path], most: int = 100) -> Tensor:
-    """Up to `most` of the images, taken evenly from the list, in rows of ten on white: `(3, H, W)` uint8."""
+    """Up to `most` of the images, taken evenly from the list, in rows of ten on white: `(3, H, W)` uint8.
+
+    Example:
+        >>> from torchgeosom.image import sample_photograph
+        >>> contact_sheet([sample_photograph()] * 3).shape
+        torch.Size([3, 100, 300])
+    """
     shown = min(most, len(paths))
     tiles = pad(thumbnails([paths[place * len(paths) // shown] for place in range(shown)]), (2, 2, 2, 2))
     across = min(_ACROSS, shown)
@@ -48,7 +54,13 @@ def contact_sheet(paths: Sequence[Path], most: int = 100) -> Tensor:
 def plot_collection(
     som: Map, descriptors: Tensor, paths: Sequence[Path], *, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw a labelled map: at each unit, the nearest of its images, framed in its cluster's colour."""
+    """Draw a labelled map: at each unit, the nearest of its images, framed in its cluster's colour.
+
+    Example:
+        >>> from torchgeosom.image import cluster_images, describe, sample_photograph
+        >>> descriptors, paths, _ = describe([sample_photograph()] * 2)
+        >>> ax = plot_collection(cluster_images(descriptors), descriptors, paths)
+    """
     bmus = som.predict(descriptors)
     errors = som.geometry.error(descriptors.to(som.weight), som.weight[bmus])
     units = bmus.unique()

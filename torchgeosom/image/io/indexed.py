@@ -25,7 +25,14 @@ def indexed_format(path: Pathname) -> str:
 
 
 def write_indexed(result: PaletteImage, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write what `quantize` gave as `.png` or `.gif`. A batch with one palette becomes an animation."""
+    """Write what `quantize` gave as `.png` or `.gif`. A batch with one palette becomes an animation.
+
+    Example:
+        >>> import tempfile
+        >>> from torchgeosom import quantize
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_indexed(quantize(torch.rand(3, 20, 30), 4), f"{folder}/four-colours.png")
+    """
     palettes = result.palette.reshape(-1, *result.palette.shape[-2:])
     if not torch.equal(palettes, palettes[:1].expand_as(palettes)):
         raise ValueError("the frames of a file need one palette: quantize them with shared=True")

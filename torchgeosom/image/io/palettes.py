@@ -57,6 +57,13 @@ def read_palette(path: Pathname) -> Tensor:
 
     Returns:
         `(K, 4)` uint8.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_palette(["red", "#0080ff"], f"{folder}/palette.hex")
+        ...     read_palette(f"{folder}/palette.hex").tolist()
+        [[255, 0, 0, 255], [0, 128, 255, 255]]
     """
     suffix = Path(path).suffix.lower()
     if suffix not in TEXT_SUFFIXES:
@@ -80,7 +87,15 @@ def check_palette_target(path: Pathname, *, overwrite: bool) -> None:
 
 
 def write_palette(palette: Colors, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write a palette as hex lines, JSON or GIMP's format, by the suffix. Alpha is written if any is used."""
+    """Write a palette as hex lines, JSON or GIMP's format, by the suffix. Alpha is written if any is used.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_palette(["red", [0, 128, 255]], f"{folder}/palette.hex")
+        ...     Path(folder, "palette.hex").read_text().split()
+        ['#ff0000', '#0080ff']
+    """
     check_palette_target(path, overwrite=overwrite)
     colors = as_rgba("palette", palette)
     opaque = bool((colors[:, 3] == 255).all())

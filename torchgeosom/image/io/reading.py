@@ -41,7 +41,12 @@ class Frames(NamedTuple):
 
 
 def sample_photograph() -> Path:
-    """The portrait of Grace Hopper that matplotlib ships. It is in the public domain."""
+    """The portrait of Grace Hopper that matplotlib ships. It is in the public domain.
+
+    Example:
+        >>> sample_photograph().name
+        'grace_hopper.jpg'
+    """
     from matplotlib import cbook
 
     return Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
@@ -61,6 +66,11 @@ def read_image(path: Pathname, *, at_least: int | None = None, deep: bool = Fals
     Raises:
         ImageError: If the file is missing, damaged, animated or not an image, is past Pillow's pixel limit,
             or has bands that an RGB image cannot hold.
+
+    Example:
+        >>> from torchgeosom.image import sample_photograph
+        >>> read_image(sample_photograph()).shape
+        torch.Size([3, 600, 512])
     """
     return read_frames(path, at_least=at_least, deep=deep, still=True).images[0]
 
@@ -71,6 +81,10 @@ def read_frames(
     """As `read_image`, for a file or its bytes, with every frame. The pixel limit applies to their total.
 
     With `still`, an animation is refused before it is decoded.
+
+    Example:
+        >>> read_frames(sample_photograph()).images.shape
+        torch.Size([1, 3, 600, 512])
     """
     with opened(source) as file:
         is_tiff = file.read(4) in TIFF_SIGNATURES

@@ -26,6 +26,11 @@ def write_image(
         overwrite: Replace a file that exists.
         deep: Write a float image with 16 bits, if the format is PNG or TIFF.
         dpi: The resolution to record, across and down. A 16-bit PNG has none.
+
+    Example:
+        >>> import tempfile, torch
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_image(torch.rand(3, 20, 30), f"{folder}/noise.png")
     """
     from imagecodecs import png_encode
     from PIL import Image
@@ -60,6 +65,13 @@ def write_labels(
 
     A TIFF gets the `georeference` from `read_bands`, and declares -1 as its nodata value if it has that
     label. A PNG cannot hold -1, and has white in its place.
+
+    Example:
+        >>> import tempfile, torch
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_labels(torch.tensor([[0, 1, -1]]), f"{folder}/labels.npy")
+        ...     np.load(f"{folder}/labels.npy").tolist()
+        [[0, 1, -1]]
     """
     from PIL import Image
     from tifffile import imwrite

@@ -53,6 +53,10 @@ def outline(image: AnyImage, labels: Tensor) -> Tensor:
 
     The lines widen with the image, so that they show when it is scaled to fit a screen. The edge of a
     masked area, whose label is -1, is no border.
+
+    Example:
+        >>> outline(torch.full((1, 1, 5), 0.5), torch.tensor([[0, 0, 1, 1, 1]])).tolist()
+        [[[0.5, 0.0, 1.0, 0.0, 0.5]]]
     """
     image = as_image(image, deep=True)
     if labels.shape != image[..., 0, :, :].shape:

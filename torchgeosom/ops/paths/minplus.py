@@ -8,7 +8,12 @@ from ..runtime import chunks
 
 
 def min_plus(a: Tensor, b: Tensor) -> Tensor:
-    """`out[..., i, j] = min_k a[..., i, k] + b[..., k, j]`, for `(*, I, K)` and `(*, K, J)`."""
+    """`out[..., i, j] = min_k a[..., i, k] + b[..., k, j]`, for `(*, I, K)` and `(*, K, J)`.
+
+    Example:
+        >>> min_plus(torch.tensor([[1.0, 5]]), torch.tensor([[9.0], [2]])).tolist()
+        [[7.0]]
+    """
     return min_plus_(a.new_full((*a.shape[:-1], b.shape[-1]), torch.inf), a, b)
 
 

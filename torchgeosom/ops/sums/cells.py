@@ -14,7 +14,12 @@ from ..runtime import NARROW, has_float64
 
 
 def cell_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
-    """Sum the rows of `values` `(N, *)` by their cell `(N,)`, giving `(count, *)`."""
+    """Sum the rows of `values` `(N, *)` by their cell `(N,)`, giving `(count, *)`.
+
+    Example:
+        >>> cell_sums(torch.tensor([1.0, 2, 4]), torch.tensor([0, 2, 0]), 3).tolist()
+        [5.0, 0.0, 2.0]
+    """
     return add_to_cells(values.new_zeros(count, *values.shape[1:]), values, cells)
 
 

@@ -126,7 +126,7 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """`y` is ignored, but by a learning metric."""
+        """Train the map. `y` is used only with `metric="learning"`."""
         som = self._new_map(X := self._validated(X, reset=True))
         labels = y if isinstance(som.geometry, LearningMetric) else None
         self.som_ = som.fit(X, sample_weight=sample_weight, labels=labels)
@@ -170,7 +170,7 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
 
 class SOMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Trains a map without the classes, labels its units by them, and gives a row its BMU's class.
+    """Trains a map, gives each unit the majority class of its rows, and predicts the class of a row's BMU.
 
     The parameters are those of `SOMTransformer`.
 

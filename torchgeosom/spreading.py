@@ -24,11 +24,11 @@ from .saving import empty, fitting
 from .tables.encoder import TableEncoder
 from .tables.model import TableModel
 
-_SAMPLE_ROWS = 16_000  # on which the graph is built, with the labelled rows
+_SAMPLE_ROWS = 16_000  # The graph is built on a sample of this many rows.
 _FEW_FEATURES = 4
 _DISCRIMINANT_SHARE = 0.4  # It is under a half, so that the graph decides wherever it is sure.
 _DISCRIMINANT_ROUNDS = 2
-_SHRINKAGE = 0.1  # of the classes' shared covariance toward a sphere
+_SHRINKAGE = 0.1  # how far the classes' shared covariance is shrunk toward a sphere
 
 
 def spread_labels(x: ArrayLike, y: ArrayLike, seed: int | None = 0, *, scale: Scaling = "auto") -> Any:
@@ -134,7 +134,7 @@ class LabelSpreader(TableModel):
     def suggest(self, x: ArrayLike, count: int = 10) -> Tensor:
         """The indices of the `count` rows of `x` `(N, D)` that are most worth labelling next, the best first.
 
-        Each is typical of a large area in which the vote is close, or which the labels barely reach.
+        Each row lies in a large area where two classes have similar votes, or which the labels barely reach.
         """
         data = self._samples(x)
         checks.count("count", count, maximum=min(len(data), _SAMPLE_ROWS))

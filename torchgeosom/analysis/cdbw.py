@@ -73,7 +73,7 @@ class TrackCDbw(Callback):
 
 
 class StopOnCDbw(TrackCDbw):
-    """The loop of Sánchez Huertas et al. (2013): train while CDbw improves, and keep the best epoch's map.
+    """Train while CDbw improves, and keep the best epoch's map (Sánchez Huertas et al. 2013, algorithm 1).
 
     Args:
         patience: Stop after this many epochs without a new best.

@@ -33,7 +33,8 @@ def perspective(som: Codebook, rigidity: float = 0.0, steps: int = 300) -> Tenso
     """The relational perspective map (Li 2004) of a map's units: `(K, 2)` places on the unit torus.
 
     Two units repel with the force `D / d^(1 + rigidity)`, where D is their distance in the map's geometry
-    and d their distance on the torus. To be drawn, the torus is cut where the fewest near units are parted.
+    and d their distance on the torus. To be drawn, the torus is cut open along the lines that separate the
+    fewest near units.
 
     Args:
         som: A fitted map of up to 2,048 units.
@@ -76,7 +77,9 @@ def in_perspective(som: Codebook, rigidity: float = 0.0) -> Codebook:
 
 @torch.no_grad()
 def as_tree(som: Codebook) -> Codebook:
-    """A copy of a map that the plots draw as its minimum spanning tree, like FlowSOM (Van Gassen 2015).
+    """A copy of a map that the plots draw as its minimum spanning tree.
+
+    This is the view of FlowSOM ([Van Gassen et al. 2015](https://doi.org/10.1002/cyto.a.22625)).
 
     Example:
         >>> from torchgeosom import SOM

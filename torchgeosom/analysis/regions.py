@@ -25,7 +25,8 @@ RegionMethod = Literal["auto", "graph", "average", "ward", "linkage", "watershed
 _LINK_POWER = 2  # a link weighs 1 / length to this power; a higher power splits off more stray units
 _SAMPLE_ROWS = 20_000, 30  # the least number of rows that are read, and the rows for each unit
 _AVERAGED_UNITS = 2048  # Average linkage takes all pairs of units, so "auto" tries it on no more than this.
-_BORDER_COST = 7  # what a nat of doubt about a row's region costs, against a nat of detail
+# In `_clarity`, the weight of uncertainty at the borders, against that of the regions' entropy.
+_BORDER_COST = 7
 
 
 class Regions(NamedTuple):
@@ -46,7 +47,8 @@ def regions(
 
     Args:
         som: A fitted map of any kind.
-        count: The number of regions. By default it is the one that lasts over the widest range of levels.
+        count: The number of regions. By default it is the number that the widest range of merge heights
+            gives.
         x: The rows. Without them, the regions follow from the units alone, and are less accurate.
         method: How units are merged.
             `"graph"` merges the regions that share the most rows for their size, which suits most tables.
@@ -55,7 +57,8 @@ def regions(
             `"ward"` merges the two regions whose union adds the least squared error (Ward 1963).
             `"linkage"` merges adjacent regions along their shortest links, which follows curved shapes.
             `"watershed"` is SL-SOM (Costa 1999), which takes the basins of the U-matrix.
-            `"auto"` takes whichever of the first two has the clearer borders, or `"ward"` if there is no `x`.
+            `"auto"` takes whichever of the first two has fewer rows on its borders, for the sizes of its
+            regions, or `"ward"` if there is no `x`.
 
     Example:
         >>> from torchgeosom import SOM
@@ -96,10 +99,8 @@ def _regions_of_rows(som: Codebook, count: int, x: ArrayLike, method: RegionMeth
     if method != "average":
         trees.append(_graph_tree(graph, distances))
     if method == "average" or (method == "auto" and len(used) <= _AVERAGED_UNITS):
-        pairs, top = (
-            torch.triu_indices(len(used), len(used), 1, device=som.device),
-            2 * distances.max() + 1e-300,
-        )
+        pairs = torch.triu_indices(len(used), len(used), 1, device=som.device)
+        top = 2 * distances.max() + 1e-300
         merges, affinities = average_linkage(
             pairs.T, 1 - distances[*pairs] / top, torch.ones_like(graph.degrees)
         )
@@ -121,7 +122,10 @@ def _graph_tree(graph: NeighborGraph, distances: Tensor) -> tuple[Tensor, Tensor
 
 
 def _clarity(graph: NeighborGraph, labels: Tensor, count: int) -> float:
-    """The entropy of a row's region, less the cost of the doubt about the region of another unit near it."""
+    """`H(A) - 7 H(B | A)`, where A and B are the regions of two units that share a row.
+
+    It is high if the regions are of similar size, and few rows lie on their borders.
+    """
     pairs = labels[graph.source] * count + labels[graph.target]
     joint = cell_sums(graph.weights, pairs, count * count).view(count, count)
     detail = torch.special.entr(joint.sum(1)).sum()

@@ -33,7 +33,7 @@ def score_regions(
 ) -> Clustering:
     """Cluster rows by their best-matching units' watershed regions, and score the clustering by CDbw.
 
-    The units serve as the clusters' representatives, as in Sánchez Huertas et al. (2013).
+    The units serve as the clusters' representatives, as in Sánchez Huertas et al. (2013, section IV).
 
     Args:
         som: A fitted map.

@@ -35,8 +35,9 @@ def trajectory(som: GeodesicSOM, x: ArrayLike, root: ArrayLike, *, least_branch:
     """Order rows along the data, such as cells by their development.
 
     The pseudotime is the Euclidean length of the geodesic from the root, so it grows as evenly through thin
-    data as through dense data. Each row takes it from the nearest vertices, and its own noise adds nothing.
-    The branches are the connected parts of the data that lie beyond each pseudotime.
+    data as through dense data. A row's pseudotime is interpolated from its nearest vertices, so the row's own
+    noise does not lengthen it. A branch forks at the pseudotime beyond which its rows fall into disconnected
+    parts.
 
     Args:
         som: A map that was fitted on the rows. Its size does not matter.
@@ -81,8 +82,9 @@ def _times(graph: GeodesicGraph, root: int) -> Tensor:
 def _branches(graph: GeodesicGraph, times: Tensor, least: float) -> tuple[Tensor, list[int]]:
     """Each vertex's branch, and each branch's parent.
 
-    Sweeping from the latest time to the root, each tip starts a connected part. Parts that are both longer
-    than `least` when they meet are branches. A shorter part is noise, and belongs to the one that it meets.
+    The vertices are added from the latest time back to the root, so each tip starts a connected part. Parts
+    that are both longer than `least` when they meet are branches. A shorter part is noise, and belongs to the
+    one that it meets.
     """
     # An edge that costs far more than a detour is a short cut across a gap, and joins nothing.
     a, b = graph.edges[graph.lengths <= 3 * graph.distances[*graph.edges.T]].T

@@ -35,7 +35,7 @@ def plot_stars(
     names: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw each unit as a star, whose rays run from a feature's lowest unit to its highest.
+    """Draw each unit as a star with a ray for each feature, scaled to that feature's range over the units.
 
     For FlowSOM's plot (Van Gassen et al. 2015), pass `as_tree(som)`.
 

@@ -1,4 +1,7 @@
-"""SL-SOM (Costa 1999): the regions of a trained map, found as the basins of its U-matrix."""
+"""SL-SOM (Costa 1999): the regions of a trained map, found as the basins of its U-matrix.
+
+Sánchez Huertas et al. (2013) use it to find clusters, and describe it in their section III-A.
+"""
 
 import heapq
 from bisect import bisect_right
@@ -59,7 +62,8 @@ class _Basins:
     def most_persistent(self, count: int | None) -> float | None:
         """The midpoint of the widest range of thresholds that gives `count` regions (None: two or more).
 
-        Width is a ratio, because as a difference, one large gap between clusters would outweigh all others.
+        A range's width is the ratio of its ends. By their difference, one large gap between clusters would
+        outweigh all others.
         """
         floor = 0.02 * self.levels[-1]
         runs = groupby(zip(self.levels, self.counts, strict=True), lambda pair: pair[1])

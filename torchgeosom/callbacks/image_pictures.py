@@ -1,4 +1,4 @@
-"""The pictures of a run on an image. Pillow draws them, since one matplotlib figure outlasts the run."""
+"""The pictures of a run on an image. Pillow draws them, since matplotlib is slower than the run itself."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +18,7 @@ from .probe import Probe
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SMALL_IMAGE = 1 << 16  # pixels; up to this many, nothing is estimated
+_SMALL_IMAGE = 1 << 16  # An image of up to this many pixels is measured and drawn whole.
 _PICTURE_PIXELS, _CURVE_PIXELS = 100_000, 2500
 _WIDTH, _HEIGHT, _CAPTION = 320, 220, 16
 

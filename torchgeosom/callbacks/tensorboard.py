@@ -103,7 +103,8 @@ class TensorBoardLogger(Callback):
                 self._run.add_scalars("final", self._scores(som, final=True), self._step)
                 if self._drawn != self._step:
                     self._draw(som, final=True)
-                if not isinstance(getattr(som, "rule", None), Slic):  # Superpixels are no codebook.
+                # The Projector has no use for superpixels.
+                if not isinstance(getattr(som, "rule", None), Slic):
                     self._run.add_codebook(som, som.hits(self._probe.x, self._probe.weight), self._step)
                 if self._probe.shows_rows(som):
                     self._run.add_rows(som, self._probe, self._step)
@@ -192,10 +193,8 @@ class TensorBoardLogger(Callback):
             if self._labels is not None:
                 found, truth = subject.paint(som).indices, self._labels
                 if valid is not None:
-                    found, truth = (
-                        found[valid],
-                        to_tensor(as_numbers("labels", truth), torch.int64, valid.device)[..., valid],
-                    )
+                    found = found[valid]
+                    truth = to_tensor(as_numbers("labels", truth), torch.int64, valid.device)[..., valid]
                 for score in metrics.covering, metrics.rand_index, metrics.variation_of_information:
                     scores[score.__name__] = score(found, truth)
         return scores

@@ -102,9 +102,10 @@ def _label(
 
 
 def _ends_in_totals(columns: list[NDArray]) -> bool:
-    """Whether the last row sums the rows above it in some column, and that can be no coincidence.
+    """Whether the last row sums the rows above it in some column, and that is unlikely to be a coincidence.
 
-    It is none if every other column ends in its sum or its mean, or if the sum is of many values of one sign.
+    It is unlikely if every other column ends in its sum or its mean, or if the sum is of many values of one
+    sign.
     """
     sums, summaries = False, True
     for values in columns if columns and len(columns[0]) > 3 else ():

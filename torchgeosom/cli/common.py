@@ -28,7 +28,7 @@ def choose_device(name: str | None) -> torch.device:
     if gpus and (problem := _problem_with(name if name in gpus else "cuda")):
         if name is not None:
             raise ValueError(f"device {name!r} cannot be used: {problem}")
-        warn(f"note: the GPU cannot be used, so the CPU is: {problem}")
+        warn(f"note: the GPU cannot be used, so the CPU is used: {problem}")
         gpus = []
     available = ["cuda", *gpus, "cpu"] if gpus else ["cpu"]
     if name is not None and name not in available:
@@ -100,7 +100,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def quiet_decoders() -> Iterator[None]:
-    """Decode images of up to `MAX_PIXELS`, and silence every warning but that of a kernel that is off."""
+    """Decode images of up to `MAX_PIXELS`, and silence every warning except a `KernelWarning`."""
     from PIL import Image
 
     previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2  # Pillow raises at twice this

@@ -1,7 +1,7 @@
 """Discrete columns: categories, flags, counts, rounded values, and columns that are mostly one value.
 
 The steps between their values look like valleys to a graph of nearest rows. So such a column is left out if
-it is unrelated to all the others, and else its steps are filled with noise before the graph is built.
+it is unrelated to all the others, and otherwise its steps are filled with noise before the graph is built.
 """
 
 import torch
@@ -17,14 +17,15 @@ _COMMON = 0.4  # and so is a column in which this share of the rows has one valu
 _CHANCE = 0.002  # the probability that an unrelated column is taken for a related one
 _SORTED_ROWS = 300  # this many rows tell whether a column is discrete
 _TESTED_ROWS = 2000  # more rows would reveal relations that are too weak to matter
-_NOISY_COLUMNS = 24  # in more columns of one unit, such as pixels or word counts, noise would drown the data
+# No noise is added to more unstandardized columns than this, such as pixels, since it would drown the data.
+_NOISY_COLUMNS = 24
 
 
 def unrelated_columns(x: Tensor, found: ColumnStatistics) -> Tensor:
     """Which discrete columns correlate with no other column beyond chance, `(D,)`.
 
-    The flags of one category are judged together. If nothing else would be left, only flags are unrelated,
-    and in a table of flags alone none is.
+    The flags of one category are judged together. If every column is unrelated, only the flags are reported,
+    so that some columns remain. In a table that has only flags, no column is reported.
     """
     x, varied, flags = some_rows(x, _TESTED_ROWS), found.spread > 0, found.flag_step > 0
     ordered = _sorted_sample(x)
@@ -55,8 +56,9 @@ def discrete_steps(x: Tensor) -> Tensor:
 def step_noise(x: Tensor, radius: Tensor, standardized: bool, random: Random) -> Tensor:
     """Noise `(N, D)` that fills the steps of the rows `x`, whose neighbours lie within `radius` `(D,)`.
 
-    A column of few values gets normal noise of half a step, at which two neighbouring values have one peak. A
-    rounded column gets its rounding error back, and a column's common value is spread toward the others.
+    A column of few values gets normal noise of half a step, which merges two neighbouring values into one
+    peak of density. A rounded column gets its rounding error back, and a column's common value is spread
+    toward the others.
     """
     noise, used = torch.zeros_like(x), radius.isfinite()
     if used.sum() > _NOISY_COLUMNS and not standardized:

@@ -23,11 +23,12 @@ class Evidence(NamedTuple):
             curved data, whose true clusters have more links between them.
         valley: The log of the lowest density on a line between the groups, divided by the lower peak.
         prominence: How far the lower density peak rises above the saddle between them, in standard errors.
-        bottleneck: The log of the share of links that are cut, less its value for the cleaner of the two
-            groups' own splits. It is negative if this split is cleaner than both.
+        bottleneck: The log of the share of links that this split cuts, minus the lowest such log for the
+            splits of its two groups. It is negative if this split cuts a smaller share than both of those.
         inverse_size: One over the square root of the smaller group's number of rows.
-        gap_above: Order all splits by the log of the share of links that they cut. This is the widest gap
-            among those that are cleaner than this one. After a wide gap, the true splits are probably over.
+        gap_above: Sort all splits by the log of the share of links that they cut. This is the widest gap
+            between consecutive values, up to this split's own. A split that comes after a wide gap is
+            probably not a real one.
         few_rows: exp(-N / 50) for N rows in all. A small sample has wide gaps by chance.
     """
 

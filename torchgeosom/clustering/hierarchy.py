@@ -80,10 +80,10 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
 def _found_clusters(
     graph: NeighborGraph, tree: Tree, sample: Sample, random: Random
 ) -> tuple[Tensor, bool, dict[int, float]]:
-    """The clusters that valleys part; or, in a table without any, as many as k-means suggests.
+    """Find the clusters that density valleys separate. If there are none, k-means suggests the count.
 
     Returns:
-        The labels, whether valleys part them, and the plausible counts with their stabilities.
+        The labels, whether valleys separate them, and the plausible counts with their stabilities.
     """
     labels, stability = Splits(graph, tree).choose()
     count = int(labels.max()) + 1
@@ -99,10 +99,11 @@ def _found_clusters(
 
 
 def _given_clusters(graph: NeighborGraph, tree: Tree, count: int) -> tuple[Tensor, bool]:
-    """The clusters that valleys part, merged or divided to make `count`, as `GeodesicClustering.cut` does.
+    """Find the clusters that density valleys separate, and merge or divide them to make `count`.
 
-    The tree's own top splits can lie inside one large cluster, while small true ones are still joined. That
-    needs many rows in few axes. Otherwise the top splits are taken as they are, which is faster.
+    The tree's own top splits can lie inside one large cluster, while small true ones are still joined.
+    Finding the valleys first avoids that, but needs many rows in few axes. Otherwise the top splits are taken
+    as they are, which is faster.
 
     Returns:
         The labels, and whether they were merged along valleys in up to three axes, where those are reliable.

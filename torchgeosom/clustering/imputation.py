@@ -30,11 +30,11 @@ def blank_rows(x: Tensor, encoder: TableEncoder | None) -> Tensor:
 
 
 def exclude_blank_rows(data: Samples, encoder: TableEncoder | None) -> None:
-    """Give no weight to blank rows whose gaps are encoded as a category. Rows of NaN alone have none."""
+    """Give weight 0 to blank rows whose gaps are encoded as a category. Rows of only NaN have it already."""
     if encoder is not None and any(MISSING_CATEGORY in known for known in encoder.categories.values()):
         (blank,) = torch.where(data.map(lambda rows: blank_rows(rows, encoder), torch.bool))
         if len(blank) == len(data):
-            raise ValueError("x must have at least one value, got gaps alone")
+            raise ValueError("x must have at least one value, but all are missing")
         if len(blank):
             data.exclude(blank)
 

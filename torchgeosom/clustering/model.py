@@ -41,7 +41,10 @@ class GeodesicClustering(TableModel):
     """Clusters of any shape, found on a graph of nearest rows. Despite its name, it computes no geodesics.
 
     A sample's rows are linked to their nearest, and merged into a tree along the strongest links. The tree is
-    cut, and where the clusters overlap, Gaussians place their borders. A row belongs with its nearest leaf.
+    cut, and where the clusters overlap, Gaussians place their borders. A new row gets the cluster of its
+    nearest leaf, which is a row of the sample. The merging is that of [Bonald et al.
+    (2018)](https://arxiv.org/abs/1806.01664): two groups' affinity is the weight of the links between them,
+    divided by the product of their volumes.
 
     Args:
         n_clusters: Up to 500. None finds the number, which can be 1.
@@ -49,8 +52,8 @@ class GeodesicClustering(TableModel):
         noise: Label a row -1 if its density is far below its cluster's median.
         scale: `"standard"` gives each column unit variance, and `"none"` keeps their proportions. `"auto"`
             standardizes if the values suggest that the columns have different units.
-        missing: Take NaN in a plain array or tensor for a gap, as in a frame, a masked array or xarray's.
-            Gaps are imputed, and a row with no value at all gets -1.
+        missing: Accept NaN in a plain array or tensor as a missing value. Frames, masked arrays and xarray's
+            arrays may always have gaps. Gaps are imputed, and a row with no value at all gets -1.
         columns: Names for an array's columns, by which a frame's are then matched.
 
     Attributes:
@@ -234,7 +237,7 @@ class GeodesicClustering(TableModel):
 
     @no_autocast_no_compile
     def anomaly_score(self, x: ArrayLike) -> Tensor:
-        """How strange each row is, `(*,)`: its mean distance from its second to tenth nearest leaves.
+        """Each row's anomaly score, `(*,)`: its mean distance from its second to tenth nearest leaves.
 
         An unusual value in a column that was left out, such as a constant one, adds to it.
         """

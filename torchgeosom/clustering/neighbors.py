@@ -10,7 +10,7 @@ from ..ops import cell_sums, nearest
 from ..ops.search.euclidean import distances_to
 from ..ops.statistics import median
 
-SPATIAL_AXES = 3  # in up to this many axes, the density is estimated well enough to guide the clustering
+SPATIAL_AXES = 3  # In up to this many axes, the density is estimated well enough to guide the clustering
 CANDIDATES = 31  # the nearest rows from which links are chosen, and over which the density is taken
 _DIFFUSION_STEPS = 20  # a random walk of this length averages the density in a row's surroundings
 

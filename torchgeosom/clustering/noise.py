@@ -19,8 +19,9 @@ class NoiseDetector(Fitted):
     In D axes, a row's log-density is `log m - D / 2 * log s`, for the mass m of its neighbours and their mean
     squared distance s from it (Loftsgaarden and Quesenberry 1965).
 
-    Most rows need no search. Their nearest leaf's neighbours are no nearer than their own, so a row that is
-    dense enough among those is not noise. Their s is `|x - centre|^2 + variance`.
+    Most rows need no search. A row is first measured against its nearest leaf's neighbours, for which s is
+    `|x - centre|^2 + variance`. Its own neighbours are at least as near, so if that density is high enough,
+    the row is not noise.
 
     Attributes:
         points, mass, log_density: `(N, D)`, `(N,)` and `(N,)`: the rows that the density is made of.
@@ -68,7 +69,7 @@ class NoiseDetector(Fitted):
         self.log_mass = self.mass[near[leaves]].sum(1).log()
 
     def set_thresholds(self, labels: Tensor, count: int) -> None:
-        """Put each cluster's threshold five median absolute deviations, or 2.5 if more, below its median."""
+        """Set each cluster's threshold to `median - max(5 MAD, 2.5)` of its rows' log-densities."""
 
         def medians(values: Tensor) -> Tensor:
             found = cell_medians(values[:, None], labels, count, self.mass, norm=None)

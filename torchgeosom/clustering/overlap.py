@@ -14,18 +14,18 @@ from .sample import Sample
 
 MAX_SEGMENTS = 10  # the highest count that k-means is tried at
 
-_PARSIMONY = 0.15  # without clear groups the silhouette creeps up with the count, at about this power of it
+_PARSIMONY = 0.15  # Without clear groups, the silhouette still grows as about this power of the count.
 _SCORED_ROWS = 600  # k-means is run and scored on this many rows
 _TESTED_ROWS = 2000  # more rows would reveal departures from one Gaussian that are too slight to matter
 _TESTED_AXES = 4
 
 
 def has_groups(sample: Sample, random: Random) -> bool:
-    """Whether a table holds groups, even if no valley parts them.
+    """Whether a table holds groups, even if no valley separates them.
 
-    It does if it has a flag, since a flag is kept only if other columns agree with it, or all are flags.
-    Otherwise each column is replaced by its normal scores, so that a skewed or flat column is no evidence,
-    and two Gaussians must fit the leading principal axes clearly better than one.
+    It does if it has a flag, because a flag is kept only if it correlates with another column, or if all
+    columns are flags. Otherwise each column is replaced by its normal scores, so that a skewed or flat column
+    is no evidence, and two Gaussians must fit the leading principal axes clearly better than one.
     """
     if not sample.is_table:
         return False

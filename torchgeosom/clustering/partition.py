@@ -19,7 +19,7 @@ Method = Literal["graph", "gaussian"]
 
 # The graph's partition is fitted to the very links that are cut, so a mixture's vote counts this much more.
 _SPATIAL_BONUS = 1.6
-_BONUS = 2.0  # in more than three axes, where the graph follows the density less well
+_BONUS = 2.0  # The bonus is higher in more than three axes, where the graph follows the density less well.
 _SAME_CLUSTERS = 0.7  # partitions whose adjusted Rand index is this high differ mainly at their borders
 _LOPSIDED = 0.6  # a partition with less than this share of the greatest entropy loses weight
 
@@ -29,9 +29,10 @@ def best_partition(
 ) -> tuple[Tensor, Method]:
     """Choose among the graph's `labels`, k-means, and Gaussian mixtures that start from those.
 
-    The one that agrees best with all of them wins, where each counts by the inverse of its normalized cut. So
-    a clean cut decides alone, and where clusters overlap, mixtures that agree outvote the graph. If the
-    clusters are `settled` by valleys, in few axes, a rival may move their borders but not regroup the rows.
+    Each candidate has a vote of `1 / its normalized cut`, and the one that agrees best with the weighted
+    votes wins. So a clean cut decides alone, and where clusters overlap, mixtures that agree outvote the
+    graph. If the clusters are `settled` by valleys and there are few axes, another candidate may move their
+    borders but not regroup the rows.
     """
     count = int(labels.max()) + 1
     if not 1 < count < len(graph.x):
@@ -69,9 +70,9 @@ def best_partition(
 
 
 def balance(graph: NeighborGraph, sample: Sample, labels: Tensor) -> Tensor:
-    """1, or less for a partition of a largely discrete table that only chips a few rows off the rest.
+    """A factor for a partition's vote: 1, or less if it only cuts a few rows off a discrete table.
 
-    Rows that share a rare value are cheap to cut off, though they are no cluster.
+    Rows that share a rare value are cheap to cut off, although they are not a cluster.
     """
     sizes = labels.bincount() / len(labels)
     if graph.spatial or not sample.is_discrete:

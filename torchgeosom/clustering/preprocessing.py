@@ -13,9 +13,9 @@ from .discrete import discrete_steps, unrelated_columns
 MANY_AXES = 20  # in more axes, a few rows are everyone's neighbours, and a covariance needs too many rows
 
 _MAX_AXES = 50  # more axes keep more detail, but also more noise, which hides the true neighbours
-_KEPT_COLUMNS = 16  # up to this many are used as they are
+_KEPT_COLUMNS = 16  # Up to this many columns are used without PCA.
 _SPATIAL = 3  # up to this many columns may be coordinates, whose proportions matter
-_NARROW = 32  # more columns than this may be pixels or an embedding, whose spreads vary in one unit
+_TABLE_COLUMNS = 32  # more columns than this may be pixels or an embedding, whose spreads vary in one unit
 _RATIO = 8  # the ratio between the columns' spreads that suggests different units
 _PROBE_ROWS = 256  # two scalings are compared on this many rows
 _CLEAR_GAIN = 0.1  # a scaling is clearly better if it lowers the neighbourhoods' log radius by this much
@@ -112,14 +112,14 @@ class Preprocessor(Fitted):
 
 
 def _units_differ(x: Tensor, found: ColumnStatistics) -> bool:
-    """Whether some columns swamp the others by their unit, and not because they hold the clusters.
+    """Whether some columns dominate because of their units, and not because they separate clusters.
 
     Among scalings of equal volume, rows are nearest to their neighbours under the one that makes their
     neighbourhoods round. So the units differ if standardizing brings neighbours nearer.
     """
     varied, flags = found.spread > 0, found.flag_step > 0
     numbers = varied & ~flags
-    if numbers.sum() > _NARROW:
+    if numbers.sum() > _TABLE_COLUMNS:
         widths = found.width[found.width > 0].sort().values
         if not len(widths):
             return False
@@ -128,15 +128,16 @@ def _units_differ(x: Tensor, found: ColumnStatistics) -> bool:
         narrow = widths[len(widths) // 10].minimum(found.spread[varied].median())
         if widths[-1] <= _RATIO * narrow:
             return False
-    elif flags.any():  # A flag has no unit to share.
+    elif flags.any():  # A flag cannot have the same unit as the numbers.
         return True
     if numbers.sum() < 2:
         return False
     spread = found.spread[numbers]
     z = (some_rows(x, _PROBE_ROWS)[:, numbers] - found.mean[numbers]) / spread
     gain = _log_radius(z * spread / spread.log().mean().exp()) - _log_radius(z)
-    # A close call goes to standardizing only in a narrow table with a far wider column that has no clumps.
-    suspect = _SPATIAL < len(spread) <= _NARROW and spread.max() > _RATIO * spread.min()
+    # If the gain is unclear, standardize only a narrow table whose widest column is far wider than its
+    # narrowest, and has no clumps.
+    suspect = _SPATIAL < len(spread) <= _TABLE_COLUMNS and spread.max() > _RATIO * spread.min()
     return gain > (-_CLEAR_GAIN if suspect and not _is_clumped(z[:, spread.argmax()]) else _CLEAR_GAIN)
 
 

@@ -21,7 +21,7 @@ from .preprocessing import Preprocessor
 FEW_POINTS = 5  # up to this many distinct rows are too few for a graph
 
 _SAMPLE_ROWS = 10_000  # more rows resolve smaller clusters, and take longer
-_WHOLE_ROWS = 20_000  # up to this many are all used, since sampling saves little and adds chance
+_WHOLE_ROWS = 20_000  # Data of up to this many rows is used whole, since sampling would only add noise.
 _REMOTE_ROWS = 200  # this many are added to a sample, so that it includes any tiny, remote cluster
 _REMOTE_SEEDS = 64  # a row is remote if it is far from all of these; more find clusters in narrower gaps
 _PROBE_ROWS = 256  # the usual neighbourhood's radius is measured on this many

@@ -1,4 +1,4 @@
-"""Which splits of a hierarchy part real clusters, and so how many there are."""
+"""Which splits of a hierarchy separate real clusters, and so how many there are."""
 
 from collections import Counter
 

@@ -11,9 +11,10 @@ _ROWS = 1000  # the smaller group is thinned to about this many rows; more are s
 
 
 def valley_depths(x: Tensor, mass: Tensor, places: list[int], splits: Tensor) -> Tensor:
-    """The log of each valley's density over that of its lower rim, along the groups' Fisher discriminant.
+    """For each split, `log(density in the valley / density at the lower peak beside it)`.
 
-    Cell i is the rows from `places[i]` on. `splits` `(S, 3)` holds each split's start, middle and stop cell.
+    The density is taken along the two groups' Fisher discriminant. Cell i is the rows from `places[i]` on.
+    `splits` `(S, 3)` holds each split's start, middle and stop cell.
     """
     start, middle, stop = splits.new_tensor(places)[splits].T
     # List the rows of every split, one split after another. Large groups are thinned.

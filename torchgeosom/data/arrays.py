@@ -1,4 +1,4 @@
-"""Any kind of array, as the tensor that it stands for."""
+"""Converting any kind of array to a tensor."""
 
 from collections.abc import Sequence
 from numbers import Number
@@ -54,7 +54,7 @@ def unwrapped(name: str, x: Any) -> ArrayLike:
 
 
 def known_labels(y: ArrayLike, unknown: int | None = None) -> tuple[list[str] | None, Array, Tensor]:
-    """The classes' names if they are text, the labels that are given as numbers, and their flat mask.
+    """Return the class names (None unless they are text), the known labels, and a mask of their rows.
 
     None and NaN stand for no label, and so does the number `unknown`.
     """
@@ -82,7 +82,7 @@ def is_gap(value: Any) -> bool:
 
 
 def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Whole numbers of this shape, as int64."""
+    """Check that `labels` are whole numbers of this shape, and return them as int64."""
     labels = as_numbers(name, labels)
     if tuple(labels.shape) != shape or 0 in shape:
         raise ValueError(
@@ -95,7 +95,7 @@ def as_labels(name: str, labels: ArrayLike, shape: tuple[int, ...], device: torc
 
 
 def to_tensor(array: Array, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Convert and move. An array is copied if it is read-only, reversed or otherwise not as torch likes."""
+    """Convert to a tensor. A NumPy array is copied if it is read-only, reversed or not contiguous."""
     array = array[:].reshape(array.shape) if isinstance(array, LazyRows) else array
     if isinstance(array, np.ndarray):
         fit = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])

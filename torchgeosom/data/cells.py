@@ -17,7 +17,7 @@ RowFunction = Callable[[Tensor, Tensor], Tensor]
 
 
 class Centres(NamedTuple):
-    """A float64 statistic for each unit, and the weight of the data behind it."""
+    """A float64 statistic for each unit, and the total weight of the rows that it was computed from."""
 
     points: Tensor  # (K, F); meaningless where the mass is 0
     mass: Tensor  # (K, 1), or (K, F) if it differs between columns
@@ -32,7 +32,7 @@ class Assigned(NamedTuple):
 
 
 class Smoothing(NamedTuple):
-    """The neighbourhood weights `h` of one step, which is all that a geometry learns of the lattice."""
+    """The neighbourhood weights `h` of one step. A geometry sees the lattice only through these."""
 
     sigma: float
     area: float  # about the sum of `h` around a unit
@@ -42,9 +42,10 @@ class Smoothing(NamedTuple):
 
 @dataclass
 class Cells:
-    """The rows of one batch step. Each counts for every unit, by its weight times `h` from its BMU.
+    """The rows of one batch step. For unit i, a row's weight is multiplied by `h(i, its BMU)`.
 
-    Take one statistic only: the chunks are read as they are assigned.
+    A unit's cell is the set of rows whose BMU it is. `assigned` may be a generator, so call only one of
+    `means` and `medians`, once.
     """
 
     assigned: Iterable[Assigned]
@@ -88,7 +89,7 @@ class Cells:
         return [self.group.all_gather(torch.cat(field)) for field in zip(*parts, strict=True)]
 
     def _at_least_one_chunk(self) -> Iterator[Assigned]:
-        """A rank without rows takes part in the collectives too, so it gives one row of zero weight."""
+        """Yield the chunks. A rank without rows yields a row of weight 0, so that it joins collectives."""
         assigned = iter(self.assigned)
         first = next(assigned, None)
         if first is None:

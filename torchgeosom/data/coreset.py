@@ -23,11 +23,12 @@ class Draw(NamedTuple):
 
 
 class Coreset:
-    """The lightweight coreset of Bachem, Lucic and Krause (2018), chosen in one pass over the data.
+    """The lightweight coreset of [Bachem et al. (2018)](https://arxiv.org/abs/1702.08248).
 
-    Half of a row's sampling probability follows its weight, and half its weight times its squared distance
-    from the mean. A rare class far from the rest is therefore sampled much more often than its size implies.
-    Subsamples are drawn where the rows are, and have a known size, so that a GPU is never waited for.
+    The rows are chosen in one pass. A row x of weight w is drawn with the probability
+    `w / (2 sum w) + w |x - mean|^2 / (2 sum w |x - mean|^2)`. A rare class far from the rest is therefore
+    sampled much more often than its size implies. A subsample is drawn on the device that holds the rows, and
+    its size is known in advance, so drawing it causes no GPU synchronization.
 
     Args:
         data: The rows.
@@ -37,7 +38,7 @@ class Coreset:
     """
 
     def __init__(self, data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random) -> None:
-        size = size if size < len(data) else 1000 * len(data)  # which keeps every row that has a weight
+        size = size if size < len(data) else 1000 * len(data)  # So large a size keeps every row.
         rows, importance = _poisson_sample(data, project, size, random)
         shares = (importance / (importance * size).clamp(max=1)).cumsum(0)
         weight = shares[-1] / importance * (1 if data.cpu_weight is None else data.cpu_weight[rows])
@@ -55,7 +56,7 @@ class Coreset:
 
     def draw(self, size: int, random: Random) -> Draw:
         """`size` of the rows, or as many as there are, by stratified sampling."""
-        if size >= len(self) == len(self._data):  # They are all the rows, so each has just its own weight.
+        if size >= len(self) == len(self._data):  # Every row is drawn, so each keeps its own weight.
             everything = torch.arange(len(self), device=self._rows.device)
             return Draw(everything, Subset(self._data, self._rows, self._data.weight))
         size = min(size, len(self))
@@ -76,7 +77,10 @@ class Coreset:
 def _poisson_sample(
     data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random
 ) -> tuple[Tensor, Tensor]:
-    """About `size` rows' indices and their importances, on the CPU. Over all rows, those sum to about 1."""
+    """Draw about `size` rows, and return their indices and importances on the CPU.
+
+    The importances of all the rows, drawn or not, sum to about 1.
+    """
     pilot, weight = weighted_sample(data, _PILOT_ROWS, random)
     pilot = project(pilot)
     mean = weight @ pilot
@@ -85,7 +89,7 @@ def _poisson_sample(
 
     def squared_distances(x: Tensor) -> Tensor:
         offsets = (x - mean).nan_to_num_() if data.missing else x - mean
-        if x.shape[1] < NARROW // 2:  # so short an axis is slow to reduce
+        if x.shape[1] < NARROW // 2:  # On a short axis, a product is faster than a norm.
             return widen(offsets.square_() @ offsets.new_ones(x.shape[1]))
         return widen(torch.linalg.vector_norm(offsets, dim=1)) ** 2
 

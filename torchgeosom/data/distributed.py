@@ -51,7 +51,10 @@ class Collectives:
 
     @contextmanager
     def propagate_errors(self) -> Iterator[None]:
-        """Raise on every rank if the block raises on one, so that none hangs. It must run no collective."""
+        """If the block raises on one rank, raise on all, so that none hangs.
+
+        The block itself must not call a collective.
+        """
         try:
             yield
         except Exception as error:

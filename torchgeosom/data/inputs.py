@@ -1,4 +1,4 @@
-"""From what a user passes to the `Samples` that a model reads."""
+"""Turning a user's input into the `Samples` that a model reads."""
 
 from typing import Any
 
@@ -25,8 +25,8 @@ def as_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, **op
 def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **options: Any) -> Samples:
     """`as_samples` with every row validated now, so that bad data is refused before a model changes.
 
-    The dtype becomes float64 for data that float32 cannot resolve, such as timestamps. With `features`,
-    training goes on from the units in `like`, which count toward the data's spread.
+    The dtype becomes float64 for data that float32 cannot resolve, such as timestamps. If `features` is
+    given, training continues from the units in `like`, so they count toward the data's spread.
     """
     data = as_samples(x, like, weight, **options)
     double = data.source.itemsize > 4
@@ -53,7 +53,7 @@ def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **opt
     if not len(data):
         raise ValueError(f"{data.name} must have at least one row, got none")
     if len(blank := torch.cat(empty)) == len(data):
-        raise ValueError(f"{data.name} must have at least one value, got NaN alone")
+        raise ValueError(f"{data.name} must have at least one value, but all are NaN")
     unresolved = 0 < spread < _FLOAT32_SPREAD * magnitude
     out_of_range = magnitude > _FLOAT32_RANGE or 0 < magnitude < 1 / _FLOAT32_RANGE
     if (unresolved or out_of_range) and not has_float64(like.device):

@@ -16,7 +16,7 @@ _BLOCK_VALUES = 1 << 22  # the most that one read from a stored array holds, whe
 
 @dataclass
 class LazyRows:
-    """As much of a `(*, D)` array's interface as `Samples` uses. An index counts through all its rows."""
+    """The part of a `(*, D)` array's interface that `Samples` uses. It is indexed as if it were `(N, D)`."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -75,7 +75,7 @@ def _read_range(x: Any, outer: tuple[int, ...], start: int, stop: int) -> NDArra
     """The rows from `start` to `stop` of `x[outer]`, counted through all of its leading axes."""
     inner = math.prod(x.shape[len(outer) + 1 : -1])
     first, end = int(start // inner), int(-(-stop // inner))
-    if inner > max(1, stop - start):  # One step along this axis holds more than is wanted.
+    if inner > max(1, stop - start):  # One index of this axis holds more rows than are wanted.
         ranges = ((i, max(start - i * inner, 0), min(stop - i * inner, inner)) for i in range(first, end))
         return np.concatenate([_read_range(x, (*outer, i), low, high) for i, low, high in ranges])
     block = unmasked(x[(*outer, slice(first, end))]).reshape(-1, x.shape[-1])

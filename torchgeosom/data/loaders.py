@@ -38,7 +38,7 @@ class LoaderSamples(Samples):
     def map(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype, *width: int) -> Tensor:
         if not _in_order(self._loader):
             raise ValueError(
-                "a result for each row needs the rows' order: use a DataLoader that does not shuffle or skip"
+                "results cannot be matched to the rows: use a DataLoader that does not shuffle or skip"
             )
         results = torch.cat([function(chunk).to(dtype) for _, chunk in self])
         return results.view(-1, *self.leading_shape[1:], *width)
@@ -79,7 +79,7 @@ class LoaderSamples(Samples):
 
 
 def _in_order(loader: DataLoader[Any]) -> bool:
-    """Whether the loader gives rows 0, 1, 2, ... An iterable data set's own order is its only one."""
+    """Whether the loader gives rows 0, 1, 2, ... An iterable data set always counts as ordered."""
     if isinstance(loader.dataset, IterableDataset):
         return True
     batches = loader.sampler if loader.batch_sampler is None else loader.batch_sampler

@@ -48,7 +48,7 @@ class Random:
         )
 
     def stratified(self, *shape: int) -> Tensor:
-        """As `uniform`, with one value from each equal part of [0, 1) in a row, so that draws vary less."""
+        """As `uniform`, but stratified: of n values along the last axis, the i-th is in [i/n, (i+1)/n)."""
         return (self.uniform(*shape) + torch.arange(shape[-1], device=self.device)) / shape[-1]
 
     def exponential(self, count: int) -> Tensor:

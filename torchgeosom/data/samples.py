@@ -1,4 +1,4 @@
-"""Rows of any array type, streamed to a device in chunks."""
+"""Rows of any array type, which are streamed to a device in chunks."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -26,7 +26,7 @@ class Samples:
         x: The rows. They are never changed.
         like: A buffer of the model that reads them.
         weight: One non-negative weight per row, or None for equal weights.
-        features: The D that a fitted model expects. With it, `x` may be one row, or none.
+        features: The D that a fitted model expects. If it is given, `x` may be a single row, or have no rows.
         name: What error messages call the rows.
         missing: Let NaN stand for a missing value.
 
@@ -184,7 +184,7 @@ class Subset(Samples):
 def side_samples(
     name: str, values: ArrayLike, shape: tuple[int, ...], like: Tensor, weight: ArrayLike | None = None
 ) -> Samples:
-    """`values` `(*shape, ...)` as one flat row for each of the rows in that shape. Any value is allowed."""
+    """Flatten `values` `(*shape, ...)` to one row for each index of `shape`. They may be NaN or infinite."""
     array = as_numbers(name, values)
     if tuple(array.shape[: len(shape)]) != shape:
         raise ValueError(f"{name} must start with the rows' shape, {shape}, got {tuple(array.shape)}")

@@ -25,8 +25,9 @@ class _Shard(NamedTuple):
 class ShardedSamples(Samples):
     """All ranks' rows as one table, in rank order.
 
-    Iteration gives this rank's chunks, with their slices of the whole table. `take`, `map` and what builds on
-    them are collectives: every rank calls them alike, and gets what one process with all the rows would.
+    Iteration gives this rank's chunks, with their slices of the whole table. `take`, `map` and their callers
+    are collectives: every rank must call them with the same arguments, and gets the result that a single
+    process with all the rows would get.
 
     Args:
         x: This rank's `(N, *, D)` rows. N may be 0.

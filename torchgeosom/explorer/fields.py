@@ -22,7 +22,7 @@ from ..image.io.workers import in_threads
 from ..tables import frames
 from ..tables.columns import Cells
 
-_CHARACTERS = 500  # of a text
+_CHARACTERS = 500  # A longer text is cut off.
 _THUMBNAIL = 96  # pixels
 
 

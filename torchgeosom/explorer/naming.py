@@ -8,7 +8,7 @@ from ..analysis.profiles import Trait
 from ..data.lazy import NDArray
 from ..tables.frames import Column
 
-_WORDS, _PHRASES = 4, 3  # in a name
+_WORDS, _PHRASES = 4, 3  # the most words, and the most phrases, in a cluster's name
 _SIGNIFICANT = 15  # Chance gives a log-likelihood ratio this high to one word in 10,000.
 _EFFECT = 0.4  # in standard deviations: the least difference that is mentioned
 
@@ -67,5 +67,5 @@ def _words(texts: list[Column]) -> tuple[list[str], NDArray, NDArray]:
 
 
 def _log_likelihood(hits: NDArray, rows: NDArray | int) -> NDArray:
-    """Of so many hits among so many rows, under the binomial distribution that fits them best."""
+    """The log-likelihood of `hits` among `rows`, under the binomial distribution that fits them best."""
     return sum(count * np.log(np.maximum(count, 1) / rows) for count in (hits, rows - hits))  # type: ignore[return-value]

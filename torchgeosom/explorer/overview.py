@@ -42,7 +42,11 @@ class Overview(NamedTuple):
 
 @torch.no_grad()
 def overview(model: Codebook | GeodesicClustering, x: ArrayLike, labels: NDArray | None) -> Overview:
-    """A clustering has no cells, and an embedding's are tiny, so for those a grid is fitted to the sample."""
+    """Sample the rows, and find what the page shows about each.
+
+    A clustering has no cells to draw, and an embedding's are tiny, so for those a grid is fitted to the
+    sample.
+    """
     is_map = isinstance(model, Codebook)
     found = labels if labels is not None and not is_map else model.predict(x).cpu().numpy()
     labels = _clusters(model, x, found) if labels is None else labels
@@ -124,5 +128,5 @@ def _far_from_map(model: Any, som: Codebook, x: ArrayLike) -> NDArray:
 def _places(model: Codebook | GeodesicClustering, sample: ArrayLike, points: Tensor) -> Tensor:
     if isinstance(model, EmbeddingSOM):  # Its positions are `(y, x)`, as its lattice's are.
         return pad(model.positions(sample), (0, 1))[:, :2].flip(1)
-    # Two features are their own picture. The page's y runs downward.
+    # Two features are plotted as they are. The page's y runs downward.
     return points * points.new_tensor([1, -1]) if points.shape[1] == 2 else embed(points)

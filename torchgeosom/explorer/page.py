@@ -27,8 +27,8 @@ from .overview import Overview, cells, overview
 
 _ROW_BYTES = 10_000_000  # The page holds as many rows of the sample as fit into this.
 _BLOCK_ROWS = 100
-_COLUMNS = 100  # in the page, at most
-_KEY_COLUMNS = 12  # in its summaries: those that differ most between clusters
+_COLUMNS = 100  # the most columns in the page
+_KEY_COLUMNS = 12  # The summaries show this many columns: those that differ most between clusters.
 _TYPICAL_ROWS = 6
 _BOKEH = "bokeh", "bokeh-widgets", "bokeh-tables", "bokeh-api"
 _SCRIPTS = "data", "colors", "plots", "lists", "page"

@@ -20,7 +20,7 @@ from ..saving import Fitted
 
 Query = Callable[[Tensor], Tensor]
 
-_PAIR_BLOCK = 64  # rows per call in `paired`: more waste work off the diagonal, and fewer add calls
+_PAIR_BLOCK = 64  # Rows per `distances` call in `paired`, which keeps only the diagonal of each table.
 _EXACT_PCA_FEATURES = 48  # with more, a randomized PCA is faster
 
 
@@ -31,7 +31,7 @@ class Support(NamedTuple):
     mass: Tensor  # (V,): the share of the data that each stands for
     distances: Tensor  # (V, V)
     search: Query  # from (N, D) rows to their nearest point, (N, 1)
-    power: float = 1  # a cell's centre minimises the sum of this power of the distances
+    power: float = 1  # A cell's centre minimises the sum of this power of the distances
     sample: Callable[[int, int], Tensor] | None = None  # draws from a density, given a count and a seed
 
 
@@ -48,7 +48,8 @@ class Geometry(Configurable, Fitted, ABC):
         missing: Take NaN for a missing value, which moves no unit.
 
     Attributes:
-        streams: Whether `fit` on the first batch serves a whole stream. If not, it is repeated on a sample.
+        streams: Whether fitting on a stream's first batch is enough. If not, the geometry is fitted again at
+            each batch, on a sample of the stream.
         median_centres: Whether a centre is a median, which an online rule reaches by steps of a fixed size.
         follows_data: Whether distances run along the training data, and so differ from one fit to the next.
         exponential: Whether distances span so many orders of magnitude that no threshold suits them.
@@ -88,12 +89,12 @@ class Geometry(Configurable, Fitted, ABC):
 
     @property
     def allows_scaling(self) -> bool:
-        """Whether a frame may be standardized by default. A user's distance may rely on its units."""
+        """Whether a data frame may be standardized by default. A user's distance may need the raw scale."""
         return not self.compares_columns and is_built_in(self, "distances", "project", "move", "centres")
 
     @property
     def support(self) -> Support | None:
-        """The points on which a fitted geometry has put the data, if it has any."""
+        """The finite set of points by which a fitted geometry represents the data, or None."""
         return None
 
     def fit(self, data: Samples, random: Random) -> None:
@@ -130,8 +131,8 @@ class Geometry(Configurable, Fitted, ABC):
         wide = x.shape[1] > _EXACT_PCA_FEATURES
         sketch = random.normal(x.shape[1], count + 6, dtype=x.dtype) if wide else None
         variances, axes = principal_axes((x - mean).mul_(weight.sqrt()[:, None]), sketch)
-        # Equal units may never separate. So if the data has fewer axes than the lattice, each spare axis of
-        # the lattice shears its first one.
+        # Equal units may never separate. So if the data has fewer axes than the lattice, a little of each
+        # spare lattice coordinate is added to the first one.
         rank = max(1, int((variances[:count] > 1e-8 * variances[0]).sum()))
         for spare in range(rank, count):
             coordinates[:, 0] += 0.13**spare * coordinates[:, spare]
@@ -155,15 +156,15 @@ class Geometry(Configurable, Fitted, ABC):
         return self._paired(x, units) if is_built_in(self, "distances") else Geometry._paired(self, x, units)
 
     def error(self, x: Tensor, units: Tensor) -> Tensor:
-        """Each row's quantization error. Along the data it is Euclidean, so that two maps can be compared."""
+        """Each row's quantization error. If `follows_data`, it is Euclidean, so that fits can be compared."""
         return torch.linalg.vector_norm(x - units, dim=-1) if self.follows_data else self.paired(x, units)
 
     def _shared_columns(self, x: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
         """A column that had no value in training is NaN in the units. Make it missing in the rows instead."""
         return (x + 0 * units[:1], units.nan_to_num()) if self.missing else (x, units)
 
-    # A built-in geometry overrides these two with forms that build no table. They do not call `distances`,
-    # so they are passed over in a subclass that has its own.
+    # Built-in geometries override these two methods with faster ones, which do not call `distances`. If a
+    # user's subclass overrides `distances`, these general ones are used instead.
 
     def _search(self, units: Tensor, k: int) -> Query:
         def search(x: Tensor) -> Tensor:

@@ -59,7 +59,11 @@ def best_k_means(x: Tensor, weight: Tensor, count: int, random: Random) -> Tenso
 
 
 def fuzzy_c_means(x: Tensor, weight: Tensor, centres: Tensor, fuzziness: float, iterations: int) -> Tensor:
-    """Refine `centres` by Bezdek's steps, with `fuzziness` as the exponent of the memberships."""
+    """Refine `centres` by fuzzy c-means (Bezdek 1981), with the exponent m = `fuzziness`.
+
+    Each step sets `c_k = sum_n w_n u_nk^m x_n / sum_n w_n u_nk^m`. The membership `u_nk` is in proportion to
+    `|x_n - c_k|^(-2 / (m - 1))`, and sums to 1 over k.
+    """
     weighted = torch.cat([x * weight[:, None], weight[:, None]], 1)
     for _ in range(iterations):
         sums = weighted.new_zeros(len(centres), weighted.shape[1])

@@ -42,7 +42,8 @@ class Cosine(Euclidean):
         zero = (directions == 0).all(1, keepdim=True)
         if not any_without_sync(zero):
             return super()._search(units, k)
-        search = Search(torch.cat([directions, zero], 1), k)  # on an extra axis, orthogonal to every row
+        # A unit of zeros is put on an extra axis, which is orthogonal to every row.
+        search = Search(torch.cat([directions, zero], 1), k)
         return lambda x: search(pad(self.project(x), (0, 1)))
 
 
@@ -58,5 +59,5 @@ class Correlation(Cosine):
     """
 
     def project(self, x: Tensor) -> Tensor:
-        x = x - x[..., :1]  # which makes a constant row exactly zero
+        x = x - x[..., :1]  # This makes a constant row exactly zero.
         return super().project(x - x.mean(-1, keepdim=True))

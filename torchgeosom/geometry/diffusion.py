@@ -23,24 +23,25 @@ from .vertices import NearestVertex
 
 MAX_VERTICES = 10_000  # the work grows as their cube
 
-_AXES = 50  # more keep more detail, and more of the noise that blurs who is nearest
+_AXES = 50  # More axes keep more detail, but also more noise, which hides the true neighbours.
 _PCA_ROWS = 2048
 
 
 class Diffusion(NearestVertex):
-    """How differently random walks on a graph of the data spread from two points (Coifman and Lafon 2006).
+    """Diffusion distance: how differently random walks on a graph of the data spread from two points.
 
-    The graph's vertices are k-means cells in up to 50 principal axes, linked by the rows that they share. The
-    distance between two vertices is `sqrt(2 - 2 cos)`, where cos is the cosine between their walks' end
-    distributions. It weighs all paths where a geodesic takes the shortest, so one chance link makes no short
-    cut. A point stands at its nearest vertex, and a centre is a vertex.
+    It follows [Coifman and Lafon (2006)](https://doi.org/10.1016/j.acha.2006.04.006). The graph's vertices
+    are k-means cells in up to 50 principal axes, linked by the rows that they share. The distance between two
+    vertices is `sqrt(2 - 2 cos)`, where cos is the cosine between their walks' end distributions. It takes
+    all paths into account, whereas a geodesic takes the shortest, so one accidental link does not become a
+    shortcut. A point is measured from its nearest vertex, and a centre is a vertex.
 
-    Within the data, distances run from 0 to `sqrt(2)`. A point that is farther from its vertex than the data
-    is wide adds that excess, in units of the width.
+    Within the data, distances run from 0 to `sqrt(2)`. If a point is farther from its vertex than the data's
+    width, the excess is added to its distances, divided by that width.
 
     Args:
         vertices: The most k-means cells in the graph: by default two per feature, from 500 to 1,000.
-        neighbors: The nearest vertices that share each row.
+        neighbors: How many of its nearest vertices each row links to one another.
         steps: The length of a walk.
         subsample: False builds the graph from every row, in place of 8 per vertex.
 
@@ -133,7 +134,7 @@ class Diffusion(NearestVertex):
 
 
 def _diffusion_distances(weights: Tensor, vertices: Tensor, steps: int) -> Tensor:
-    """The distances `(V, V)` between walks of so many `steps` on a graph with these `weights` `(V, V)`."""
+    """The distances `(V, V)` between walks of this many `steps` on a graph with these `weights` `(V, V)`."""
     weights.diagonal().clamp_(min=1e-12)
     norm = weights.sum(1).rsqrt()
     products = _power(weights.mul_(norm).mul_(norm[:, None]), 2 * steps)  # between the walks' distributions

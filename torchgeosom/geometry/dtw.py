@@ -23,10 +23,12 @@ _MOST_PAIRS = 0.6  # If the bounds leave more than this share of the pairs, meas
 
 
 class DTW(Geometry):
-    """The root of the least summed squared difference over all alignments in time (Sakoe and Chiba 1978).
+    """Dynamic time warping ([Sakoe and Chiba 1978](https://doi.org/10.1109/TASSP.1978.1163055)).
 
-    A centre is one step of DTW barycentre averaging (Petitjean, Ketterlin and Gançarski 2011): the mean of
-    the rows, each aligned to its BMU.
+    The distance is `min sqrt(sum |a_i - b_j|^2)`, where the sum runs over the pairs of times (i, j) of an
+    alignment, and the minimum is over all alignments. A centre is one step of DTW barycentre averaging
+    ([Petitjean et al. 2011](https://doi.org/10.1016/j.patcog.2010.09.013)): the mean of the rows, each
+    aligned to its BMU.
 
     Args:
         band: The most steps by which an alignment may shift time. 0 is Euclidean, and None is no limit.
@@ -58,7 +60,8 @@ class DTW(Geometry):
     def _search(self, units: Tensor, k: int) -> Query:
         """Measure a likely unit first, and then only the units whose lower bound is under its distance."""
         by_table = super()._search(units, k)
-        if k > 1 or not units.is_cpu or BINS * units.numel() > _TABLE_VALUES:  # A GPU would have to wait.
+        # Pruning would force a GPU to synchronize.
+        if k > 1 or not units.is_cpu or BINS * units.numel() > _TABLE_VALUES:
             return by_table
         series, _, band = self._series(units, units)
         lower_bounds, euclidean = cache(partial(LowerBounds, series, band)), Search(units)
@@ -94,7 +97,7 @@ class DTW(Geometry):
         return Centres(sums / counts, mass)
 
     def initial_units(self, x: Tensor, weight: Tensor, coordinates: Tensor, random: Random) -> Tensor:
-        """The rows that lie under the lattice in the principal coordinates of their DTW distances.
+        """Lay the lattice over an MDS embedding of the DTW distances, and give each unit the nearest row.
 
         The principal axes of the values would mostly capture timing, which this geometry ignores.
         """

@@ -28,7 +28,7 @@ class Euclidean(Geometry):
         return self.has_mean_centres and not self.missing and is_built_in(self, "distances", "search")
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:
-        # The terms of a matrix product cancel, so it is taken about the units' centre, and in float64.
+        # To avoid cancellation in the matrix product, the points are centred, and it is taken in float64.
         x, units = self._shared_columns(x, units)
         x, units, dtype = widen(self.project(x)), widen(self.project(units)), units.dtype
         centre = median(units.detach())

@@ -12,7 +12,7 @@ from .base import Geometry
 
 
 class Function(Geometry):
-    """Distances from a function. It chooses the BMUs; units still move in straight lines, to means.
+    """Distances from a function. It only chooses the BMUs: units still move straight toward means.
 
     Args:
         function: Maps rows `(N, D)` and units `(K, D)` to distances `(N, K)`. It gets the rows in chunks.
@@ -25,7 +25,7 @@ class Function(Geometry):
         [[4.0]]
     """
 
-    compares_columns = True  # It may, and nothing is known about it.
+    compares_columns = True  # Nothing is known about the function, so assume that it does.
 
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor], missing: bool = False) -> None:
         super().__init__(missing)

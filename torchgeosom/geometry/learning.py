@@ -17,23 +17,24 @@ from ..ops.sync import nonzero_without_sync
 from ..saving import empty
 from .base import Geometry, Query
 
-_ROWS = 8192  # that the classifier is fitted on
+_ROWS = 8192  # The classifier is fitted on this many rows.
 _HIDDEN, _STEPS, _BATCH, _RATE = 64, 300, 512, 0.02
-_PENALTY = 0.1  # on each column's weights, over the root of the rows: more drops noise, and weak signal too
-_AXES = 32  # of the mean Fisher information, that are kept
+# The group lasso on each column's weights is this over sqrt(rows). More drops noise, but also weak signal.
+_PENALTY = 0.1
+_AXES = 32  # This many principal axes of the mean Fisher information are kept.
 
 
 class LearningMetric(Geometry):
-    """Length is the Fisher information of `p(class | x)`, so only a change of class costs much.
+    """Distance by the Fisher information of `p(class | x)` (Kaski, Sinkkonen and Peltonen 2001).
 
     `fit(x, labels=y)` estimates `p` by a network with one hidden layer. The distance between two rows is the
     shortest Fisher length between their class distributions, `2 arccos sum_c sqrt(p(c | x) p(c | w))`. That
-    is 0 within a class, so a second term measures along the directions in which classes change anywhere.
-    Columns that tell nothing of the class count in neither, and their units do not matter. A centre is a
-    mean.
+    is 0 within a class, so a second term is added in quadrature: the Euclidean distance along the directions
+    in which the class changes anywhere in the data. A column that says nothing about the class affects
+    neither term, and the columns' scales do not matter. A centre is a mean.
 
     Args:
-        locality: The weight of the second term: its size for a typical pair of rows. The first is at most pi.
+        locality: The size of the second term for a typical pair of rows. The first term is at most pi.
 
     Example:
         >>> from torchgeosom import SOM

@@ -1,7 +1,7 @@
 """The graph of near neighbours: two vertices are linked by the rows that lie near both.
 
 This is the anchor graph of Liu, He and Chang (2010). Its vertices are a map's units, or k-means cells. A link
-needs rows between its ends, so it is weak across a valley in the data, however short it is.
+is strong only if rows lie between its two vertices, so even a short link is weak across a gap in the data.
 """
 
 from typing import NamedTuple
@@ -15,9 +15,11 @@ from ..ops.paths.adjacency import distinct_edges
 from ..ops.search.euclidean import distances_to
 from .base import Geometry
 
-NEIGHBORS = 5  # the vertices that share a row: more give a smoother graph, and bridge narrow valleys
-_SHARPNESS = 3.0  # the log of the ratio between the shares of a row's nearest vertex and of one at its reach
-_STOPPING = 0.1  # a walk's chance of stopping at each step, over the share of the vertices that have a label
+NEIGHBORS = 5  # Each row links this many vertices. More give a smoother graph, but bridge narrow gaps.
+# A row's share in a vertex falls by exp(-3) from its nearest vertex to the first one that is left out.
+_SHARPNESS = 3.0
+# At each step, a walk stops with this probability times the share of the vertices that have a label.
+_STOPPING = 0.1
 
 
 class Memberships(NamedTuple):
@@ -28,7 +30,7 @@ class Memberships(NamedTuple):
 
     @staticmethod
     def from_distances(vertices: Tensor, distances: Tensor) -> "Memberships":
-        """`z_i = softmax(-3 (d_i^2 - d_1^2) / (d_last^2 - d_1^2))`. The last vertex sets just the reach."""
+        """`z_i = softmax(-3 (d_i^2 - d_1^2) / (d_last^2 - d_1^2))`. The last vertex only sets the scale."""
         if vertices.shape[1] == 1:
             return Memberships(vertices, torch.ones_like(distances))
         squares = distances.square()
@@ -38,7 +40,7 @@ class Memberships(NamedTuple):
 
     @staticmethod
     def of(x: Tensor, vertices: Tensor, k: int = NEIGHBORS) -> "Memberships":
-        """Those of the rows `x` `(N, D)` in their `k` nearest `vertices` `(V, D)`, by Euclidean distance."""
+        """The shares of the rows `x` `(N, D)` in their `k` nearest `vertices` `(V, D)`."""
         index = nearest(x, vertices, min(k + 1, len(vertices)))
         return Memberships.from_distances(index, distances_to(x, vertices, index))
 
@@ -88,7 +90,7 @@ class NeighborGraph:
         return embedding_bag(self.target, values, self._offsets, per_sample_weights=steps, mode="sum")
 
     def smooth(self, values: Tensor, persistence: float) -> Tensor:
-        """The mean of `values` `(V, F)` at the end of a walk that takes each step with this probability."""
+        """The mean of `values` `(V, F)` at the end of a walk that goes on with probability `persistence`."""
         smoothed = values
         for _ in range(round(3 / (1 - persistence))):  # Longer walks have 5% of the weight.
             smoothed = values.lerp(self.average(smoothed), persistence)
@@ -115,6 +117,6 @@ class NeighborGraph:
 
 
 def hebbian_edges(geometry: Geometry, units: Tensor, x: Tensor) -> Tensor:
-    """The graph's edges when two units share each row of `x` (Martinetz and Schulten 1991), `(E, 2)`."""
+    """Link the two nearest units of each row of `x` (Martinetz and Schulten 1991), as `(E, 2)` edges."""
     index = geometry.search(units, min(2, len(units)))(x)
     return distinct_edges(index[:, 0], index[:, -1], len(units))

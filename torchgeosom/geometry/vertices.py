@@ -39,7 +39,7 @@ class OnGraph(Geometry):
         return Centres(support.points[means.nan_to_num().argmin(1)].double(), mass)
 
     def initial_units(self, x: Tensor, weight: Tensor, coordinates: Tensor, random: Random) -> Tensor:
-        """A unit that started between clusters would be too far from every row to win one."""
+        """Start on vertices, since a unit between clusters would be too far from every row to win any."""
         support = self.support
         return support.points[support.search(super().initial_units(x, weight, coordinates, random))[:, 0]]
 
@@ -49,7 +49,7 @@ class OnGraph(Geometry):
 
 
 class NearestVertex(OnGraph):
-    """A point stands at its nearest vertex, so a search costs one Euclidean search and one lookup."""
+    """A point is measured from its nearest vertex, so a search costs one Euclidean search and one lookup."""
 
     @abstractmethod
     def _locator(self) -> Query:

@@ -149,7 +149,7 @@ def _sample(scene: Scene) -> Tensor:
     valid = None if scene.valid is None else scene.valid.flatten().nonzero()[:, 0]
     count = planes.shape[1] if valid is None else len(valid)
     index = torch.arange(min(count, _SAMPLE), device=planes.device)
-    if count > _SAMPLE:  # Steps of a large prime do not fall in with the image's rows, as even steps can.
+    if count > _SAMPLE:  # A large prime stride cannot line up with the image's width.
         index = index * 2_147_483_647 % count
     return widen(planes[:, index if valid is None else valid[index]])
 

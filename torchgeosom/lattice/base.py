@@ -25,9 +25,9 @@ class Lattice(Configurable, ABC):
     A subclass defines `points`, and everything else follows from them. `Lattice(shape, ...)` builds a `Grid`.
 
     Attributes:
-        neighborhood: How the neighbourhood weight `h` falls with distance. `"bubble"` and `"triangular"`
-            reach as far as gives them the standard deviation sigma: 2 and 2.6 sigma in two dimensions.
-            `"cut_gaussian"` ends at 2 sigma.
+        neighborhood: How the neighbourhood weight `h` falls with distance. The radius of `"bubble"` and
+            `"triangular"` is set so that their standard deviation is sigma: in two dimensions it is 2 and 2.6
+            sigma. `"cut_gaussian"` ends at 2 sigma.
 
     Example:
         >>> class Square(Lattice):
@@ -51,7 +51,7 @@ class Lattice(Configurable, ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The rows and columns of a value per unit, such as the U-matrix. It is one row but for a grid."""
+        """The rows and columns of a value per unit, such as the U-matrix. Only a grid has several rows."""
         return 1, len(self)
 
     @property
@@ -151,7 +151,7 @@ class Lattice(Configurable, ABC):
             return (sigmas <= self._radius()).to(dtype)
         if self.neighborhood == "triangular":
             return (1 - sigmas / self._radius()).clamp_(min=0).to(dtype)
-        # The tail is flushed to zero before a product of two tails is denormal, which is slow.
+        # The tail is set to zero, since a product of two tiny weights would be denormal, which is slow.
         tail = 25 if dtype == torch.float64 else 6
         end = self._radius() if self.neighborhood == "cut_gaussian" else tail
         return torch.threshold_(sigmas.square_().mul_(-0.5), -0.5 * end**2, -math.inf).exp_().to(dtype)

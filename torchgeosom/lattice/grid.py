@@ -103,7 +103,7 @@ class Grid(Lattice):
         return torch.stack([sites.site.double() * sites.width, sites.row.double() * sites.height], 1)
 
     def points(self) -> Tensor:
-        """A periodic axis becomes a circle, whose two coordinates count as slightly unequal in width."""
+        """A periodic axis becomes a circle. The axes are sorted by width, a circle's cosine first."""
         x, y = self.layout().unbind(1)
         axes: list[tuple[float, Tensor]] = []
         for along, side, step, wraps in zip(
@@ -194,7 +194,7 @@ def _axis_kernels(
 
 @lru_cache(32)  # a layer or a stream repeats its last sigma for ever
 def _axis_tables(grid: Grid, sigma: float, dtype: torch.dtype) -> Tensor:
-    """Those as matrices, flattened and joined, so that they reach a GPU in one copy."""
+    """The `_axis_kernels` as matrices, flattened and joined, so that they reach a GPU in one copy."""
     kernels = _axis_kernels(grid, sigma, dtype, CPU)
     return torch.cat([kernel.unfold(0, len(kernel) // 2 + 1, 1).flip(0).flatten() for kernel in kernels])
 

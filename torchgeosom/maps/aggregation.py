@@ -25,7 +25,9 @@ def aggregate(
     if isinstance(statistic, str):
         statistic = _QUANTILES.get(checks.choice("statistic", statistic, *get_args(Name)), statistic)
     if (bins is not None) != (isinstance(statistic, str) and statistic == "histogram"):
-        raise ValueError("bins, the edges of the bins, must be given for a histogram, and for it alone")
+        raise ValueError(
+            "a histogram needs the edges of its bins in `bins`, and no other statistic takes them"
+        )
     cells = cells % (count + 1)  # The rows of cell -1 go to a spare cell, which is cut off at the end.
     weight = None if values.weight is None else values.weight * values.weight_scale
 

@@ -2,7 +2,8 @@
 
 A clump of anomalies gets units of its own, so its rows lie near their best-matching units. Those units lie
 far from the bulk of the data, though. So a row's score is the power distance of Buchet et al. (2016),
-`min_k sqrt(d(x, w_k)^2 + r_k^2)`, where `r_k` is unit k's mean distance from the nearest share of the data.
+`min_k sqrt(d(x, w_k)^2 + r_k^2)`, where `r_k` is unit k's mean distance from the part of the data that is
+nearest to it. `share` sets the size of that part.
 """
 
 from collections.abc import Callable

@@ -25,7 +25,7 @@ from .labels import named_classes, numbered_classes
 from .regression import VOTERS, LocalLinearMaps, checked_targets
 from .units import Units
 
-_GRAPH_ROWS = 20_000  # that link the units, when labels spread between them
+_GRAPH_ROWS = 20_000  # When labels spread between units, this many rows build the graph of the units.
 _REGRESSION_ROWS = 100_000, 200  # the least size of the sample that is fitted, and its rows for each unit
 
 
@@ -68,7 +68,7 @@ class Codebook(Units):
         by: ArrayLike | None = None,
         errors: ArrayLike | None = None,
     ) -> Tensor:
-        """The rows whose BMU each unit is, `(K,)`: their number, or the float64 sum of their weights.
+        """Count each unit's rows, `(K,)`. With `sample_weight`, it is the float64 sum of their weights.
 
         `by` gives each row's group, such as its sample, as an integer or a name. The result is then `(G, K)`,
         with the groups in ascending order.
@@ -135,13 +135,14 @@ class Codebook(Units):
 
     @no_autocast_no_compile
     def anomaly_score(self, x: ArrayLike, *, share: float | None = None) -> Tensor:
-        """How strange each row is, `(*,)`, by its distance from a unit, and that unit's from the bulk.
+        """Each row's anomaly score, `(*,)`: `min_k sqrt(d(x, w_k)^2 + r_k^2)` (Buchet et al. 2016).
 
-        A clump of anomalies among the training rows gets a unit of its own, but stays far from the bulk.
+        Here `r_k` is the mean distance of unit k from the bulk of the data. A clump of anomalies among the
+        training rows gets a unit of its own, but that unit's `r_k` is large.
 
         Args:
             x: The rows.
-            share: The bulk is this share of the data that lies nearest to a unit: by default a tenth. With
+            share: A unit's bulk is this share of the data, taken nearest first: by default a tenth. With
                 0, the score is the distance from the BMU alone, as in the quantization error.
         """
         data, default = self._samples(x), float(self._buffers.get("anomaly_share") or 0)
@@ -150,7 +151,7 @@ class Codebook(Units):
         if not share:
             return data.map(lambda rows: self.geometry.error(rows, units[search(rows)[:, 0]]), data.dtype)
         mass = self._buffers.get("cell_mass")
-        if mass is None or len(mass) != len(units):  # The units then count alike, as they follow the density.
+        if mass is None or len(mass) != len(units):  # Without counts, all units weigh the same.
             mass = torch.ones_like(units[:, 0])
         return data.map(power_distance(self.geometry, units, mass, share), data.dtype)
 
@@ -164,7 +165,7 @@ class Codebook(Units):
         *,
         errors: ArrayLike | None = None,
     ) -> Self:
-        """Give each unit the class with the most weight among the rows whose BMU it is, for `classify`.
+        """Give each unit the majority class of its rows, by weight. `classify` then uses these labels.
 
         `y` holds an integer or a name for each row, or None or NaN for a row without a label. A tie goes to
         the lowest class. A unit with no labelled row takes the class that spreads to it through the
@@ -235,7 +236,7 @@ class Codebook(Units):
             [1.0, 4.0]
         """
         if self.regression is None:
-            raise RuntimeError("the units have no models: pass targets to fit, or call fit_targets")
+            raise RuntimeError("the map has no regression: pass targets to fit, or call fit_targets")
         data, found = self._samples(x, errors=errors), [self.regression.bounds[None][:0]]
         for _, rows, best in self._matches(data, min(VOTERS + 1, len(self.weight))):
             found.append(self.regression(self._regression_inputs(rows, best), self._memberships(rows, best)))
@@ -254,7 +255,7 @@ class Codebook(Units):
         return self.geometry.project(rows)
 
     def _memberships(self, rows: Tensor, best: Tensor) -> Memberships:
-        """Each row's shares in its `best` units. The last of those sets just the reach."""
+        """Each row's shares in its `best` units. The last of those only sets the scale."""
         best = best.clamp(min=0)
         distances = torch.stack([self.geometry.error(rows, self.weight[unit]) for unit in best.T], 1)
         return Memberships.from_distances(best, distances)

@@ -16,7 +16,7 @@ from ..tables.encoder import FeatureWeight
 from .presets import Preset
 
 _PLACING_UNITS = 6  # the nearest units, from which a row is placed
-_SAME_SPOT = 3.0  # Units within about this distance in the picture back each other as a row's place.
+_SAME_SPOT = 3.0  # When a row's anchor is chosen, units this close in the picture add up their weights.
 
 
 def embed(x: ArrayLike, dim: int = 2, *, sample_weight: ArrayLike | None = None, **settings: Any) -> Tensor:
@@ -91,9 +91,10 @@ class EmbeddingSOM(Preset):
     def positions(self, x: ArrayLike) -> Tensor:
         """Each row's place in the picture, `(*, dim)`. It does not depend on the other rows of `x`.
 
-        A row's nearest units may lie in different clusters, and a mean of them in the void between. So the
-        unit with the most weight around it is the row's anchor, and the others count as they are near that.
-        The row is then shifted by its own offset from the anchor, which spreads a unit's rows over its disc.
+        A row's nearest units may lie in different clusters, and their mean would then fall in the empty space
+        between those. So the unit with the most weight around it becomes the row's anchor, and the other
+        units count less the farther they are from it in the picture. The row is then shifted by its own
+        offset from the anchor, which spreads a unit's rows over its disc.
         """
         data, units = self._samples(x), self.geometry.reduce(self.weight)
         places = self.places.T.contiguous()

@@ -17,26 +17,31 @@ from .presets import Preset, as_lattice, refuse_unused
 
 _GRAPH_SETTINGS = "vertices", "neighbors", "steps"  # Both estimators take these.
 _DENSITY_SETTINGS = "cost", "beta", "samples", "entries", "alpha", "gamma"
-_DENSITY_FEATURES = 16  # with more, a Gaussian for each vertex has too few rows, and is slow to evaluate
+# With more features, each vertex's Gaussian has too few rows, and is slow to evaluate.
+_DENSITY_FEATURES = 16
 _RULES: dict[str, type[rules.Rule]] = {"batch": rules.Medoid, "online": rules.GeodesicOnline}
 
 
 class GeodesicSOM(Preset):
-    """A self-organizing map whose distances are shortest paths through the data's density (Díaz Ramos 2010).
+    """A self-organizing map whose distances are shortest paths through the data's density.
+
+    A path's length is the integral of `density^(-beta) ds`, so a row's best-matching unit is the one that it
+    can reach through dense data (Díaz Ramos 2010, chapter 3).
 
     Args:
         mode: `"batch"` is `rules.Medoid` on `geometry.Geodesic("kmeans")`. Its graph has 4 vertices per
             unit up to 1,024 vertices, and then 1.5 per unit. `"online"` is the thesis's algorithm:
             `rules.GeodesicOnline` on `geometry.Geodesic("parzen")`.
-        estimator: `"density"` is those geometries, and `"diffusion"` is `geometry.Diffusion`. `"auto"` takes
-            diffusion in batch mode for over 16 features, unless a setting of the density is given.
-        metric: `"euclidean"` only: the density is one of straight-line distances.
-        missing: False only: a row with a missing value has no density.
+        estimator: `"density"` uses the geometry that `mode` names, and `"diffusion"` uses
+            `geometry.Diffusion`. `"auto"` chooses diffusion in batch mode if there are over 16 features,
+            unless a setting of the density is given.
+        metric: It must be `"euclidean"`, since the density is estimated from Euclidean distances.
+        missing: It must be False, since a row with a missing value has no density.
         init: `"pca"`, `"sample"` or the units, `(K, D)`. By default, vertices that the rule chooses.
         subsample: False estimates the density from every row.
         shape, topology, periodic, neighborhood, standardize, feature_weight, seed: As for `SOM`.
-        settings: Those of that geometry, such as `beta` and `vertices`, and of that rule, such as `epochs`
-            and `sigma`. None stands for the default.
+        settings: Further arguments of the geometry, such as `beta` and `vertices`, and of the rule, such as
+            `epochs` and `sigma`. None stands for the default.
 
     Example:
         >>> import torch
@@ -128,7 +133,7 @@ class GeodesicSOM(Preset):
         return (Diffusion if diffusion else Geodesic)(**settings)
 
     def _choose_estimator(self, diffusion: bool) -> None:
-        """Settle `estimator="auto"`, which has to wait for the rows' width or for a saved state."""
+        """Resolve `estimator="auto"`, once the number of features or a saved state is known."""
         if self._estimator == "auto" and diffusion != isinstance(self.geometry, Diffusion):
             geometry = self._batch_geometry(len(self._lattice), diffusion)
             self.geometry = geometry.to(self.weight).train(self.training)

@@ -16,9 +16,10 @@ from .presets import Preset, as_lattice
 
 
 class GTM(Preset):
-    """The generative topographic mapping (Bishop, Svensén and Williams 1998): a map with a likelihood.
+    """The generative topographic mapping: a map that is also a probability density.
 
-    It is a mixture of equal Gaussians, one at each unit, whose means lie on a smooth surface.
+    It is the mixture `p(x) = mean_k N(x; w_k, variance I)`, whose means are the units, and lie on a smooth
+    surface ([Bishop et al. 1998](https://doi.org/10.1162/089976698300017953)).
 
     Args:
         options: As for `rules.Generative`: `epochs`, `basis`, `width`, `regularization`, `tolerance` and
@@ -26,7 +27,7 @@ class GTM(Preset):
         shape, topology, periodic, init, standardize, feature_weight, seed: As for `SOM`.
 
     Attributes:
-        variance: That of each Gaussian, in every feature.
+        variance: The variance that all Gaussians share, in every feature.
 
     Example:
         >>> import torch
@@ -77,7 +78,7 @@ class GTM(Preset):
     def positions(self, x: ArrayLike) -> Tensor:
         """Each row's posterior mean `(y, x)` on the lattice, `(*, 2)`.
 
-        It varies smoothly, as a BMU does not.
+        Unlike the BMU's position, it varies smoothly with the row.
         """
         places = self.lattice.positions(self.variance.double())
         return self._from_posteriors(x, lambda shares, log_density: shares @ places, 2)

@@ -28,16 +28,17 @@ SideData = Mapping[str, ArrayLike]
 
 
 class Map(Trainable):
-    """The generalized self-organizing map of Díaz Ramos (2010). `SOM` and the other maps are presets of it.
+    """The generalized self-organizing map (Díaz Ramos 2010, chapter 2). The other maps are its presets.
 
     Args:
         lattice: How the units are arranged.
         geometry: How far a row is from a unit, which way leads there, and where a cell's centre is.
         rule: How the units move.
         init: `"pca"`, `"sample"`, or the units themselves, `(K, D)`. By default the rule chooses.
-        standardize: Give each column a variance of 1, by a scale that stray values do not move. `weight` and
-            `init` are then in those coordinates. By default a frame is standardized, and an array is not. Nor
-            is a frame if `init` gives the units, or if the geometry compares columns or is the user's own.
+        standardize: Give each column a variance of 1, by an estimate that is robust to outliers. `weight` and
+            `init` are then in those coordinates. By default a data frame is standardized, and an array is
+            not. A frame is not standardized either if `init` gives the units, if the geometry compares
+            columns with each other, or if it is the user's own.
         feature_weight: What each column is multiplied by after that: `(D,)`, or a dict by the columns' names.
             A column of weight 0 never decides a BMU, but the units still hold its means.
         seed: Seeds `fit`. None is a new seed each time.
@@ -82,7 +83,7 @@ class Map(Trainable):
                 from. None or NaN leaves a row unlabelled.
             targets: `(N,)` or `(N, T)` numbers, for `fit_targets` after training. They move no unit.
             errors: A standard deviation for each value, in the shape of `x` or `(D,)`. A row's BMU then has
-                the least chi-square, and a unit is an inverse-variance mean. Batch rules take them.
+                the least chi-square, and a unit is an inverse-variance mean. Only batch rules accept errors.
             side_data: Further values for each row, `(N,)` or `(N, F)`, by name, for a geometry or a rule of
                 your own. They stay with their rows through sampling, streams and ranks.
         """
@@ -124,10 +125,8 @@ class Map(Trainable):
         data = self._training_samples(x, sample_weight, errors, side_data, group, self.encoder, fresh=False)
         own = describe(self.settings())
         for name, saved in (self._saved_settings or {}).items():
-            if name not in ("init", "seed", "standardize", "feature_weight") and own.get(name) not in (
-                None,
-                saved,
-            ):
+            may_differ = name in ("init", "seed", "standardize", "feature_weight")
+            if not may_differ and own.get(name) not in (None, saved):
                 raise ValueError(
                     f"the saved run has {name}={saved}, but this map has {own[name]}: "
                     "`load` restores the saved schedule"
@@ -155,14 +154,16 @@ class Map(Trainable):
         """Learn from one more batch of a stream, `(N, D)`, and keep what earlier ones taught.
 
         The schedule continues from where `fit` or the last call left it, and stays at its end. Callbacks see
-        the batches of a stream as the epochs of one run. A batch rule keeps a sample of the stream, on which
-        it orders the map anew if a batch lies away from it. A part that needs all the rows at once, such as a
-        median or a density, is refitted on that sample at every call.
+        the batches of a stream as the epochs of one run. A batch rule keeps a sample of the stream. If new
+        rows lie far from the map, the map is trained on that sample from the start, which renumbers its
+        units. A part that needs all the rows at once, such as a median or a density, is refitted on that
+        sample at every call.
 
         Args:
             batch, sample_weight, callbacks, group, errors, side_data: As for `fit`.
-            half_life: For a batch rule: the weight of new rows that halves the weight of the past. By default
-                the past fades as the square of its share of the stream, since early batches met a cruder map.
+            half_life: For a batch rule: earlier rows count half once this many new rows, by weight, have
+                come. By default, each batch multiplies their weight by the square of their share of the
+                stream, since early batches were assigned by a less trained map.
         """
         if half_life is not None:
             half_life = checks.number("half_life", half_life, 1e-9)
@@ -236,20 +237,15 @@ class Map(Trainable):
             data = training_samples(x, self.weight, weight, **options)
         else:
             ranks = Collectives(group, self.device)
-            if (
-                len(
-                    settings := set(
-                        ranks.all_gather_object(str((describe(self), errors is None, *side_data)))
-                    )
-                )
-                > 1
-            ):
+            settings = set(ranks.all_gather_object(str((describe(self), errors is None, *side_data))))
+            if len(settings) > 1:
                 raise ValueError(f"every rank must have the same settings, got {sorted(settings)}")
             data = ShardedSamples(x, self.weight, weight, ranks, **options)
         for name, values in side_data.items():
             data.attach(name, values)
         if errors is not None:
-            self.geometry.search_with_errors(self.weight.new_zeros(1, 1), 1)  # which refuses other geometries
+            # This raises if the geometry cannot use errors.
+            self.geometry.search_with_errors(self.weight.new_zeros(1, 1), 1)
             if not self.rule.takes_errors:
                 raise ValueError(f"{type(self.rule).__name__} cannot learn from errors: use a batch SOM")
             attach_errors(data, encoder.encode_errors(errors) if encoder else errors)

@@ -14,7 +14,7 @@ from .map import Map
 
 
 class Preset(Map):
-    """A map that takes its parts' settings side by side. Each can be read as an attribute."""
+    """A map whose constructor takes the settings of all its parts. Each can be read as an attribute."""
 
     structural: ClassVar[tuple[str, ...]] = "shape", "topology", "periodic", "metric"
 
@@ -69,7 +69,11 @@ def refuse_unused(mode: str, **settings: Any) -> None:
 
 
 class SOM(Preset):
-    """Kohonen's self-organizing map (Kohonen 2001), trained by `rules.Batch` or `rules.Online`.
+    """The self-organizing map of [Kohonen (2001)](https://doi.org/10.1007/978-3-642-56927-2).
+
+    In batch mode, each epoch sets `w_i = sum_n h(i, c_n) x_n / sum_n h(i, c_n)`, where `c_n` is the
+    best-matching unit (BMU) of the row `x_n`, and h is the neighbourhood function. Online, each row in turn
+    moves the units by `w_i += learning_rate * h(i, c) * (x - w_i)`. See `rules.Batch` and `rules.Online`.
 
     Args:
         shape: The length of a chain, `(rows, columns)`, or a lattice such as `lattice.Sphere(162)`.
@@ -78,7 +82,7 @@ class SOM(Preset):
         sigma: The neighbourhood's standard deviation in lattice steps, first and last. By default it falls
             from a quarter of the longer side to 1, or to an eighth of that side if that is less.
         learning_rate: Online only. First and last: 0.5 to 0.01.
-        frequency_sensitive: Online only. The best-matching unit (BMU) minimises its distance times its wins.
+        frequency_sensitive: Online only. The BMU minimises its distance times its wins.
         narrowing: Online only. A unit that wins more than its share has a narrower neighbourhood.
         topology: `"rect"` or `"hex"`.
         periodic: True for a ring or a torus; `(False, True)` or `(True, False)` for a cylinder.
@@ -142,7 +146,11 @@ class SOM(Preset):
 
 
 class MedianSOM(Preset):
-    """A map whose units are medians of their cells, which outliers barely move (Sánchez Huertas et al. 2013).
+    """A map whose units are medians of their cells, which outliers barely move.
+
+    Each unit is `blend * marginal median + (1 - blend) * vector median` of its rows. This is the OVMMSOM of
+    Sánchez Huertas et al. (2013, section IV). `blend=1` is MMSOM (section III-C), and `blend=0` is VMSOM
+    (section III-D).
 
     Args:
         blend, norm, mode, warmup, sigma, subsample: As for `rules.Median`.

@@ -18,8 +18,8 @@ from ..saving import Fitted, empty
 VOTERS = 4  # the nearest units, whose models are averaged for a row
 _MAX_INPUTS = 24  # Wider rows are reduced to this many principal axes, and one linear fit of each target.
 _FOLDS = 4
-# Cross-validation chooses among these. A width is in steps on the graph of the units. A prior is the number
-# of average rows that join each unit's own, and that draw its model toward the global one.
+# Cross-validation chooses among these. A width is in steps on the graph of the units. A prior is a number of
+# average rows that are added to each unit's own, to pull its model toward the global one.
 _WIDTHS = 0.05, 0.2, 0.6, 2, 5, 15
 _PRIORS = 1e-3, 0.1, 10.0
 _RIDGE = 0.1  # as a share of the prior, for inputs of variance 1
@@ -82,7 +82,7 @@ class LocalLinearMaps(Fitted):
 
 
 def _distinct(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """One index for each set of equal rows, and the set's weight. Copies must not validate each other."""
+    """One index for each set of equal rows, and the set's weight. Copies would leak across folds."""
     mixture = Random(0, rows.device).normal(rows.shape[1], dtype=rows.dtype)
     keys, which = ((rows - rows.amin(0)) * mixture).sum(1).unique(return_inverse=True)
     return segment_argmin(which, which, len(keys)), cell_sums(weight, which, len(keys))
@@ -108,10 +108,8 @@ def _fit_target(
     """Each unit's coefficients `(K, R + 1)` and deviation `(K,)`."""
     units, bmus = len(graph.degrees), rows.vertices[:, 0]
     fold = torch.arange(len(y), device=y.device) % _FOLDS
-    by_fold, mean = (
-        Memberships(rows.vertices * _FOLDS + fold[:, None], rows.shares),
-        weight @ y / weight.sum(),
-    )
+    by_fold = Memberships(rows.vertices * _FOLDS + fold[:, None], rows.shares)
+    mean = weight @ y / weight.sum()
     y = y - mean
 
     def held_out_errors(moments: Tensor, prior: float) -> Tensor:

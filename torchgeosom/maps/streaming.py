@@ -19,10 +19,11 @@ from .trainable import Trainable
 _ROWS_TO_REORDER = 1024, 8
 _ROWS_TO_RETRAIN = 8192, 32
 _REFINING_EPOCHS = 2
-# A batch lies away from the map if its error is this many times that of the past, and if this share of its
-# squared error is common to the rows of a cell.
+# A batch lies away from the map if its error is this many times that of earlier rows, and if this share of
+# its squared error comes from offsets that the rows of a cell have in common.
 _ERROR_RATIO, _SHARED_ERROR = 1.5, 0.5
-_NOTABLE_SHARE = 0.05  # New rows reorder the whole map only once they are this share of what it remembers.
+# New rows reorder the whole map only once they make up this share of the reservoir's weight.
+_NOTABLE_SHARE = 0.05
 
 
 def retrains(som: Trainable) -> bool:
@@ -57,7 +58,7 @@ def _should_reorder(som: Trainable, batch: Samples, away: bool) -> bool:
     new, displaced = (som.since_ordering / som.reservoir_weight).tolist()
     reorder = displaced >= _NOTABLE_SHARE
     if retrains(som) and som.rule.refines:
-        # The units were placed on the rows that the reservoir then held. Place them anew when those double.
+        # If the units were placed before the reservoir was full, place them again once its rows have doubled.
         reorder |= new >= 0.5 and (1 - new) * _rows_like(batch, som.reservoir_weight) < _capacity(som)
     elif retrains(som):
         reorder |= new >= _NOTABLE_SHARE

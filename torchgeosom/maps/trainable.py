@@ -18,7 +18,7 @@ from ..tables.encoder import FeatureWeight, checked_weights
 from .codebook import Codebook
 
 ANOMALY_SHARE = 0.1
-SIDE_PREFIX = "remembered_"  # of the buffers that hold the side data of the reservoir's rows
+SIDE_PREFIX = "remembered_"  # Buffers with this prefix hold the side data of the reservoir's rows.
 
 
 class Trainable(Codebook):
@@ -29,13 +29,14 @@ class Trainable(Codebook):
         converged: Whether training ended before the schedule did, so that nothing is left to resume.
         wins: `(K,)`: the steps that each unit has won, if the rule counts them. Otherwise it is empty.
         mass: The weight of the data behind each unit, if the rule measures it.
-        cell_mass: In proportion to each unit's own rows in the last epoch of a batch rule, or else empty.
+        cell_mass: The relative weight of each unit's own rows in a batch rule's last epoch. Other rules leave
+            it empty.
         batches: How many batches `partial_fit` has learnt from.
         seen: The weight of all the rows learnt from.
         reservoir: A sample of a stream's rows, which together stand for `reservoir_weight`.
         anomaly_share: The default `share` of `anomaly_score`. It is 0 in a map that was saved before 0.4.0.
-        since_ordering: The weight of the rows that a stream has brought since the map was last ordered: of
-            all of them, and of those that lay away from the map.
+        since_ordering: `(2,)`: the weight of all the rows that have arrived since the map was last ordered,
+            and the weight of those among them that lay away from the map.
     """
 
     epoch: Tensor

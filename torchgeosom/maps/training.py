@@ -15,7 +15,7 @@ from ..rules.base import Epoch, Step
 from ..saving.fitted import restored_on_error
 from .trainable import Trainable
 
-_CALLBACK_ROWS = 20_000  # of sharded data, the sample that rank 0's callbacks get
+_CALLBACK_ROWS = 20_000  # With sharded data, rank 0's callbacks get a sample of this many rows.
 
 
 @dataclass
@@ -107,7 +107,7 @@ def _run_epoch(step: Step, progress: Progress) -> None:
     """One epoch. If it is interrupted, the map keeps the state of the last whole one."""
     som = progress.som
     with restored_on_error(som):
-        with torch.inference_mode():  # which saves each small operation a third of its time
+        with torch.inference_mode():  # This makes a small operation a third faster.
             converged, progress.scalars = step(progress.epoch) or Epoch()
         progress.epoch, progress.stop = progress.epoch + 1, bool(converged)
         som._drop_answers()

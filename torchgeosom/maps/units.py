@@ -18,7 +18,7 @@ from ..saving import empty
 from ..tables.model import TableModel
 from .tracing import exportable, is_traceable, traced_bmus
 
-_ADJACENT = 8  # the most adjacent units by which a row is placed
+_ADJACENT = 8  # `positions` uses at most this many of a BMU's adjacent units.
 
 
 class Quantized(NamedTuple):
@@ -150,7 +150,7 @@ class Units(TableModel):
         data, units = self._samples(x), self.weight
         x_needs_gradient = isinstance(x, Tensor) and x.requires_grad
         if torch.is_grad_enabled() and (x_needs_gradient or units.requires_grad):
-            rows = data.map(lambda chunk: chunk, units.dtype, data.features)  # which validates them
+            rows = data.map(lambda chunk: chunk, units.dtype, data.features)  # This validates them.
             rows = self._encoded(x, True).to(units) if x_needs_gradient else rows
             return self._all_distances(rows, rows.shape[:-1])
 
@@ -209,7 +209,7 @@ class Units(TableModel):
         if not isinstance(weight := state.get(prefix + "weight"), Tensor):
             return
         if weight.ndim == 2 and prefix + "edges" in state:
-            Graph(state[prefix + "edges"], len(weight))  # which checks them
+            Graph(state[prefix + "edges"], len(weight))  # This raises if the saved edges are invalid.
         elif weight.ndim != 2 or len(weight) != len(self._lattice):
             raise RuntimeError(
                 f"this model has {len(self._lattice)} units, but the saved one has {tuple(weight.shape)}"

@@ -43,8 +43,9 @@ def cdbw(
     Args:
         x: The rows, `(N, D)`. The work is done on their device.
         labels: An integer for each row. Every value is a cluster, including -1. At most 2,000 clusters.
-        variant: `"wu-chow"`, of Wu and Chow (2004), which Sánchez Huertas et al. (2013) use, and which grows
-            with N and with the scale of `x`; or `"halkidi"`, of Halkidi and Vazirgiannis (2008).
+        variant: `"wu-chow"`, of Wu and Chow (2004), which Sánchez Huertas et al. (2013, equations 1 to 7)
+            use, and which grows with N and with the scale of `x`; or `"halkidi"`, of Halkidi and Vazirgiannis
+            (2008).
         representatives: The points that outline the clusters, `(R, D)`, such as a map's units; or how many
             to choose from each cluster's rows, farthest first.
         representative_labels: The cluster of each given point. Points of a cluster with no row are ignored.

@@ -72,5 +72,5 @@ def suits_kernel(*tensors: Tensor) -> bool:
 
 
 def integer_matrix(rows: int, columns: int) -> Tensor:
-    """A fixed, irregular float32 table with many ties, on which a kernel and its torch form are exact."""
+    """A fixed, irregular float32 table with many ties, on which rounding cannot affect a comparison."""
     return (torch.arange(rows * columns).square() % 1009 % 13).float().view(rows, columns)

@@ -62,10 +62,11 @@ def _accumulate(a: Tensor, b: Tensor, band: int, kept: int) -> Tensor:
 class LowerBounds:
     """Lower bounds on `squared_dtw` between any series and each of `units` `(K, T, C)`, by table lookups.
 
-    A path matches the first steps with each other, the last with each other, and each other step with some
-    step within the `band`. So a value costs at least its distance from the nearest value of the unit there.
-    This tightens the bound of Keogh and Ratanamahatana (2005), which takes the range of those values. The
-    distances are tabulated for each step and for narrow bins of values.
+    A warping path matches the two first steps, the two last steps, and every other step with some step within
+    the `band`. So each value of a series costs at least its squared distance from the nearest of the unit's
+    values within that band. This tightens the bound of Keogh and Ratanamahatana (2005), which uses only the
+    minimum and the maximum of those values. The distances are tabulated for each step and for narrow bins of
+    values.
     """
 
     def __init__(self, units: Tensor, band: int) -> None:

@@ -1,8 +1,11 @@
 """All-pairs shortest distances.
 
-Floyd-Warshall is Gaussian elimination over the (min, +) semiring, so the methods of sparse solvers
-apply (Sao et al. 2020). Vertices of low degree are eliminated first, many at a time. The dense core that
-remains is closed by the blocked algorithm, and the eliminated vertices are then substituted back.
+For each vertex k in turn, Floyd-Warshall (Floyd 1962) sets `d[i, j] = min(d[i, j], d[i, k] + d[k, j])`. Díaz
+Ramos (2010, section 3.2) finds geodesics with it.
+
+It is Gaussian elimination over the (min, +) semiring, so the methods of sparse solvers apply (Sao et al.
+2020). Vertices of low degree are eliminated first, many at a time. The dense core that remains is closed by
+the blocked algorithm, and the eliminated vertices are then substituted back.
 """
 
 from typing import NamedTuple
@@ -18,7 +21,7 @@ from .runtime import chunks, to_working_dtype
 _SMALL = 320  # up to this many vertices, unblocked Floyd-Warshall over the whole batch is fastest
 _CPU_BLOCK = 32  # pivots per block: larger blocks make fewer passes over memory, but overflow the cache
 _GPU_BLOCK = 128
-_GPU_SQUARING = 1024  # up to this many vertices, launches cost a GPU more than the work
+_GPU_SQUARING = 1024  # Up to this many vertices, a GPU spends more on launches than on arithmetic.
 # The cost of starting an elimination round, and of writing one edge, in dense (min, +) operations.
 _ROUND_COST = 2_000_000
 _SCATTER_COST = 30
@@ -75,7 +78,7 @@ def floyd_warshall(weights: Tensor) -> Tensor:
 
 
 def _squared(graph: Tensor) -> Tensor:
-    """A graph's distances by repeated squaring, which is more work in far fewer launches."""
+    """A graph's distances by repeated squaring, which does more work in far fewer kernel launches."""
     for _ in range(len(graph).bit_length()):
         graph = min_plus(graph, graph)
     return graph
@@ -188,7 +191,7 @@ def _independent_set(linked: Tensor, degree: Tensor, remaining: Tensor) -> Tenso
 
 
 def _row_counts(mask: Tensor) -> Tensor:
-    """`mask.sum(1)`, which would widen the whole mask to int64 at once."""
+    """`mask.sum(1)` in chunks, since torch would convert the whole mask to int64 at once."""
     counts = mask.new_empty(len(mask), dtype=torch.int64)
     for rows in chunks(len(mask), mask.shape[1], mask.device):
         counts[rows] = mask[rows].sum(1, dtype=torch.int32)

@@ -15,7 +15,7 @@ def contract(edges: Tensor, weights: Tensor, labels: Tensor, count: int) -> tupl
 
 
 def mutual_best(edges: Tensor, cost: Tensor, count: int) -> Tensor:
-    """The indices of the edges that are the cheapest of both their ends. No two share a vertex."""
+    """The indices of the edges that are the cheapest at both of their vertices. No two share a vertex."""
     index = torch.arange(len(edges), device=edges.device)
     best = segment_argmin(cost.repeat_interleave(2), edges.flatten(), count) // 2
     return index[(best[edges] == index[:, None]).all(1)]
@@ -24,8 +24,8 @@ def mutual_best(edges: Tensor, cost: Tensor, count: int) -> Tensor:
 def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """Merge the two groups of highest affinity, `weight between / (size * size)`, until no edge is left.
 
-    A merge never raises an affinity, so all pairs that prefer each other can merge at once, and the tree is
-    that of merging one pair at a time.
+    A merge never raises an affinity, so all pairs of groups that are each other's best partner can merge in
+    one round. The tree is the same as if one pair were merged at a time.
 
     Args:
         edges: `(E, 2)`, undirected. Repeated ones add up.
@@ -43,7 +43,7 @@ def average_linkage(edges: Tensor, weights: Tensor, sizes: Tensor) -> tuple[Tens
     edges, weights = contract(edges, weights, names, count)
     while len(edges):
         affinity = weights / sizes[edges].prod(1)
-        # Ties, as on a lattice, would allow one merge a round. A hash of each edge's ends breaks them.
+        # With ties, as on a lattice, only one pair might merge per round. A hash of the edge breaks them.
         jitter = 1 + 1e-12 * (edges.prod(1) + edges[:, 1]).double().sin()
         chosen = mutual_best(edges, -affinity * jitter, count)
         kept, absorbed = (pairs := edges[chosen]).unbind(1)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .search.euclidean import pairwise_distances
 
-PIVOTS = 64  # more give truer axes for large graphs, at a cost in proportion
+PIVOTS = 64  # More pivots give more accurate axes for large graphs, and the time grows linearly.
 _STRESS_WORK = 2e8  # the pairs visited by all stress steps together, which bounds their time
 
 
@@ -20,7 +20,10 @@ def pivot_mds(squares: Tensor) -> Tensor:
 
 
 def reduce_stress(points: Tensor, distances: Tensor) -> Tensor:
-    """Move `points` `(N, 2)` to match `distances` `(N, N)`, short ones above all, by stress majorization."""
+    """Move `points` `(N, 2)` so that their distances match `distances` `(N, N)`, by stress majorization.
+
+    The stress is `sum (|p_i - p_j| - d_ij)^2 / d_ij^2`, so short distances count the most.
+    """
     weights = distances.pow(-2).nan_to_num_(posinf=0)
     weights /= weights.sum(1, keepdim=True).clamp_(min=1e-30)
     for _ in range(min(200, int(_STRESS_WORK / distances.numel()))):

@@ -19,7 +19,8 @@ def perspective_steps(distances: Tensor, rigidity: float, steps: int) -> Iterato
     count = len(distances)
     points = pivot_mds(distances[:: 1 + count // PIVOTS].square()).T
     points = pad(points, (0, 2 - points.shape[1]))
-    angle = 2.4 * torch.arange(count, device=points.device)  # a nudge by the golden angle parts equal points
+    # Offsets by the golden angle separate equal points.
+    angle = 2.4 * torch.arange(count, device=points.device)
     points = (0.4 * points / points.abs().amax()).nan_to_num() + 1e-3 * torch.stack(
         [angle.cos(), angle.sin()], 1
     )
@@ -35,7 +36,10 @@ def perspective_steps(distances: Tensor, rigidity: float, steps: int) -> Iterato
 
 
 def _energy_and_move(points: Tensor, distances: Tensor, rigidity: float) -> tuple[Tensor, Tensor]:
-    """The energy, and each point's force over its stiffness. `d` is the chord, which is smooth all round."""
+    """The energy, and each point's step, which is its force divided by its stiffness.
+
+    On each circle of the torus, `d` is measured by the chord, which unlike the arc has no kink.
+    """
     angles = 2 * math.pi * (points.T[:, :, None] - points.T[:, None])
     squares = (2 - 2 * angles.cos()).sum(0).clamp_(min=1e-12)
     potential = squares.log() / -2 if rigidity == 0 else squares ** (-rigidity / 2) / rigidity

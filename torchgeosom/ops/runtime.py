@@ -34,7 +34,7 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
 
 
 def row_chunks(rows: int, features: int, device: torch.device) -> Iterator[slice]:
-    """`chunks` of data to search. On a CPU, wide rows get up to four budgets, since a search needs many."""
+    """`chunks` for a search. It is slow on few rows, so on a CPU wide rows may exceed the budget fourfold."""
     width = min(features, max(128, features // 4)) if device.type == "cpu" else features
     return chunks(rows, max(4, width), device)
 
@@ -48,7 +48,7 @@ def empty_large(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.
 
 
 def has_float64(device: torch.device) -> bool:
-    """Apple's GPUs do not."""
+    """Whether the device supports float64. Apple's GPUs do not."""
     return device.type != "mps"
 
 
@@ -102,7 +102,8 @@ def no_autocast_no_compile(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         nonlocal uncompiled
-        if uncompiled is None and "torch._dynamo" in sys.modules:  # slow to import, and unused until then
+        # Dynamo is slow to import, and nothing can be compiled without it.
+        if uncompiled is None and "torch._dynamo" in sys.modules:
             uncompiled = torch.compiler.disable(function)
         with no_autocast():
             return (uncompiled or function)(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Column scales that stray values do not move."""
+"""Column scales that are robust to outliers."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from .statistics import median
 
 _GOLDEN = (5**0.5 - 1) / 2
 _TAIL = 3.0  # beyond this many standard deviations, a standardized value is compressed logarithmically
-_NORMAL_WIDTH = 0.64  # of the densest quarter of a normal distribution, in standard deviations
+_NORMAL_WIDTH = 0.64  # The densest quarter of a normal distribution is this many standard deviations wide.
 _ROUNDING_STEPS = 32  # rounding errors move a result by at most this many steps of its floating-point type
 
 
@@ -19,7 +19,8 @@ class ColumnStatistics(NamedTuple):
 
     mean: Tensor
     spread: Tensor  # the standard deviation; 0 for a column that is constant but for rounding errors
-    width: Tensor  # the span of the densest quarter, which the distance between clusters does not inflate
+    # the shortest range that holds a quarter of the values; gaps between clusters do not widen it
+    width: Tensor
     flag_step: Tensor  # for a column of two values, their difference; else 0
 
     @staticmethod
@@ -54,13 +55,14 @@ class ColumnStatistics(NamedTuple):
     def scales(self) -> Tensor:
         """What to divide each column by for a variance of 1. It is infinite for a constant column.
 
-        A flag, such as a category's, gets a step of `cluster_spread`, so that it cannot swamp the rest.
+        A flag (a column of two values, such as a one-hot category) is scaled so that its values lie
+        `cluster_spread` apart. It would otherwise dominate the distances.
         """
         scales = self.spread.where(self.flag_step == 0, self.flag_step / self.cluster_spread())
         return scales.where(self.spread > 0, torch.inf)
 
     def cluster_spread(self) -> Tensor:
-        """About the share of a typical column's spread that lies within a cluster."""
+        """Estimate a typical column's spread within one cluster, as a share of its overall spread."""
         shares = (self.width / (_NORMAL_WIDTH * self.spread)).where(self.width > 0, torch.nan)
         return median(shares[:, None])[0].nan_to_num(1).clamp(0.05, 1)
 
@@ -77,8 +79,8 @@ def some_rows(x: Tensor, count: int = 1000) -> Tensor:
 def _within_rounding(lowest: Tensor, highest: Tensor) -> Tensor:
     """Whether a range is as narrow as float32's rounding errors, which survive a cast or a text file.
 
-    Errors on both sides of 0 are left by subtracting numbers of unknown size, which is taken to be 1. Values
-    that are a whole unit apart, such as times in seconds, always differ.
+    A range around 0 may be the error of a subtraction, whose operands are assumed to be of size 1. A range of
+    1 or more, such as that of times in seconds, never counts as rounding.
     """
     size = highest.abs().masked_fill((lowest < 0) & (highest > 0), 1)
     return highest - lowest < (_ROUNDING_STEPS * torch.finfo(torch.float32).eps / 2 * size).clamp(max=1)

@@ -9,8 +9,8 @@ from .runtime import has_float64, is_exporting
 def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> tuple[Tensor, Tensor]:
     """The eigenvalues of `x.T @ x`, descending, and its eigenvectors as columns, each with a fixed sign.
 
-    With a `sketch` `(D, R)` of random numbers, about the R leading ones are found by `steps` power steps,
-    which in many dimensions is much faster than the whole spectrum.
+    With a `sketch` `(D, R)` of random numbers, only the R leading ones are approximated, by `steps` power
+    iterations. In many dimensions that is much faster than the whole decomposition.
     """
     if sketch is not None:
         for _ in range(steps):
@@ -25,7 +25,8 @@ def principal_axes(x: Tensor, sketch: Tensor | None = None, steps: int = 2) -> t
 def median(x: Tensor) -> Tensor:
     """Each column's lower median, leaving out NaN.
 
-    It sorts for ONNX, which has no median, and on a GPU, whose median `use_deterministic_algorithms` refuses.
+    It sorts when exporting, since ONNX has no median, and on a GPU, where `use_deterministic_algorithms`
+    refuses torch's median.
     """
     if x.is_cpu and not is_exporting():
         return x.nanmedian(0).values
@@ -34,5 +35,5 @@ def median(x: Tensor) -> Tensor:
 
 
 def sort_nan_last(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """`x.sort(dim)`. CUDA alone sorts a NaN first if its sign bit is set, as it is in NumPy's `0 / 0`."""
+    """`x.sort(dim)` with NaN last. CUDA would put a NaN first if its sign bit is set, as by NumPy's 0 / 0."""
     return (x if x.is_cpu else x.masked_fill(x.isnan(), torch.nan)).sort(dim)

@@ -6,10 +6,11 @@ from torch import Tensor
 from .runtime import product_dtype
 from .search.euclidean import nearest
 
-_REPELLERS = 192  # the vertices that stand for all in one step's repulsion: more are smoother, and slower
+_REPELLERS = 192  # Each step estimates the repulsion from this many vertices. More are smoother, but slower.
 _RATE, _MOMENTUM = 1.7, 0.8
-_EXAGGERATION, _EARLY_SHARE = 8.0, 0.35  # of the attraction, and of the steps that have it
-_CONTACTS = 8  # the nearest vertices that can push one aside
+# Early exaggeration multiplies the attraction by 8, during this share of the steps.
+_EXAGGERATION, _EARLY_SHARE = 8.0, 0.35
+_CONTACTS = 8  # In `push_apart`, this many of its nearest vertices can push a vertex.
 
 
 def tsne(places: Tensor, neighbors: Tensor, affinities: Tensor, steps: int, exaggerate: bool) -> Tensor:

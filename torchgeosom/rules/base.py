@@ -47,9 +47,9 @@ Step = Callable[[int], Epoch | None]  # runs the epoch with this index, counted 
 class Rule(Configurable):
     """The settings and the steps of a way to train a map. It holds no state, which is all in the map.
 
-    A subclass defines `update`, which serves both `fit` and `partial_fit`. One that has something to prepare
-    once per run overrides `start` too. One that defines only `start` learns a stream from a sample of its
-    rows.
+    A subclass defines `update`, which serves both `fit` and `partial_fit`. Override `start` too if something
+    must be prepared once per run. If a rule defines only `start`, `partial_fit` retrains the map on a sample
+    of the stream's rows.
 
     Args:
         epochs: The length of the schedule.
@@ -66,10 +66,11 @@ class Rule(Configurable):
     epochs: int = 10
 
     default_init: ClassVar[str] = "pca"
-    uses_mass: ClassVar[bool] = False  # whether a stream's past is weighed by the map's `mass`
-    refines: ClassVar[bool] = True  # whether its last epoch can adapt trained units to other rows
+    # whether `update` weighs a new batch against earlier ones by the map's `mass`
+    uses_mass: ClassVar[bool] = False
+    refines: ClassVar[bool] = True  # whether repeating its last epoch adapts trained units to new rows
     takes_errors: ClassVar[bool] = False  # whether it weighs each value by its standard deviation
-    defined_for: ClassVar[type[Geometry] | None] = None  # its one geometry, if the map must refuse any other
+    defined_for: ClassVar[type[Geometry] | None] = None  # If this is set, the map refuses any other geometry.
 
     def __post_init__(self) -> None:
         self.epochs = checks.count("epochs", self.epochs, minimum=0)
@@ -106,7 +107,7 @@ class Rule(Configurable):
         raise NotImplementedError(f"{type(self).__name__} must define update or start")
 
     def recall(self, som: MapState, count: int, random: Random) -> Tensor:
-        """`count` rows that stand for the data of an earlier `fit`, when a stream goes on from it."""
+        """Generate `count` rows that resemble the data of an earlier `fit`, for a stream that follows it."""
         support = som.geometry.support
         if support is None:
             rows = som.weight[random.choice(som.mass.mean(1).expand(len(som.weight)) + 1e-30, count)]

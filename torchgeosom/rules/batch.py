@@ -17,8 +17,8 @@ from .base import Epoch, MapState, Rule, Step
 from .principal_cells import PrincipalCells
 from .schedules import Schedule, exponential, sigma_schedule
 
-# A subsample's rows for each neighbourhood. The noise in the last step's centres stays in the map, whereas
-# that of an earlier step is forgotten. More rows lower the noise, and take longer.
+# A subsample has this many rows for each neighbourhood. The last step needs the most, because its sampling
+# noise stays in the map, whereas later steps correct that of earlier ones.
 _EARLY_ROWS, _NARROW_ROWS, _LAST_ROWS = 24, 64, 100
 _LEAST_EARLY_ROWS, _LEAST_LAST_ROWS = 512, 4096
 _SMALL_DATA = 2048  # Every epoch reads all of this many rows, since sampling them would save nothing.
@@ -26,10 +26,11 @@ _SMALL_DATA = 2048  # Every epoch reads all of this many rows, since sampling th
 
 @dataclass(kw_only=True)
 class Batch(Rule):
-    """Move each unit to the centre of all rows, weighted by `h` from their BMUs (Kohonen 2001).
+    """Move each unit to the centre of all rows, weighted by the neighbourhood `h` of their BMUs.
 
-    With means for centres, `w_i = sum_n h(i, c_n) x_n / sum_n h(i, c_n)`, where `c_n` is the best-matching
-    unit (BMU) of the row `x_n`, and h is the lattice's neighbourhood function.
+    This is the batch rule of [Kohonen (2001)](https://doi.org/10.1007/978-3-642-56927-2). With means for
+    centres, `w_i = sum_n h(i, c_n) x_n / sum_n h(i, c_n)`, where `c_n` is the best-matching unit (BMU) of the
+    row `x_n`, and h is the lattice's neighbourhood function.
 
     With errors, the BMU has the least chi-square, and each value also counts by its inverse variance.
     In a stream, a batch is weighed against the `mass` that earlier ones have left.
@@ -51,9 +52,7 @@ class Batch(Rule):
 
     uses_mass = True
     takes_errors = True
-    _plain_cells: ClassVar[bool] = (
-        True  # False if `_cells` is overridden, which `PrincipalCells` would bypass
-    )
+    _plain_cells: ClassVar[bool] = True  # False if `_cells` is overridden, as `PrincipalCells` bypasses it
 
     def configure(self, lattice: Lattice, geometry: Geometry) -> Self:
         checks.flag("subsample", self.subsample)
@@ -72,7 +71,8 @@ class Batch(Rule):
 
         def move(smoothing: Smoothing, random: Random, last: bool) -> None:
             needed = _rows_needed(som, smoothing, last)
-            if coreset and principal and smoothing.sigma > 0.99:  # A narrow one needs all the features.
+            # A narrower neighbourhood needs its BMUs in all the features.
+            if coreset and principal and smoothing.sigma > 0.99:
                 cells = principal.cells(som.weight, smoothing, coreset.draw(needed, random), last)
                 points, mass = cells.means()
                 centres = Centres(points if last else principal.restore(points), mass)
@@ -132,6 +132,7 @@ def _move(som: MapState, data: Samples, smoothing: Smoothing, centres: Centres) 
 
 def _rows_needed(som: MapState, smoothing: Smoothing, last: bool) -> int:
     least, each = (_LEAST_LAST_ROWS, _LAST_ROWS) if last else (_LEAST_EARLY_ROWS, _EARLY_ROWS)
-    if smoothing.area < 2 and not last:  # Such steps are k-means', which progress only under little noise.
+    # Such a step is nearly one of k-means, and sampling noise would undo its small gain.
+    if smoothing.area < 2 and not last:
         each = _NARROW_ROWS
     return max(least, round(each * len(som.weight) / smoothing.area))

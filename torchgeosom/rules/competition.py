@@ -21,14 +21,14 @@ def initial_wins(som: MapState, counted: bool) -> Tensor:
 class Competition:
     """The nearest unit wins, unless frequent winners are penalized (Díaz Ramos 2010, section 1.4).
 
-    Every unit counts one win more than it has, so that those with none still compete by distance.
+    One is added to every unit's wins, so that those with none still compete by distance.
 
     Args:
         lattice: The map's lattice.
         like: A tensor of the units' dtype and device.
         wins: `(K,)` int64, updated in place; or empty, for plain competition.
         frequency_sensitive: The BMU minimises its distance times its wins.
-        narrowing: A BMU with more than the mean wins has its sigma divided by that ratio.
+        narrowing: If the BMU has more wins than the mean, sigma is multiplied by `mean wins / its wins`.
     """
 
     lattice: Lattice

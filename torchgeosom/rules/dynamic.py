@@ -14,7 +14,7 @@ from ..ops.linkage import spanning_tree
 from .base import MapState
 from .links import Relinking, refuse_structure
 
-MAX_UNITS = 2048  # each epoch finds all paths in the lattice, at the cube of this
+MAX_UNITS = 2048  # Each epoch finds all shortest paths in the lattice, which takes cubic time.
 
 
 @dataclass(kw_only=True)
@@ -22,9 +22,10 @@ class DynamicGraph(Relinking):
     """After each batch epoch, rebuild the lattice from the units (after López-Rubio et al. 2002).
 
     Args:
-        links: `"tree"`, the units' minimum spanning tree; or `"hebbian"`, which adds every pair of units that
-            are nearest to a row, and so can hold loops and surfaces.
-        sigma: In links, first and last: 1.5 to 0.3; `"hebbian"`, from 1.
+        links: `"tree"`, the units' minimum spanning tree; or `"hebbian"`, which adds a link between the two
+            nearest units of each row, and so can hold loops and surfaces.
+        sigma: The neighbourhood's width in links, first and last. By default it falls from 1.5 to 0.3, or
+            from 1 with `"hebbian"`.
         subsample: As for `Batch`.
 
     Example:

@@ -20,24 +20,28 @@ from ..ops.sums.isotropic import posteriors, row_term, with_ones
 from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
 
-_ROWS_PER_UNIT, _LEAST_ROWS = 10, 2500  # in the sample that the epochs read
+_ROWS_PER_UNIT, _LEAST_ROWS = 10, 2500  # These set the size of the sample that the epochs read.
 _LAST_STEPS, _LAST_ROWS = 6, 8  # the steps that end a run, and their rows as a multiple of that sample
 _RESIDENT_VALUES = 1 << 24  # data of up to this size is centred once, and not at every epoch
-_FLOAT32_VARIANCE = 1e-3  # of the data's; under it, float32 no longer resolves the responsibilities
-_LEAST_VARIANCE = 1e-10  # of the data's; units that reach repeated rows would shrink it to 0
-_START_AXES = 4  # the first variance spreads the error over this many axes, so that early epochs anneal
+_FLOAT32_VARIANCE = 1e-3  # Below this share of the data's variance, the responsibilities need float64.
+# The variance stays above this share of the data's. Units on repeated rows would shrink it to 0.
+_LEAST_VARIANCE = 1e-10
+# The first variance is the squared error divided by at most this many axes. A wide start anneals the fit.
+_START_AXES = 4
 
 
 @dataclass(kw_only=True)
 class Generative(Rule):
     """Fit a Gaussian at each unit by expectation maximization (EM), keeping the units a smooth surface.
 
-    The units are a weighted sum of radial basis functions on the lattice, and share one variance. An epoch is
-    one step of EM, which never lowers the likelihood of the rows that it reads.
+    This is the GTM of [Bishop et al. (1998)](https://doi.org/10.1162/089976698300017953). The density is
+    `p(x) = mean_k N(x; W phi(k), variance I)`, where `phi(k)` holds the values of radial basis functions at
+    unit k's place on the lattice. An epoch is one step of EM, which never lowers the likelihood of the rows
+    that it reads.
 
     Args:
-        basis: The number of basis functions: by default a quarter of the units, from 4 to 100. Fewer are
-            stiffer.
+        basis: The number of basis functions: by default a quarter of the units, from 4 to 100. Fewer give a
+            stiffer surface.
         width: Their standard deviation, in units of their spacing.
         regularization: The precision of the prior on their weights, for data of variance 1.
         tolerance: Stop when an epoch raises the mean log-likelihood by less.
@@ -165,7 +169,7 @@ def _reader(data: Samples, mean: Tensor, scale: Tensor) -> Callable[[torch.dtype
 def _expectation(
     chunks: Iterable[WeightedRows], units: Tensor, variance: Tensor, data: Samples
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Means over the rows of responsibility times row, of responsibility, and of `posteriors`' density."""
+    """The E step: the rows' means of `responsibility * x`, of the responsibility, and of the log density."""
     sums, score = units.new_zeros(len(units), units.shape[1] + 1), units.new_zeros(())
     for rows, weight in chunks:
         for part, shares, log_density in posteriors(rows, units, variance):

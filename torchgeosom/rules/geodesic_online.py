@@ -22,18 +22,22 @@ _COMPETITIVE_RATE = (1.0, 0.25)
 
 @dataclass(kw_only=True)
 class GeodesicOnline(Rule):
-    """Present a fixed cycle of points, and move the units toward each along geodesics (Díaz Ramos 2010).
+    """Present a fixed cycle of points, and move the units toward each along geodesics.
 
-    For a point x, the best-matching unit (BMU) is `c = argmin_i d(w_i, x)`, where d is the geodesic distance.
-    Each unit `w_i` then travels the fraction `learning_rate * h(i, c)` of its geodesic to x.
+    This is the rule of Díaz Ramos (2010, section 3.4), with the two phases of section 4.3.1 and the stopping
+    criterion of section 4.3.2. For a point x, the best-matching unit (BMU) is `c = argmin_i d(w_i, x)`, where
+    d is the geodesic distance. Each unit `w_i` then travels the fraction `learning_rate * h(i, c)` of its
+    geodesic to x.
 
     The first epoch is competitive: the BMU alone moves, at a rate that falls from 1 to 0.25. The rest are
     cooperative, and sigma and the rate fall linearly over them. The units start on random vertices.
 
     Args:
-        sigma: First and last. It is narrow, since a wide one strands units in the voids between clusters.
+        sigma: The neighbourhood's width, first and last. It is narrow, since a wide one leaves units in the
+            empty space between clusters.
         learning_rate: First and last.
-        present: The cycle: the graph's `"vertices"`, or as many `"samples"` as its density is given.
+        present: What the cycle holds: the graph's `"vertices"`, or `"samples"` of the rows, as many as the
+            density is fitted on.
         tolerance: After the first epoch, stop at a step whose mean squared movement is this or less.
         frequency_sensitive, narrowing: As for `Online`.
 
@@ -65,7 +69,8 @@ class GeodesicOnline(Rule):
     def start(self, som: MapState, data: Samples, random: Random) -> Step:
         geometry, count = cast(Geodesic, som.geometry), len(som.lattice)
         vertices = geometry.graph.vertices
-        order = random.permutation(max(len(vertices), count))  # A resumed run draws it too, to stay in step.
+        # A resumed run draws this too, so that its later random numbers are the same.
+        order = random.permutation(max(len(vertices), count))
         if not som.fitted and som.init is None:
             som.weight = vertices[order[:count] % len(vertices)]
         self.initialize(som, data, random)
@@ -105,6 +110,6 @@ class GeodesicOnline(Rule):
         if self.present == "samples":
             count = geometry.sample_count(data)
             return sample_rows(data, count, random)[random.permutation(count)]
-        # A unit that is drawn to a remote vertex late is stranded there, so those tend to come first.
+        # Vertices of low density tend to come first, since a unit that moves to one late would stay there.
         vertices = geometry.graph.vertices
         return vertices[torch.argsort(geometry.density(vertices) + random.exponential(len(vertices)).log())]

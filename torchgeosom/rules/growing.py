@@ -19,7 +19,7 @@ from .online import BLOCK, epoch_length, steps_needed
 
 MAX_UNITS = 4096
 _DECAY_WINS = 100  # the wins after which a unit's rate falls no further
-_THRESHOLD_RISE = 1000.0  # the factor per epoch, if no threshold is given
+_THRESHOLD_RISE = 1000.0  # If no threshold is given, it starts at 1 and grows by this factor per epoch.
 _PILOT_ROWS = 2048
 
 
@@ -27,15 +27,16 @@ _PILOT_ROWS = 2048
 class Growing(Rule):
     """Link each row's two nearest units, and make the row a new unit if it is far from both.
 
-    That is if `exp(-distance(row, bmu)) / distance(bmu, second)` is under the threshold. Otherwise the BMU
-    moves toward the row, by less as it wins more. The map's lattice gives the first units and their links.
+    This is LARFSOM (Araujo and Costa 2009). A row is far if
+    `exp(-distance(row, bmu)) / distance(bmu, second)` is under the threshold. Otherwise the BMU moves toward
+    the row, by less as it wins more. The map's lattice gives the first units and their links.
 
     Args:
-        units: The most units, up to 4,096. Without a `threshold`, the map grows to this many, by a threshold
-            that rises until it does.
+        units: The most units, up to 4,096. Without a `threshold`, the threshold rises during training until
+            the map has this many.
         threshold: A higher one gives more units. With neither this nor `units`, it is 3.
         learning_rate: A new unit's rate.
-        decay: The share of that which is left after 100 wins, and from then on.
+        decay: The rate is `learning_rate * decay^(min(wins, 100) / 100)`.
         tolerance: Stop after an epoch that adds no unit, and whose mean squared movement is less than this.
         scale: The distance that counts as 1 in the threshold and the tolerance. By default it follows the
             data's extent, and is about 1 for a colourful image in RGB on [0, 1]. The paper's is 1.
@@ -136,9 +137,10 @@ class Growing(Rule):
 
 
 def _extent(geometry: Geometry, data: Samples, random: Random) -> float:
-    """The diagonal of the box around nearly all rows over `sqrt(3)`, which is a cube's side in 3-D.
+    """The data's scale: the diagonal of the box around nearly all rows, divided by `sqrt(3)`.
 
-    A geometry that ignores scale finds the corners alike, so the typical distance between rows is a floor.
+    For a cube in three dimensions, that is its side. A geometry such as the cosine can find the box's corners
+    equal, so the median distance between rows is used if it is larger than the diagonal.
     """
     x, outliers = sample_rows(data, _PILOT_ROWS, random), _PILOT_ROWS // 400
     ordered = x.sort(0).values
@@ -152,7 +154,8 @@ class _Network:
     def __init__(self, rule: Growing, som: MapState, scale: float) -> None:
         start, self._geometry, self._scale = som.weight, som.geometry, scale
         self._capacity = rule.units or MAX_UNITS
-        slots = self._capacity + 1  # the last takes what a GPU writes when nothing is added
+        # A GPU writes a unit at every step, without a branch. If none is added, it goes to the last slot.
+        slots = self._capacity + 1
         self._units = start.new_zeros(slots, start.shape[1])
         self._wins, self._count = som.wins.new_zeros(slots), som.wins.new_full((1,), len(start))
         self._links = torch.zeros(slots, slots, dtype=torch.bool, device=start.device)

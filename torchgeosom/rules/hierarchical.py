@@ -24,19 +24,20 @@ from ..ops.sync import CPU, to_device
 from .base import Epoch, MapState, Rule, Step
 from .links import refuse_structure
 
-_ROWS = 16_384  # that the tree is grown on
-_LEAST_ROWS = 8  # for a unit to get a map of its own
+_ROWS = 16_384  # The tree is grown on a sample of this many rows.
+_LEAST_ROWS = 8  # A unit needs this many rows to get a map of its own.
 _SEED_ROWS = 128
-_STRAY = 30  # a row that is this many times farther out than nearly all the others shapes no map
-_SIGMAS = 0.45, 0.3, 0.0, 0.0  # the epochs after each growth
+_STRAY = 30  # A row that is this many times farther out than nearly all others is left out.
+_SIGMAS = 0.45, 0.3, 0.0, 0.0  # After a map grows, it trains for one epoch at each of these.
 
 
 @dataclass(kw_only=True)
 class Hierarchical(Rule):
     """Give each unit whose error is too large a map of its own, which grows to explain that unit's rows.
 
-    An epoch adds a level, whose maps train together. A unit's error is the sum of its rows' distances. The
-    map's units are the leaves of the tree, linked as in neural gas.
+    This is the GHSOM of Dittenbach, Merkl and Rauber (2000). An epoch adds a level, whose maps train
+    together. A unit's error is the sum of its rows' distances. The map's units are the leaves of the tree,
+    linked as in neural gas.
 
     Args:
         epochs: The most levels.
@@ -138,7 +139,7 @@ class _Map:
     x: Tensor
     weight: Tensor
     units: Tensor  # (rows, columns, D)
-    goal: float  # for its units' mean error
+    goal: float  # The map grows until its units' mean error is this low.
 
     def places(self) -> Tensor:
         return torch.cartesian_prod(*(torch.arange(side, device=CPU) for side in self.units.shape[:2]))
@@ -173,7 +174,7 @@ class _Map:
 
 
 def _train(geometry: Geometry, maps: list[_Map], sigmas: tuple[float, ...] = _SIGMAS) -> None:
-    """Batch epochs for all the maps, as for one map whose lattice is in pieces."""
+    """Train all the maps together by the batch rule, as one map whose lattice is disconnected."""
     places = [one.places() for one in maps]
     sizes = [len(own) for own in places]
     x, weight = torch.cat([one.x for one in maps]), torch.cat([one.weight for one in maps])

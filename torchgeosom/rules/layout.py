@@ -13,10 +13,10 @@ from ..data.samples import Samples, Subset
 from ..data.sampling import subsample
 from ..geometry import Geometry, PrincipalAxes
 from ..geometry.cmeans import draw_seeds, lloyd
+from ..geometry.geodesic.edges import from_links
 from ..geometry.neighbors import Memberships, NeighborGraph
 from ..lattice import Lattice
 from ..ops import cell_sums, nearest
-from ..ops.paths.adjacency import distinct_edges
 from ..ops.search.euclidean import distances_to
 from ..ops.statistics import principal_axes
 from ..ops.sums.cells import add_to_cells
@@ -24,13 +24,15 @@ from ..ops.tsne import push_apart, tsne
 from .base import MapState, Rule, Step
 
 MAX_UNITS = 10_000
-_SAMPLE_ROWS, _LINKING_ROWS = 20, 8  # for each unit: those that place the units, and those that link them
-_REMOTE_SHARE = 0.15  # of the units, which are seeded far from the others, so that small clusters get some
+_SAMPLE_ROWS, _LINKING_ROWS = 20, 8  # This many rows per unit are used to place the units, and to link them.
+# This share of the units is seeded far from the others, so that small clusters get units too.
+_REMOTE_SHARE = 0.15
 _REMOTE_POWER = 12  # Such a seed is drawn in proportion to this power of its distance from the others.
-_SHARING_UNITS = 12  # that a row links
-_LINKS = 20  # the strongest of each unit, which attract it
-_LATTICE_LINKS = 4  # the strongest of each unit, which make the lattice
-_START_SIZE = 4.0  # of the first picture: a larger one keeps more of the overall order, and mixes less
+_SHARING_UNITS = 12  # Each row links this many of its nearest units.
+_LINKS = 20  # In t-SNE, a unit is attracted along this many of its strongest links.
+_LATTICE_LINKS = 4  # The lattice keeps this many of each unit's strongest links.
+# The scale of the initial layout. From a larger one, t-SNE keeps more of the global arrangement.
+_START_SIZE = 4.0
 _SPREAD = 0.7  # the root mean square of the rows' offsets from a unit, in its diameters
 
 
@@ -45,7 +47,7 @@ class Layout(Rule):
     Args:
         units: The most units. Data with fewer distinct rows gets a unit for each.
         dim: The picture's dimensions, up to 16.
-        steps: Those of gradient descent in an epoch.
+        steps: The steps of gradient descent in each epoch.
 
     Example:
         >>> from torchgeosom import Map, geometry, lattice
@@ -94,16 +96,14 @@ class Layout(Rule):
         neighbors, affinities = _affinities(graph)
         som.mass = graph.degrees[:, None].to(som.mass) * (data.total_weight / row_weight.sum())
         if fresh:
-            strongest = neighbors[:, :_LATTICE_LINKS]
-            own = torch.arange(len(units), device=units.device)[:, None].expand_as(strongest)
-            som.edges = distinct_edges(own.flatten(), strongest.flatten(), len(units))
+            som.edges = from_links(neighbors[:, :_LATTICE_LINKS])
             som.places = _principal_places(units, self.dim, random.fork("places"))
             som.diameters = (graph.degrees / graph.degrees.mean()).float() ** (0.5 / self.dim)
             som.tangents = units.new_zeros(len(units), self.dim, units.shape[1])
 
         def step(epoch: int) -> None:
             places = tsne(som.places, neighbors, affinities, self.steps, exaggerate=epoch == 0)
-            # Where a unit has few rows, none need room around it, and the units may stay closer.
+            # If there are few rows per unit, they need little room, so the units may be closer.
             spacing = _spacing(places) * (1 - 0.5 * min(1, len(units) / len(x)))
             som.places = push_apart(places / spacing, som.diameters)
             som.edges = som.edges.clone()  # New edges make the map rebuild its lattice, at the new places.
@@ -150,7 +150,8 @@ def _principal_places(units: Tensor, dim: int, random: Random) -> Tensor:
     places = centred @ principal_axes(centred)[1][:, :dim]
     places = (places / places[:, 0].abs().mean()).nan_to_num_(0).clamp_(-6, 6).float() * _START_SIZE
     places = torch.nn.functional.pad(places, (0, dim - places.shape[1]))
-    return places + 1e-3 * random.normal(*places.shape, dtype=places.dtype)  # which parts units that coincide
+    # The noise separates units that coincide.
+    return places + 1e-3 * random.normal(*places.shape, dtype=places.dtype)
 
 
 def _spacing(places: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from .online import steps_needed
 
 
 def refuse_structure(lattice: Lattice, rule: object) -> None:
-    """Raise unless `lattice` is a plain grid, which is how a rule that learns its lattice is given a size."""
+    """Raise unless `lattice` is a plain grid. A rule that learns its lattice uses only the grid's size."""
     if lattice != Grid(lattice.shape):
         raise ValueError(
             f"{lattice!r} has no meaning for {type(rule).__name__}, which learns its own lattice"
@@ -26,7 +26,7 @@ def refuse_structure(lattice: Lattice, rule: object) -> None:
 
 @dataclass(kw_only=True)
 class Relinking(Batch):
-    """A batch rule that links the units anew after each epoch. The map's lattice gives just their number."""
+    """A batch rule that links the units anew after each epoch. The given lattice only sets their number."""
 
     default_init = "sample"
     _trains_on_edges: ClassVar[bool] = True  # If not, the edges may be rough until the last epoch.

@@ -25,30 +25,34 @@ from .batch import Batch
 from .online import epoch_length
 from .schedules import Schedule, sigma_schedule
 
-_LEAST_SAMPLE, _ROWS_PER_UNIT = 4096, 64  # more leave the last epoch less to move, and take longer
-_LEAST_SAVING = 4  # data of fewer samples' worth is read whole
+# A larger sample gets closer to the medians of all rows, but takes longer.
+_LEAST_SAMPLE, _ROWS_PER_UNIT = 4096, 64
+_LEAST_SAVING = 4  # Data is sampled only if it is this many times larger than the sample.
 
 
 @dataclass(kw_only=True)
 class Median(Rule):
     """Set each unit to `blend * marginal median + (1 - blend) * vector median` of the rows whose BMU it is.
 
-    The marginal median is the geometry's centre, with a median wherever the geometry takes a mean. The vector
-    median is the row whose summed distance from the others is least, in the coordinates of those means. So
-    hours of the day, whose centre is a circular mean, get a circular median.
+    This is the OVMMSOM of Sánchez Huertas et al. (2013, section IV). The marginal median is the median of
+    each column (their equation 12). The vector median is the row whose summed distance from the others is
+    least (equation 14). Both are taken in the coordinates in which the geometry would take a mean. So a
+    geometry whose centre is a circular mean, as for hours of the day, gets a circular median. The paper's
+    algorithm 1 trains one map for each median and blends the two. Here both medians are taken over the same
+    cells.
 
-    The rule creates no order, so a warm-up by the batch rule comes first, with medians for its centres. An
-    empty cell keeps its unit. Training stops once no unit moves.
+    The rule has no neighbourhood, and cannot order a map. So a warm-up comes first, by the batch rule with
+    medians in place of means. An empty cell keeps its unit. Training stops once no unit moves.
 
     Args:
         blend: 1 is MMSOM, 0 is VMSOM, and between them is OVMMSOM.
         norm: 1 or 2: the distance whose sum the vector median minimises.
         mode: `"batch"`; or `"online"`, the paper's equations 13 and 15, in which each row at once moves its
             BMU to the medians of the rows that this unit has won so far in the epoch.
-        warmup: The epochs of the warm-up. Units given as numbers get none.
-        sigma: The warm-up's, as for `Batch`.
-        subsample: Let the warm-up and online epochs read a sample of the rows; and on large data, every batch
-            epoch but the last.
+        warmup: The epochs of the warm-up. There is no warm-up if `init` gives the units.
+        sigma: The neighbourhood's width during the warm-up, as for `Batch`.
+        subsample: Let the warm-up and the online epochs read a sample of the rows. On large data, every batch
+            epoch but the last does so too.
 
     Example:
         >>> from torchgeosom import Map, geometry, lattice
@@ -184,10 +188,8 @@ class _MedianCells(Cells):
         def read(rows: Tensor) -> Tensor:
             return self._read(rows) if function is None else function(self._read(rows), self._bmus[rows])
 
-        group, like = (
-            self.group,
-            self.units if function is None else function(self.units[:1], self._bmus[:1] * 0),
-        )
+        group = self.group
+        like = self.units if function is None else function(self.units[:1], self._bmus[:1] * 0)
         medians, self.members = read_medians(
             read, like, self._bmus, len(self.units), self._weight, self._norm, (group.rank, group.world_size)
         )
@@ -199,7 +201,7 @@ class _MedianCells(Cells):
 
 
 class _WarmUp(Batch):
-    """The batch rule with medians in any geometry, since means would spend units on outliers."""
+    """The batch rule with medians in any geometry, since outliers would pull means toward them."""
 
     _plain_cells = False
 

@@ -25,16 +25,17 @@ from .schedules import Schedule, exponential
 class Medoid(Rule):
     """Move each unit to the candidate v that minimises `sum_u h(unit, bmu(u)) mass(u) distance(u, v)^power`.
 
-    It needs distances alone, and no mean. The candidates are the vertices of a geometry that has a graph, or
-    else a sample of 4 rows per unit and 1,024 at least. Without an `init`, the units start on greedily chosen
-    candidates.
+    It needs only distances, and takes no mean. The candidates are the vertices of a geometry that has a
+    graph, or else a sample of 4 rows per unit and 1,024 at least. Without an `init`, the units start on
+    greedily chosen candidates.
 
     Args:
-        sigma: First and last. By default it is 0 on an open chain, which the start has ordered already. Else
-            it falls from a quarter of the lattice's side to 0.5, or to 0.7 if the geometry's centres minimise
-            squares, as those of diffusion do. With a constant sigma, training stops once no unit moves.
+        sigma: The neighbourhood's width, first and last. On an open chain it is 0 by default, since the
+            initial units are in order already. Otherwise it falls from a quarter of the lattice's side to
+            0.5, or to 0.7 with the diffusion geometry. With a constant sigma, training stops once no unit
+            moves.
         power: By default 0.5 on an open chain. Else it is 1, or 2 for diffusion.
-        exchanges: Improve the start by PAM swaps, which many clusters need.
+        exchanges: Improve the initial units by PAM swaps. This helps when the data has many clusters.
 
     Example:
         >>> from torchgeosom import Map, geometry, lattice

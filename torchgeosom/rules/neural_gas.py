@@ -21,18 +21,20 @@ from .base import MapState
 from .links import Relinking, refuse_structure
 
 _RANKS_PER_SIGMA = 14  # later ranks weigh under 1e-6, and are left out
-_DENSE_RANKS = 32  # Once the ranks reach one unit in this many, one dense product sums them all faster.
+# If at least 1 / 32 of the units are ranked, one dense product is faster than a sum per rank.
+_DENSE_RANKS = 32
 
 
 @dataclass(kw_only=True)
 class BatchNeuralGas(Relinking):
-    """Move each unit to the centre of all rows, weighted by `exp(-rank / sigma)` (Cottrell et al. 2006).
+    """Move each unit to the centre of all rows, weighted by `exp(-rank / sigma)`.
 
-    A unit's rank for a row is the number of units nearer to it. After each epoch, the two nearest units of
-    each row are linked (Martinetz and Schulten 1991).
+    This is the batch neural gas of [Cottrell et al. (2006)](https://doi.org/10.1016/j.neunet.2006.05.018). A
+    unit's rank for a row is the number of units nearer to it. After each epoch, the two nearest units of each
+    row are linked (Martinetz and Schulten 1991).
 
     Args:
-        sigma: The range of the ranks, lambda in the papers, first and last: half the units to 0.01.
+        sigma: The papers' lambda, first and last. By default it falls from half the number of units to 0.01.
         subsample: As for `Batch`.
 
     Example:
@@ -56,7 +58,7 @@ class BatchNeuralGas(Relinking):
         return hebbian_edges(som.geometry, som.weight, x)
 
     def _stream_rows(self, som: MapState, batch: Samples, random: Random) -> Tensor:
-        """The batch, and a row at the midpoint of each earlier edge, which keeps that edge up."""
+        """The batch, and a row at the midpoint of each earlier edge, so that the edge is kept."""
         a, b = som.weight[som.edges].unbind(1)
         midpoints = som.geometry.move(a, b, a.new_full((len(a), 1), 0.5))
         return torch.cat([self._linking_rows(som, batch, random), midpoints])

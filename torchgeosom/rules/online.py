@@ -16,7 +16,7 @@ from .base import Epoch, MapState, Rule, Step
 from .competition import Competition, initial_wins
 from .schedules import Schedule, exponential, sigma_schedule
 
-BLOCK = 16  # the steps that share one point of the schedule, and so one table of the neighbourhood
+BLOCK = 16  # This many steps share one sigma and rate, and so one table of the neighbourhood.
 
 
 def steps_needed(units: int) -> int:
@@ -31,13 +31,14 @@ def epoch_length(data: Samples, units: int, subsample: bool) -> int:
 
 @dataclass(kw_only=True)
 class Online(Rule):
-    """Present one row at a time, and move every unit toward it (Kohonen 2001).
+    """Present one row at a time, and move every unit toward it.
 
-    A row x moves each unit by `w_i += learning_rate * h(i, c) * (x - w_i)`, where c is its best-matching unit
-    (BMU), and h is the lattice's neighbourhood function. Sigma and the rate decay exponentially.
+    This is the online rule of [Kohonen (2001)](https://doi.org/10.1007/978-3-642-56927-2). A row x moves each
+    unit by `w_i += learning_rate * h(i, c) * (x - w_i)`, where c is its best-matching unit (BMU), and h is
+    the lattice's neighbourhood function. Sigma and the rate decay exponentially.
 
     Args:
-        sigma: First and last. By default as for `Batch`.
+        sigma: The neighbourhood's width, first and last, as for `Batch`.
         learning_rate: First and last: 0.5 to 0.01.
         frequency_sensitive: The BMU minimises its distance times its count of wins.
         narrowing: A unit that wins more than its share has a narrower neighbourhood.
@@ -83,18 +84,15 @@ class Online(Rule):
         units = geometry.project(som.weight)
         competition = Competition(som.lattice, units, wins, self.frequency_sensitive, self.narrowing)
         for x in map(geometry.project, shuffled(data, count, random)):
-            if (
-                geometry.median_centres
-            ):  # Steps of one size, the feature's mean deviation, settle on a median.
+            # Steps of a fixed size converge to a median. That size is each feature's mean deviation.
+            if geometry.median_centres:
                 points = torch.cat([x, units])
                 deviation = (points - median(points)).abs().nanmean(0)
             for block in x.split(BLOCK):
                 done += len(block)
                 progress = (start + (stop - start) * done / count) / max(1, self.epochs)
-                sigma, rate = (
-                    exponential(self.sigma, progress, 2),
-                    exponential(self.learning_rate, progress, 2),
-                )
+                sigma = exponential(self.sigma, progress, 2)
+                rate = exponential(self.learning_rate, progress, 2)
                 rates = competition.rates(sigma, rate)
                 for row in block.split(1):
                     fractions = rates(geometry.paired(row, units))

@@ -18,9 +18,10 @@ _PCA_ROWS = 768
 
 
 class PrincipalCells:
-    """A map with a wide neighbourhood is smooth, so it has nearly the same BMUs in the leading axes.
+    """Assigns rows to units in the data's leading principal axes, in place of all the features.
 
-    The axes come from importance-sampled rows without their weights, so that a rare class counts.
+    A map with a wide neighbourhood is smooth, so its BMUs are nearly the same in those axes. The axes come
+    from importance-sampled rows without their weights, so that a rare class counts.
     """
 
     @staticmethod
@@ -37,7 +38,7 @@ class PrincipalCells:
         self._reduced = coreset.rows.map(self._reduce, x.dtype, _AXES)
 
     def cells(self, units: Tensor, smoothing: Smoothing, draw: Draw, last: bool) -> Cells:
-        """Cells that each hold the mean of their rows: within the axes, or on the `last` step, whole."""
+        """Cells that each hold their rows' mean: on the axes, or in all features for the `last` step."""
         reduced, count = self._reduced.index_select(0, to_device(draw.positions, units.device)), len(units)
         bmus = nearest(reduced, self._reduce(units))[:, 0]
         weight = torch.ones_like(reduced[:, 0]) if draw.rows.weight is None else draw.rows.weight

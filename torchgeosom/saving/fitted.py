@@ -22,7 +22,8 @@ class Fitted(nn.Module):
         self._buffers.update(buffers)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # nn.Module takes twenty times as long to replace a buffer, which shows in the epochs of a small map.
+        # nn.Module takes twenty times as long to replace a buffer, which slows a small map's epochs
+        # noticeably.
         if type(value) is Tensor and name in self.__dict__.get("_buffers", ()):
             self._buffers[name] = value
         else:

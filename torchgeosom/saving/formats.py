@@ -33,7 +33,8 @@ def _from_format_3(state: dict[str, Any], prefix: str) -> None:
         return
     state[prefix + "since_ordering"] = state[prefix + "epoch"].new_zeros(2)
     state[prefix + "cell_mass"] = state[prefix + "epoch"].new_zeros(0).float()
-    state[prefix + "anomaly_share"] = state[prefix + "epoch"].new_zeros(()).float()  # which keeps its scores
+    # A share of 0 keeps the old model's anomaly scores as they were.
+    state[prefix + "anomaly_share"] = state[prefix + "epoch"].new_zeros(()).float()
     header = read_header(state[prefix + "header"])
     settings = header["settings"]
     if settings.get("present") == "rows":

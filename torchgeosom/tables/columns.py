@@ -14,7 +14,7 @@ from .frames import MAX_CATEGORIES, Column
 
 EMPTY = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]  # the ways to write a gap, in lower case
 
-_FEW = 10  # So few distinct values can be the labels of a scale, such as 2, 4 and "more".
+_FEW = 10  # Up to this many distinct values can be the labels of a scale, such as 2, 4 and "more".
 _SPACE, _SIGN = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "[-+\N{MINUS SIGN}(]?"
 _UNIT = f"[{_SPACE}]*(?:[$€£¥₹₩₽\x80%]|(?:[acr]|us)\\$|usd|eur|gbp|chf)?[{_SPACE}]*"  # \x80 is Windows' euro
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])\pL*\.?"
@@ -49,7 +49,7 @@ class Cells:
 
     @cached_property
     def plain(self) -> Column | None:
-        """The column as numbers or times, if it has such a type or is text as programs write those."""
+        """The column as numbers or times, if it has such a type or Arrow can cast its text to one."""
         if frames.is_numeric(self.column) or frames.is_time(self.column):
             return self.column
         attempts = product((frames.text, filled), ("float64", "timestamp[us]"))
@@ -70,7 +70,7 @@ class Cells:
             cells = frames.text(self.column)  # Only whole numbers that sort before "1" can be codes.
             whole = not (frames.numbers(self.plain[:100]) % 1 > 0).any()
             return "other" if whole and _count(cells.filter(compute.less(cells, "1")), _CODE) else "numbers"
-        for part in self.column[:1000], self.column:  # The first cells show most columns of names.
+        for part in self.column[:1000], self.column:  # The first cells usually reveal a column of names.
             values, rows = frames.text(part).value_counts().flatten()
             rows, values = rows.filter((values := filled(values)).is_valid()), values.drop_null()
             is_word = compute.invert(compute.or_(*(_matches(values, number) for number in _NUMBER.values())))
@@ -94,7 +94,7 @@ class Cells:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """The mark of the first number that can be read in one way alone, as 1.5 can and 1,500 cannot."""
+        """The decimal mark of the first unambiguous number. 1.5 is unambiguous, and 1,500 is not."""
         for part in (Cells(self.column[:100]), self) if self.plain is not self.column else ():
             point, comma = (_matches(part.marked, pattern) for pattern in _NUMBER.values())
             if (row := compute.index(compute.xor(point, comma), True).as_py()) >= 0:

@@ -24,9 +24,10 @@ from .frames import MISSING_CATEGORY
 FeatureWeight = Sequence[float] | Mapping[str, float]
 
 _SCALING_ROWS = 20_000
-# It stands for a feature weight of 0. No distance feels it, and the units still hold that feature's means.
+# This replaces a feature weight of 0. It is too small to affect a distance, but the units still hold that
+# feature's means.
 _LEAST_WEIGHT = 2.0**-30
-_NEW, _GAP = -1, -2  # in place of a category's index
+_NEW, _GAP = -1, -2  # These indices stand for an unknown category, and for a missing value.
 
 
 @dataclass
@@ -120,7 +121,8 @@ class TableEncoder:
         numeric = set(self.names) - set(self.categories)
         is_number = torch.tensor([feature in numeric for feature in self.features] or True, device=CPU)
         if standardize:
-            # A constant column keeps its unit, so that a later change shows, unless rounding would show too.
+            # A constant column is not scaled, so that a later change in it counts. A huge constant is scaled
+            # down, so that its rounding errors do not count.
             centre, scale, typical = found.mean, found.scales(), 1.0
             scale = scale.where(scale.isfinite(), (1e-4 * centre.abs()).clamp(min=1))
         else:
@@ -270,7 +272,7 @@ class TableEncoder:
             )
         numbers = frames.numbers(parsed)
         if len(invalid := np.flatnonzero(np.isinf(numbers) if missing else ~np.isfinite(numbers))):
-            hint = "" if np.isinf(numbers[invalid[0]]) else "; missing=True, where a map has it, takes gaps"
+            hint = "" if np.isinf(numbers[invalid[0]]) else "; a map with missing=True accepts gaps"
             raise ValueError(
                 f"the column {name!r} must be finite, got {numbers[invalid[0]]} in row {invalid[0]}{hint}"
             )

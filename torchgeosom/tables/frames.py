@@ -163,7 +163,8 @@ def _changed(series: Any, mask: NDArray, values: NDArray) -> Any:
     can_be_set = not (types.is_null(column.type) or hasattr(series.to_native(), "sparse"))
     if values.dtype.kind != "f":
         names, indices = categories(column)
-        if min(found := positions(values[rows].tolist(), names)) >= 0:  # Rows that have the values lend them.
+        # Copy the values from rows that have them.
+        if min(found := positions(values[rows].tolist(), names)) >= 0:
             order = np.arange(len(series))
             order[rows] = np.unique(indices, return_index=True)[1][found]
             return series[order]

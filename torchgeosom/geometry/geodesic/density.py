@@ -33,8 +33,10 @@ def default_samples(components: int) -> int:
 class SmoothParzen(Model):
     """A Gaussian mixture by Smooth Parzen windows (López-Rubio and Ortiz-de-Lazcano-Lobato 2008).
 
-    Every sample's window of nearest samples has a mean and a covariance. Fuzzy c-means pools them into
-    components. Each component keeps its leading eigenvalues and puts noise in every direction.
+    This is the density of Díaz Ramos (2010, section 3.1): `p(x) = sum_m weight_m N(x; mean_m, C_m)`, with
+    `C_m = U_m diag(variances_m) U_m^T + noise_m I`. Each sample's window, which is its nearest samples, has a
+    mean and a covariance. Fuzzy c-means pools them into components. Each component keeps its leading
+    eigenvectors U, and adds isotropic noise.
 
     Args:
         components: The number of Gaussians. Data with fewer distinct rows gets fewer.

@@ -23,15 +23,16 @@ MAX_VERTICES = 40_000  # the distance table alone is then 6 GiB
 
 
 class GeodesicGraph(Model):
-    """Shortest paths where a curve's length is the integral of `p^(-beta) ds` (Díaz Ramos 2010).
+    """Shortest paths where a curve's length is the integral of `p^(-beta) ds`, for a density p.
 
-    A route runs straight from its start to one of the nearest vertices, along the graph, and straight to
-    its end. The plain segment competes where the ends are as near to each other as to those vertices, and
-    where the graph does not join them.
+    The graph and its geodesics are those of Díaz Ramos (2010, sections 3.2 and 3.3). A route runs straight
+    from its start to one of the nearest vertices, along the graph, and straight to its end. The straight
+    segment between the ends is also tried, if they are as near to each other as to those vertices, or if the
+    graph does not join them.
 
     Args:
-        log_density: Maps `(N, D)` points to `log p`, `(N,)`, normalised or not. A module, such as a
-            `SmoothParzen`, brings its device, and is moved and saved with the graph.
+        log_density: Maps `(N, D)` points to `log p`, `(N,)`, normalised or not. If it is a module, such as a
+            `SmoothParzen`, the graph starts on its device, and moves and saves it.
         beta: How steeply the cost rises where the density falls: 1 by default. 0 is Euclidean.
         cost: `"density"`; or `"rattray"`, for the total variation of `log p` (Rattray 2000).
         neighbors: How many nearest vertices each is linked to.
@@ -238,9 +239,10 @@ class GeodesicGraph(Model):
     def _routes(
         self, a: ArrayLike, b: ArrayLike, extra: tuple[int, ...] = ()
     ) -> tuple[torch.Size, Iterator[tuple[slice, Routes, Routes]]]:
-        """Broadcast the ends, and route them chunk by chunk. Each end is anchored once.
+        """Broadcast the ends, and route them chunk by chunk. Each point's entries are measured once.
 
-        A chunk has its slice, its routes in the `coordinates`, and the same routes between the given points.
+        Each chunk gives its slice, its routes in the `coordinates`, and the same routes between the given
+        points.
         """
         router, features = self.router, self.vertices.shape[1]
         encoded = [end if self._encoder is None else self._encoder(end, missing=False) for end in (a, b)]

@@ -32,24 +32,25 @@ _KMEANS_DENSITY: dict[str, Any] = {
 
 
 class Geodesic(OnGraph):
-    """Shortest paths on which travel is cheap where the data is dense (Díaz Ramos 2010).
+    """Shortest paths on which travel is cheap where the data is dense (Díaz Ramos 2010, chapter 3).
 
-    `fit` estimates the density, and builds a `GeodesicGraph` on its components. Distances are in units of the
-    graph's median edge. A centre is a vertex. A setting left at None takes its estimator's default, given
-    here as kmeans | parzen.
+    A path's length is the integral of `density^(-beta) ds`. `fit` estimates the density, and builds a
+    `GeodesicGraph` on its components. Distances are in units of the graph's median edge. A centre is a
+    vertex. A setting left at None takes its estimator's default. Below, the default for `"kmeans"` comes
+    first, and that for `"parzen"` follows in brackets.
 
     Args:
         estimator: `"kmeans"`, a fast density with a connected graph; or `"parzen"`, the Smooth Parzen windows
             and the graph of the thesis.
         cost: `"density"`; or `"rattray"`, for which a path's length is the total variation of `log density`.
-        beta: Travel costs `density^(-beta)`: 3 / D | 1.
-        vertices: The graph's size: 192 | 200.
-        samples: The rows drawn for the density: 16 per vertex, and 8,192 at least | 2, and 1,638.
-        neighbors: The edges that each vertex makes: 12 | 8.
-        entries: The nearest vertices through which a point may enter the graph: 3 | 5.
-        steps: The pieces in which a segment is integrated: 3 | 8.
-        alpha: The density's share of variance kept: 1 | 0.1.
-        gamma: The density's noise: 0 | 0.14.
+        beta: The exponent of the cost: 3 / D for D features (1).
+        vertices: The graph's size: 192 (200).
+        samples: The rows drawn for the density: 16 per vertex, and at least 8,192 (2, and at least 1,638).
+        neighbors: How many other vertices each one is linked to: 12 (8).
+        entries: The nearest vertices through which a point may enter the graph: 3 (5).
+        steps: The pieces in which a segment is integrated: 3 (8).
+        alpha: As for `SmoothParzen`, the share of each component's variance that is kept: 1 (0.1).
+        gamma: As for `SmoothParzen`, the components' isotropic noise: 0 (0.14).
         subsample: False estimates the density from every row, in place of `samples` of them.
 
     Attributes:
@@ -94,7 +95,7 @@ class Geodesic(OnGraph):
         self.neighbors, self.entries = or_default("neighbors", neighbors), or_default("entries", entries)
         self.alpha, self.gamma = or_default("alpha", alpha), or_default("gamma", gamma)
         self.steps, self.subsample = or_default("steps", steps), checks.flag("subsample", subsample)
-        self.graph = self._unfitted_graph(features=1, samples=samples, seed=0)  # which checks the settings
+        self.graph = self._unfitted_graph(features=1, samples=samples, seed=0)  # This checks the settings.
 
     @property
     def density(self) -> SmoothParzen:
@@ -123,7 +124,8 @@ class Geodesic(OnGraph):
             graph.fit(density.fit(x, sample_weight=weight).means)
         else:
             x = sample_rows(data, count, random)
-            density.window = min(density.window, 1 + len(x) // 10)  # or a few rows would make one vertex
+            # With few rows, wide windows would all be the same, and so would the vertices.
+            density.window = min(density.window, 1 + len(x) // 10)
             graph.fit(density.fit(x).means, density.likeliest_neighbors(self.neighbors))
 
     def distances(self, x: Tensor, units: Tensor) -> Tensor:

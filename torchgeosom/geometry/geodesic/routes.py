@@ -1,4 +1,8 @@
-"""Routes between points that need not be vertices. These are `GeodesicGraph`'s queries, unchecked."""
+"""Routes between points that need not be vertices. `GeodesicGraph` checks its input, and calls these.
+
+The distance from a to b is `min_uv length(a, u) + distances[u, v] + length(v, b)`, over the vertices u
+nearest to a and v nearest to b, which are called their entries (Díaz Ramos 2010, section 3.3).
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -65,8 +69,8 @@ def exact_range(dtype: torch.dtype) -> float:
 def from_logs(log_length: Tensor) -> Tensor:
     """Turn log-lengths into lengths that can be summed without overflow.
 
-    Beyond `exact_range` the logs are compressed. That keeps their order, and between lengths so unequal a
-    sum is its largest term, so order is what decides a route.
+    Beyond `exact_range` the logs are compressed. Compression keeps their order, which is enough to choose a
+    route: when lengths differ so much, their sum is nearly the largest of them.
     """
     limit = exact_range(log_length.dtype)
     excess = (log_length.abs() - limit).clamp_(min=0).log1p_().clamp_(max=limit / 2)
@@ -155,7 +159,7 @@ class Router:
     def corners(self, routes: Routes, vertices: Tensor | None = None) -> Tensor:
         """The routes as polylines, `(N, L, D)`. A shorter one repeats its end.
 
-        `vertices` are the graph's in other coordinates, if the routes' ends are in those.
+        If the routes' ends are in other coordinates than the graph's, pass the `vertices` in those too.
         """
         vertices = self.vertices if vertices is None else vertices
         last = routes.first.where(routes.straight, routes.last)
@@ -173,7 +177,7 @@ class Router:
         return point_along(corners, self._pieces(corners), fraction)
 
     def log_length(self, routes: Routes) -> Tensor:
-        """The routes' true log-lengths. One near the exact range's ends is measured again on its path."""
+        """The routes' true log-lengths. A length that may be compressed is measured again on its path."""
         log_length = routes.length.log()
         # The margin is for sums: many compressed lengths can add up to one that seems to be in range.
         (compressed,) = (log_length.abs() > 0.6 * exact_range(log_length.dtype)).nonzero(as_tuple=True)

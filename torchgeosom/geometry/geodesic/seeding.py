@@ -9,12 +9,13 @@ from ...data.randomness import Random, quantile_indices
 from ...ops.medians.medoids import update_medoids
 
 _MOST_RESTARTS = 8
-_TOTAL_SEEDS = 800  # over all restarts: with many seeds, the luck of one seeding averages out
+# This bounds the seeds of all restarts together. A large seeding varies less, and needs fewer restarts.
+_TOTAL_SEEDS = 800
 _TRIAL_EPOCHS = 10
 
 
 def best_seeds(loss: Tensor, mass: Tensor, count: int, random: Random) -> Tensor:
-    """`count` points that serve the rest well: of several seedings, the one whose converged loss is least."""
+    """Seed `count` medoids several times, and return the seeding whose loss after k-medoids is lowest."""
     restarts = min(_MOST_RESTARTS, _TOTAL_SEEDS // count)
     if restarts < 2 and len(loss) < 2 * count:  # Most points become seeds, so there is little to choose.
         order = (random.exponential(len(mass)) / mass).argsort()

@@ -14,10 +14,11 @@ from ...saving import Fitted, empty
 from .graph import GeodesicGraph
 
 _AXES = 50
-_NEAREST = 16  # the vertices over which the spacing is taken: fewer see narrower gaps, and more chance ones
+# The spacing is taken over this many vertices. Fewer detect narrower gaps, but also accidental ones.
+_NEAREST = 16
 _MASS_POWER = 0.3
-_BETA = 4.0  # a steeper cost takes fewer short cuts, but makes a noisy row far from everything
-_LEAST_SCALE = 0.05  # of an axis of noise, so that distinct points stay apart
+_BETA = 4.0  # A higher one takes fewer shortcuts, but puts a noisy row far from everything.
+_LEAST_SCALE = 0.05  # An axis of pure noise keeps this scale, so that distinct points stay apart.
 
 
 def spacing_graph(vertices: Tensor, mass: Tensor) -> GeodesicGraph:
@@ -54,8 +55,8 @@ class SignalAxes(Configurable, Fitted):
     """Coordinates in the leading principal axes, each shrunk by the share of its variance that is noise.
 
     In many features, the noise in a row is longer than the gaps in the data, and would hide them. The noise
-    is taken as twice the variance of the median axis. A last coordinate is how far a point lies outside the
-    axes, beyond the data's width, so that a point which is far in any direction stays far.
+    is taken as twice the variance of the median axis. One more coordinate holds a point's distance from the
+    span of the axes, minus the data's width, so that an outlier in a dropped direction stays far away.
     """
 
     centre: Tensor

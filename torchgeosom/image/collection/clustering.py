@@ -1,4 +1,4 @@
-"""Clustering images by their descriptors with OVMMSOM (Sánchez Huertas et al. 2013)."""
+"""Clustering images by their descriptors with OVMMSOM (Sánchez Huertas et al. 2013, section IV)."""
 
 import math
 from collections.abc import Iterable

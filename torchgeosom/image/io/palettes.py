@@ -87,7 +87,7 @@ def check_palette_target(path: Pathname, *, overwrite: bool) -> None:
 
 
 def write_palette(palette: Colors, path: Pathname, *, overwrite: bool = False) -> None:
-    """Write a palette as hex lines, JSON or GIMP's format, by the suffix. Alpha is written if any is used.
+    """Write a palette as hex lines, JSON or GIMP's format, by the suffix. Alpha is written only if needed.
 
     Example:
         >>> import tempfile

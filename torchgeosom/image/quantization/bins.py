@@ -31,7 +31,7 @@ class Bins(NamedTuple):
 def summarize(
     colors: Tensor, weight: Tensor, sizes: list[int], entries: int, embed: Callable[..., Tensor]
 ) -> list[Bins]:
-    """Merge each set's colours into bins that are small where pixels are many, and never wide.
+    """Merge each set's colours into bins. A bin is narrower where the colours have more pixels.
 
     The colours are sorted along a Z-order curve, which is cut into pieces of equal weight. It is also cut
     wherever it leaves a cube of 16 levels. All sums are of integers, so a set's bins do not depend on

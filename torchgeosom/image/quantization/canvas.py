@@ -30,9 +30,8 @@ class Canvas:
 
     def __init__(self, pixels: Tensor, space: str, shared: bool, given_colors: bool) -> None:
         self.pixels = pixels
-        self._last: tuple[Tensor, Tensor] | None = (
-            None  # a logger has often asked for the final palette already
-        )
+        # This caches the last palettes and their result, since a logger often asks for them first.
+        self._last: tuple[Tensor, Tensor] | None = None
         self.histogram = Histogram(pixels.transpose(0, 1).flatten(1), 1 if shared else len(pixels))
         has_greys = (shared or len(pixels) == 1) and bool(grey_shares(pixels).mean() > GREY_SHARE)
         self.space = Space(space, has_greys and (given_colors or bool(tint(self.histogram.colors).any())))

@@ -32,7 +32,8 @@ PaletteReader = Callable[[Codebook, bool], Tensor]
 Observers = Callable[[PaletteReader], Sequence[Callback]]
 
 MAX_COLORS = 4096
-# Opaque colours may not use translucent entries, nor greys tinted ones, so training moves them apart.
+# An opaque colour must not get a translucent entry, and a grey must not get a tinted one. So in training,
+# these offsets move such colours apart.
 _OPAQUE_OFFSET = 15.0
 _GREY_OFFSET = 30.0
 
@@ -84,7 +85,7 @@ class Chooser:
         return torch.cat([pins, colors[self.space.points(colors).sum(1).argsort(stable=True)]])
 
     def _bins(self, tally: Tally, count: int) -> list[Bins]:
-        weight = tally.smoothness if self.space.masked and self.method == "batch" else tally.counts
+        weight = tally.smoothness if self.space.favours_smooth and self.method == "batch" else tally.counts
         if tally.colors.shape[1] == 4:  # transparent pixels get an entry of their own, and train no other
             visible = (tally.colors[:, 3] > 0).split(tally.sizes)
             weight = weight * torch.cat([own | ~own.any() for own in visible])

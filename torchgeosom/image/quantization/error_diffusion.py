@@ -2,8 +2,8 @@
 
 A pixel passes 7/16 of its error to the right, and 3/16, 5/16 and 1/16 to the three pixels below. So all
 pixels with the same `x + 2 y` can be done together. Rows are cut into runs of equal length, each starting two
-pixels left of the run above it. Step `t` does pixel `t` of every run, so the steps are as few as a run's
-pixels.
+pixels left of the run above it. Step `t` does pixel `t` of every run, so there are only as many steps as one
+run has pixels.
 
 A run's first pixels need errors from the end of the run before it. A warm-up over the runs' ends supplies
 estimates of them, so that no seam shows.
@@ -39,7 +39,7 @@ def diffuse(pixels: Tensor, kept: Tensor, mixer: Mixer, strength: float) -> Tens
     target = max(_SHORTEST_COARSE_RUN if mixer.coarse else _SHORTEST_RUN, height * width // _RUNS)
     across = max(1, round(width / target))
     length = max(-(-width // across), _SHORTEST_RUN // 2)
-    stride = across * length + 2  # of a padded row
+    stride = across * length + 2  # the length of a padded row
     runs = SLAB * -(-height * stride // (length * SLAB))
 
     def rows_of(flat: Tensor) -> Tensor:

@@ -20,15 +20,13 @@ _BACKGROUND_SHARE = 0.25
 def fewest_colors(
     chooser: Chooser, tally: Tally, most: int, psnr: float, observers: Observers | None
 ) -> Tensor:
-    """The palette of a count that reaches `psnr` where one fewer does not, or else of `most` colours.
+    """A palette that reaches `psnr`, where one colour fewer would not. It has at most `most` colours.
 
     The count is found by bisection on a log scale. Callbacks observe a repeat of the chosen count's run.
     """
     chooser = replace(chooser, seed=resolve_seed(chooser.seed))
-    original, allowed = (
-        on_white_and_black(to_float(tally.colors.T)),
-        _subject_pixels(tally) * 10 ** (-psnr / 10),
-    )
+    original = on_white_and_black(to_float(tally.colors.T))
+    allowed = _subject_pixels(tally) * 10 ** (-psnr / 10)
     tried: dict[int, Tensor] = {}
 
     def reaches(count: int) -> bool:

@@ -1,7 +1,7 @@
 """Keeping greys neutral.
 
-A tint that is lost in a colourful area is obvious in a grey one. So in an image that has grey areas, greys
-train palette entries of their own, and are then mapped and dithered to the neutral entries alone.
+A tint that goes unnoticed in a colourful area is obvious in a grey one. So in an image that has grey areas,
+greys train palette entries of their own, and are then mapped and dithered to the neutral entries alone.
 """
 
 import math

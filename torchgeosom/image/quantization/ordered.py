@@ -69,7 +69,7 @@ def _mixtures(colors: Tensor, mixer: Mixer, strength: float) -> tuple[Tensor, Te
         mixed.addcmul_(step, share.clamp_(0, 1))
         entries, shares = torch.cat([entries, best], 1), torch.cat([shares * (1 - share), share], 1)
 
-    # With the entries in order of luma, the noise in lightness is as blue as the thresholds are.
+    # With the entries in order of luma, the error in lightness is blue noise, as the thresholds are.
     luma_rank = luma_of(mixer.entries)[0, 0].argsort(stable=True).argsort()
     order = _small_argsort(luma_rank[entries[0]])
     ends = shares[0].gather(0, order).cumsum(0)[:-1].mul_(255).round_()

@@ -52,7 +52,7 @@ def polish(palettes: Tensor, fixed: int, group: list[Bins], space: Space) -> Ten
 
 
 def _snapped(entries: Tensor, cells: Tensor, colors: Tensor, weight: Tensor, own_weight: Tensor) -> Tensor:
-    """Snap an entry to a colour that has over half of its cell's weight, or to a grey if greys have."""
+    """If one colour has over half of a cell's weight, the entry takes it. If greys do, it becomes grey."""
     mass, grey_mass = (cell_sums(own, cells, len(entries)) for own in (weight, weight * (tint(colors) == 0)))
     entries = as_grey(entries).where((2 * grey_mass > mass)[:, None], entries)
 

@@ -25,7 +25,7 @@ class Space:
     Attributes:
         keeps_greys: Whether greys are kept apart from tinted colours, as `greys.py` describes.
         robust: Whether a palette minimizes the mean distance, instead of the mean squared distance.
-        masked: Whether pixels in smooth areas count for more.
+        favours_smooth: Whether pixels in smooth areas count for more.
         lightness_weight: The stretch of the first coordinate in training.
     """
 
@@ -34,7 +34,7 @@ class Space:
 
     def __post_init__(self) -> None:
         name = checks.choice("space", self.name, *get_args(SpaceName))
-        self.robust, self.masked = name in ("lab", "luv"), name == "oklab"
+        self.robust, self.favours_smooth = name in ("lab", "luv"), name == "oklab"
         self.lightness_weight = _CIE_LIGHTNESS_WEIGHT if self.robust else 1.0
         self._half_range = 55.0 if name == "rgb" else 50.0  # from mid-grey to white
 

@@ -17,11 +17,11 @@ from ...ops.sync import constant
 from ...rules.base import MapState, Rule, Step
 
 EPOCHS = 4
-_GROWTH = 1.6  # per round; under 2, so that only the cells with the larger errors split
+# The chain grows by this factor per round. It is under 2, so only the cells with larger errors split.
+_GROWTH = 1.6
 _OVERRELAXATION = 1.7  # overshooting the mean about halves the epochs that are needed
-_ORDERING = tuple(
-    tuple(math.exp(-2 * (a - b) ** 2) for b in range(4)) for a in range(4)
-)  # Gaussian, sigma 0.5
+# The Gaussian neighbourhood of a chain of four units, with a sigma of 0.5.
+_ORDERING = tuple(tuple(math.exp(-2 * (a - b) ** 2) for b in range(4)) for a in range(4))
 _WEISZFELD_FLOOR = 0.5  # bounds the weight of a point that is very near its unit
 
 

@@ -9,9 +9,8 @@ from ..histogram import Histogram
 
 _SAMPLED_PIXELS = 250_000  # a larger sample gives a better palette, and a slower fit
 _LARGE_PIXELS = 2_000_000  # larger images are sampled
-_SAMPLED_COLORS = (
-    50_000  # an image with fewer is likely a drawing, whose rare colours matter: it is not sampled
-)
+# An image with fewer colours is not sampled. It is probably a drawing, whose rare colours matter.
+_SAMPLED_COLORS = 50_000
 
 _FLAT = 16  # the smoothness of a pixel that equals its neighbours
 _MASKING_STEP = 8  # the difference from its neighbours, in levels, at which a pixel counts half

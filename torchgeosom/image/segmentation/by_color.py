@@ -1,4 +1,4 @@
-"""Colour segmentation by the geodesic map (Díaz Ramos 2010), trained on an image's distinct colours."""
+"""Colour segmentation by a geodesic map of an image's distinct colours (Díaz Ramos 2010, chapter 4)."""
 
 from typing import Any
 

@@ -81,7 +81,7 @@ def region_graph(
 ) -> RegionGraph:
     """Measure `count` regions `(B, H, W)` on their `valid` pixels in the reduced images `(B, C, h, w)`.
 
-    The images are in CIELAB, or are principal components of bands, of which the first three play its part.
+    The images are in CIELAB. For bands, the first three principal components take the place of L, a and b.
     """
     device, (height, width) = colors.device, colors.shape[2:]
     rows, columns = (centre_pixels(colors.shape[axis], labels.shape[axis], device) for axis in (-2, -1))

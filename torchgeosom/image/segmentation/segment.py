@@ -45,8 +45,9 @@ def segment(
         by: `"color"` or `"region"`.
         mask: `(H, W)` or `(B, H, W)`, True for the pixels to segment. The others, and those that are NaN or
             masked in a masked array, get the label -1 and keep their values.
-        bands: True takes the channels of a picture as bands too, so that a fourth is no alpha. Bands are
-            standardized, and their first 8 principal components take the place of the colour.
+        bands: True takes the channels of a picture as bands too, so that a fourth channel is not read as
+            alpha. Bands are standardized, and their first 8 principal components take the place of the
+            colour.
         features: By region: a network's feature map `(F, h, w)` of the image, as a further cue for merging.
         callbacks: Such as a `TensorBoardLogger`.
         settings: By colour: further arguments of `GeodesicSOM`, such as `mode="online"`.

@@ -29,7 +29,8 @@ MAX_COUNT = 100_000
 _WORKING_PIXELS = 160_000  # larger images are reduced to about this; the merging cost was fitted at this size
 _LEAST_SHARE = 1 / 6  # a fragment that covers less of a cell than this joins a neighbour
 _NARROW_RANGE = 0.25  # a deep image whose values span less is stretched to this
-_COMPONENT_RANGE = 255  # that of principal components, whose borders are drawn on 8-bit levels
+# Principal components are scaled from this range to [0, 1], since borders are refined on 8-bit levels.
+_COMPONENT_RANGE = 255
 _TRANSPARENT_LIGHTNESS = -60  # added to transparent pixels, so that they differ from every colour
 
 
@@ -44,7 +45,8 @@ def superpixels(
 ) -> Tensor:
     """Cut an image into about `count` connected patches of like colour, whose borders follow its edges.
 
-    The method is SLIC (Achanta et al. 2012), in CIELAB.
+    The method is SLIC ([Achanta et al. 2012](https://doi.org/10.1109/TPAMI.2012.120)): k-means on `|colour
+    difference|^2 + (compactness / S)^2 |position difference|^2`, in CIELAB, where S is a patch's width.
 
     Args:
         image: `(C, H, W)` or `(B, C, H, W)`, as for `segment`.

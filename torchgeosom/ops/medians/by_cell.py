@@ -28,8 +28,8 @@ def cell_medians(
 ) -> Medians:
     """Find each cell's marginal median, and the member with the least summed distance to the rest.
 
-    Where the weight splits evenly between two values, the marginal median is their mean. A tie between
-    members goes to the lowest row index.
+    These are equations 12 and 14 of Sánchez Huertas et al. (2013). Where the weight splits evenly between two
+    values, the marginal median is their mean. A tie between members goes to the lowest row index.
 
     Args:
         x: Rows, `(N, D)`. With `norm=None`, a NaN is left out of its column.
@@ -61,7 +61,7 @@ def read_medians(
 
     `rank_of` is `(rank, world_size)`: every rank reads all rows, but solves only its own share of cells.
     """
-    if not has_float64(like.device):  # which the sums of weights need
+    if not has_float64(like.device):  # The sums of weights need float64, so use the CPU.
         given = like[:0].cpu(), cells.cpu(), count, None if weight is None else weight.cpu(), norm, rank_of
         found = read_medians(lambda rows: read(rows.to(like.device)).cpu(), *given)
         return Medians(*(field.to(like.device) for field in found))
@@ -90,7 +90,7 @@ class _Part(NamedTuple):
 
 
 def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_Part]:
-    """Group the cells into blocks that fit the cache, outside which sorting is three times slower."""
+    """Group the cells into blocks that fit the cache. Sorting a larger block is three times slower."""
     order = _narrow(cells, count + 1).argsort(stable=True)
     sizes = cell_sums(torch.ones_like(cells), cells, count + 1)
     if cells.is_cuda and norm != 2 and 0 < len(cells) * features <= chunk_budget(cells.device) // 4:
@@ -106,7 +106,7 @@ def _parts(cells: Tensor, count: int, features: int, norm: int | None) -> list[_
 
 
 class _Columns(NamedTuple):
-    """Some of a block's columns as planes, each sorted within every cell."""
+    """Some of a block's columns, transposed. Each column's values are sorted within every cell."""
 
     values: Tensor  # (F, N)
     rows: Tensor  # (F, N): each value's original row
@@ -172,7 +172,7 @@ class _Block:
         """Each plane's values, sorted within each cell, and the rows that they came from."""
         (count, length), cells = planes.shape, len(self.start)
         bits = planes.flatten().view(torch.int32 if planes.itemsize == 4 else torch.int64)
-        # Floats sort as these integers do, and torch sorts a long run of integers by radix.
+        # These integers have the floats' order, and torch sorts many integers faster, by a radix sort.
         by_value = (bits ^ (bits >> 8 * bits.itemsize - 1) & torch.iinfo(bits.dtype).max).argsort(stable=True)
         plane = torch.arange(count, device=planes.device)[:, None]
         groups = (_narrow(plane * cells, count * cells) + _narrow(self.cell, count * cells)).flatten()

@@ -12,22 +12,25 @@ from ..sync import nonzero_without_sync
 
 
 def update_medoids(loss: Tensor, medoids: Tensor, smooth: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-    """Assign the points, and move each medoid to the least loss of its cell, or of its `smooth`ed cells."""
+    """Assign each point to its nearest medoid, and move each medoid to minimise its cell's loss.
+
+    `smooth` adds the losses of the neighbouring cells, by the map's neighbourhood function.
+    """
     nearest = loss.gather(1, medoids.expand(len(loss), -1)).min(1).indices  # Indexing is five times slower.
     cost = cell_sums(loss, nearest, len(medoids))
     if smooth:
         cost = smooth(cost)
-    # A medoid stays unless it gains. Without this, one whose cell is empty would jump to point 0.
+    # A medoid moves only if its loss falls. Otherwise, one whose cell is empty would jump to point 0.
     least, best = cost.min(1)
     best = medoids.where(cost.gather(1, medoids[:, None])[:, 0] <= least, best)
     return _separate(cost, best) if smooth else best
 
 
 def _separate(cost: Tensor, best: Tensor) -> Tensor:
-    """Of the medoids that chose one point, the lowest keeps it, and the rest take their best free one.
+    """If several medoids chose one point, the first keeps it, and the others take their best free point.
 
-    Medoids that shared a point would never separate. A GPU runs every round, so the rounds are limited, to
-    several times what a last, narrow epoch needs.
+    Medoids that shared a point would never separate. A GPU cannot stop early without a synchronization, so
+    the number of rounds is limited. The limit is several times what the last epoch needs.
     """
     count = len(best)
     index = torch.arange(count, device=best.device)
@@ -44,7 +47,7 @@ def _separate(cost: Tensor, best: Tensor) -> Tensor:
 
 
 def pam_swap(loss: Tensor, medoids: Tensor) -> Tensor:
-    """The swap phase of PAM: move one medoid at a time to wherever lowers the total loss most.
+    """PAM's swap phase (Kaufman and Rousseeuw 1990): repeatedly make the swap that lowers the loss most.
 
     `update_medoids` cannot fix two medoids in one cluster and none in another, as each stays in its cell.
     """

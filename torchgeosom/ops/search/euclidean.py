@@ -22,7 +22,7 @@ from ..sync import CPU
 from .pruning import Windows
 from .scores import SLAB, bottom_k, top_scores
 
-_DIRECT_WORK = 8192  # a search of fewer differences is quicker than laying out its rows
+_DIRECT_WORK = 8192  # A search of up to this many differences is faster without a matrix product.
 RESOLVED = 1e-4  # float32 resolves squared distances down to this fraction of the squared norm
 
 
@@ -94,7 +94,7 @@ class Frame(NamedTuple):
 
 
 class Rows:
-    """A chunk of rows, laid out for searches in one frame.
+    """A chunk of rows, centred on a `Frame` and padded for a search's matrix product.
 
     Attributes:
         slabs: `(slabs, rows, F)`, zero-padded: the centred rows, then a column of ones, which multiplies
@@ -122,7 +122,8 @@ class Rows:
         row_matrix[count:] = 0
         self.slabs = row_matrix.view(slabs, -1, width)
         points = row_matrix[:, :features]
-        if features < NARROW or not (x.is_cpu and 1e-9 < frame.scale < 1e9):  # or the squares could overflow
+        # Scaling before squaring avoids overflow.
+        if features < NARROW or not (x.is_cpu and 1e-9 < frame.scale < 1e9):
             self.norms = (points / frame.scale).square_().sum(1)
         else:
             self.norms = points.norm(dim=1).div_(frame.scale).square_()
@@ -136,8 +137,8 @@ class Search:
     """`nearest`, unchecked, with the codebook prepared once for many chunks.
 
     A row's score for a unit is `2 x.w - |w|^2`, which is highest for the nearest unit and takes one matrix
-    product. With `missing`, a row's missing (NaN) features are left out of both terms. Such a search
-    also takes a `precision` p for each value, and then minimises the chi-square `sum(p (x - w)^2)`.
+    product. With `missing`, a row's missing (NaN) features are left out of both terms. Such a search can also
+    take a `precision` p for each value, and then minimises the chi-square `sum(p (x - w)^2)`.
     """
 
     def __init__(
@@ -163,7 +164,7 @@ class Search:
             and self.frame.centre.dtype != torch.float64
             and len(x) * self.codebook.numel() <= chunk_budget(x.device)
         ):
-            return self._in_float64(x, precision)  # which needs no second pass, and so does not synchronize
+            return self._in_float64(x, precision)  # This needs no second pass, so it does not synchronize.
         found = torch.empty(len(x), self.k, dtype=torch.int64, device=x.device)
         for block in row_chunks(len(x), max(8, x.shape[1], self.k), x.device):
             weights = None if precision is None else precision[block]
@@ -178,7 +179,8 @@ class Search:
         else:
             scores, found = top_scores(units, rows.slabs, self.k)
         found = found.T[:count]
-        if units.dtype == torch.float32:  # a tight group far from the centre needs float64
+        # Close units that lie far from the centre can be told apart only in float64.
+        if units.dtype == torch.float32:
             (unresolved,) = torch.where(
                 scores[min(1, self.k - 1), :count] > rows.norms[:count] * (1 - RESOLVED)
             )

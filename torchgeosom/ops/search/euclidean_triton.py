@@ -1,9 +1,8 @@
 """The BMU search as Triton kernels, which never materialize the table of scores.
 
 Wide rows are searched by tensor-core products. That kernel lists the rows that lie too close to a unit for
-its precision, and a second one searches those by differences. Narrow rows, and Manhattan distances, take the
-second alone. Both make `k` passes over the units, each finding the nearest that ranks after the previous
-pass's.
+its precision, and a second one searches those by differences. Narrow rows and Manhattan distances use only
+the second kernel. Both make `k` passes over the units, and each pass finds the next nearest unit.
 """
 
 import torch
@@ -84,7 +83,8 @@ def product_kernel(
             best, best_unit = _keep_best(best, best_unit, scores, unit, size, last_score, bmu, RANKED, 1)
         last_score, bmu = best, best_unit
         tl.store(found + row * k + rank, bmu, row < count)
-        tested = tl.where(rank <= 1, best, tested)  # of several ranks the second: a row may sit on the first
+        # With k > 1, test the second nearest unit, since a row may equal the first.
+        tested = tl.where(rank <= 1, best, tested)
 
     unresolved = ~(tested + norm >= norm * _RESOLVED) | (last_score == float("inf"))
     unresolved &= row < count

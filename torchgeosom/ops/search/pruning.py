@@ -1,4 +1,4 @@
-"""An exact search that skips most units, where they spread mainly along one axis, as those of images do.
+"""An exact search that skips most units if they spread mainly along one axis, as image patches do.
 
 Two points are at least as far apart as their projections on that axis. So rows are sorted along it, and each
 block of them is scored against the units in a window around it. A row whose best unit is nearer than the
@@ -13,13 +13,15 @@ from torch import Tensor
 
 from .scores import SLAB, top_scores
 
-_BLOCK_WORK = 2e8  # of the full search, for each block: smaller ones have narrower windows, and more overhead
+# The full search's work per block of rows. Smaller blocks have narrower windows, but more overhead.
+_BLOCK_WORK = 2e8
 _BLOCKS = 4, 16  # the fewest and the most
-_ROW_WORK = 8000  # of the full search, for each row, under which sorting the row costs what it saves
+# If the full search does less work per row than this, sorting the rows costs more than it saves.
+_ROW_WORK = 8000
 _PILOT_ROWS = 128
-_LEAST_VARIANCE = 0.3  # the share that the axis must hold
-_MOST_COST = 0.6  # as a share of the full search's, above which pruning is not worth trying
-_MARGIN = 1e-5  # of a row's squared norm, for the rounding errors in its scores
+_LEAST_VARIANCE = 0.3  # The axis must explain this share of the variance.
+_MOST_COST = 0.6  # Pruning is used only if it costs under this share of the full search.
+_MARGIN = 1e-5  # This share of a row's squared norm allows for rounding errors in its scores.
 
 
 class Windows(NamedTuple):
@@ -88,9 +90,10 @@ class Windows(NamedTuple):
         lowest, highest = at.aminmax()
         ends = torch.stack([lowest - self.radius, highest + self.radius])
         first, last = torch.searchsorted(self.places, ends).tolist()
-        length = min(len(units), 64 * (1 + (last - first + k) // 64))  # few shapes, since each is compiled
+        # The length is rounded up, since the backend compiles code for each new shape.
+        length = min(len(units), 64 * (1 + (last - first + k) // 64))
         first = min(first, len(units) - length)
-        # The units keep their order, which settles ties.
+        # The units keep their order, so that a tie still goes to the lowest index.
         (window,) = torch.where((self.ranks >= first) & (self.ranks < first + length))
         scores, found = top_scores(units.index_select(0, window), rows, k)
         below = self.places[first - 1] if first else -math.inf
@@ -109,7 +112,7 @@ def _dominant_axis(points: Tensor) -> Tensor | None:
 
 
 def _work(units: Tensor) -> int:
-    """That of one row's full search. Comparing a score costs about as much as 12 more features."""
+    """The work of one row's full search. Comparing a score costs about as much as 12 more features."""
     return len(units) * (units.shape[1] + 12)
 
 

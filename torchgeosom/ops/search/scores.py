@@ -1,4 +1,4 @@
-"""The highest scores of rows for units, where the table of scores is a matrix product that is never whole."""
+"""Each row's highest scores for the units. The table of scores is a matrix product, built tile by tile."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,8 @@ from ..runtime import chunk_budget, chunks
 
 SLAB = 256  # rows per tile of scores: larger tiles speed up a wide matmul, and slow down the arg-max
 _SLAB_UNITS = 1024  # units per tile, so that a tile stays in one core's cache
-_GROUP = 16  # units whose best score stands for them in the first round of a search for many
-_CONVOLUTION_WORK = 10_000_000  # multiplications, under which a convolution's overhead outweighs its speed
+_GROUP = 16  # For a large k, the units are first compared in groups of this size, by each group's best score.
+_CONVOLUTION_WORK = 10_000_000  # With fewer multiplications, a convolution's overhead outweighs its speed.
 _CONVOLUTION_UNITS = 1 << 15
 _HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -21,7 +21,8 @@ def top_scores(units: Tensor, slabs: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """
     if k <= 8 and _convolution_is_faster(units, slabs):
         return _by_convolution(units, slabs.flatten(0, 1), k)
-    tile = min(len(units), _SLAB_UNITS if k <= 8 else _GROUP * _SLAB_UNITS)  # groups pay in a long tile alone
+    # A large k uses groups of units, which is faster only when the tile has many units.
+    tile = min(len(units), _SLAB_UNITS if k <= 8 else _GROUP * _SLAB_UNITS)
     if tile > _SLAB_UNITS:  # a long tile takes fewer rows
         slabs = slabs.reshape(-1, slabs.shape[1] // 8, slabs.shape[2])
     size = tile * slabs.shape[1]
@@ -56,9 +57,9 @@ def _convolution_is_faster(units: Tensor, slabs: Tensor) -> bool:
 
 
 def _by_convolution(units: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The units are the pixels of a 1 x 1 convolution, and the rows its filters.
+    """`top_scores` by a 1 x 1 convolution, with the units as its pixels and the rows as its filters.
 
-    `conv2d` would hand a small one back to MKL.
+    oneDNN is called directly, because `conv2d` would pass a small convolution to MKL.
     """
     parts = min(torch.get_num_threads(), len(units) // 32)  # the arg-max gives each part a thread
     if spare := -len(units) % parts:

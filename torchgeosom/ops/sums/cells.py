@@ -86,7 +86,7 @@ def farthest_first(
 
 
 def _nondeterministic(values: Tensor) -> bool:
-    """Without float64 there is no fixed point either, and sums are left in the device's order."""
+    """Whether a sum of `values` needs fixed point. That takes float64, so Apple's GPUs go without it."""
     return not values.is_cpu and values.is_floating_point() and has_float64(values.device)
 
 

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from ..runtime import chunks
 
-# In base 2, whose power is faster. Smaller shares would become denormal, which is slow.
+# This is a base-2 log, since exp2 is faster than exp. Smaller shares would be denormal, which is slow.
 _LEAST_LOG_SHARE = -40.0
 
 
@@ -19,9 +19,9 @@ def with_ones(x: Tensor) -> Tensor:
 
 
 def posteriors(rows: Tensor, means: Tensor, variance: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """For each chunk of `rows`: its slice, responsibilities `(n, K)`, and log density less `row_term`.
+    """Yield each chunk's slice, its responsibilities `(n, K)`, and its log density minus `row_term`.
 
-    The products cancel, so rows and `means` `(K, D)` should be centred on the data.
+    To avoid cancellation, rows and `means` `(K, D)` should be centred on the data.
     """
     matrix = (torch.cat([means, means.square().sum(1, keepdim=True) / -2], 1) / (variance * math.log(2))).to(
         rows.dtype

@@ -14,6 +14,7 @@ from ...data.lazy import NDArray
 from .. import frames
 from ..columns import Cells, filled, is_number
 
+_LISTED_NAMES = 12  # A message lists at most this many names.
 _NOT_A_FEATURE = re.compile(  # the names of identifiers and of class labels
     r"(?i:(.*[\W_]|user|customer|client|order|product|item|patient|sample)?(id|uuid|key)|id[\W_].*"
     r"|.*[\W_](no|nr)\.?|index|idx|row|#|unnamed: \d+|zip(.?code)?|postcode|phone|date"
@@ -62,7 +63,8 @@ class Table(ABC):
     def frame(self, indices: Sequence[int], missing: bool, categorical: Sequence[bool] = ()) -> Any:
         """These columns as an Arrow table. An infinite cell is refused, and an empty one unless `missing`.
 
-        `categorical` is a saved model's word on each column. Without it, the column's cells decide.
+        `categorical` tells which columns a saved model took as categories. Without it, each column's cells
+        decide.
         """
         categorical = categorical or [self.cells[index].kind == "categories" for index in indices]
         columns, empty = {}, np.full(len(self.cells[0].column), not any(categorical))
@@ -124,13 +126,14 @@ class Table(ABC):
         marks = {other.decimal_mark for other in self.cells if other.kind == "numbers"} - {None}
         if len(marks) == 1:
             return marks.pop() or "."
-        # A point is decimal in dollars, and elsewhere unless the file looks European or has 900 beside 1.313.
+        # A point is taken as decimal after $ or £. Otherwise it is ambiguous if the file looks European, or
+        # if the column mixes numbers such as 900 and 1.313.
         mixed = self.separator != "," and len(cells.marked) < len(filled(cells.column).drop_null())
         if (marks or mixed or self.separator == ";" or "," in cell) and not re.match(r"\W*[$£]", cell):
             raise ValueError(f"{cell!r} in column {name!r} could be whole or not: pass --decimal")
         return "."
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(name or "(unnamed)" for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(name or "(unnamed)" for name in names[:_LISTED_NAMES])
+    return f"{shown} and {len(names) - _LISTED_NAMES:,} more" if len(names) > _LISTED_NAMES else shown

@@ -52,7 +52,8 @@ class Head:
     def of(text: str, separator: str, decimal: str | None) -> "Head":
         """Split by `separator`, or if it is empty, by the one that gives most records the same width.
 
-        One that sets numbers apart is preferred, unless it is the space, which also parts words.
+        A separator that yields a column of numbers is preferred, unless it is the space, which also occurs in
+        text.
         """
         marks = [
             mark for mark in separator or SEPARATORS if mark in text and (mark != decimal or '"' in text)
@@ -100,9 +101,8 @@ class Head:
         used = len({index for record in later for index, cell in enumerate(record.cells) if cell})
         for index, ((*_, cells), (*_, below)) in enumerate(pairwise(self.records)):
             filled, above_row = list(filter(None, cells)), any(map(is_number, below))
-            above_index = (
-                above_row and len(cells) == self.width and not cells[0]
-            )  # as in a saved pandas Series
+            # A saved pandas Series has a header with an empty cell above its index.
+            above_index = above_row and len(cells) == self.width and not cells[0]
             sparse = 2 * len(filled) <= used and not above_index
             above_header = self.numeric and not above_row and len(filled) != used and all(below[1:used])
             if all(map(is_number, filled)) or not (sparse or above_header):

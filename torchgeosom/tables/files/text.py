@@ -1,6 +1,6 @@
 """Delimited text. Each record is written back as it was, with its label after it.
 
-pyarrow's parser alone decides where a row ends: a row spans one line more than its cells hold line breaks.
+Only pyarrow's parser decides where a row ends. A row whose cells hold n line breaks spans n + 1 lines.
 """
 
 import codecs
@@ -20,11 +20,12 @@ from ..columns import is_number
 from .base import Table
 from .layout import SEPARATORS, Head
 
-_HEAD_LINES, _HEAD_BYTES = 1000, 300_000  # in which the header is sought; 20 lines are always read
-_MAX_BYTES = 8 << 30  # of text, after unpacking
-_BLOCK_BYTES, _BLOCK_ROWS = 1 << 24, 1 << 16  # that are handled at a time
+# The header is sought within these limits, but always in at least 20 lines.
+_HEAD_LINES, _HEAD_BYTES = 1000, 300_000
+_MAX_BYTES = 8 << 30  # the limit on the text's size, after unpacking
+_BLOCK_BYTES, _BLOCK_ROWS = 1 << 24, 1 << 16  # how much is handled at a time
 _LINE_BREAK = r"\r\n|\r|\n"
-_TAIL = b"\n\n"  # is added to the text, so that a quotation mark left open always spans lines
+_TAIL = b"\n\n"  # This is appended, so that an unclosed quotation mark always spans lines.
 
 
 class TextTable(Table):
@@ -100,7 +101,7 @@ class TextTable(Table):
         names, others, separator = list(map(str, range(self._width))), list[Any](), self.separator
         data = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", self._data) if separator == " " else self._data
         reading = ReadOptions(column_names=names, skip_rows=first_line - 1, block_size=_BLOCK_BYTES)
-        reading.use_threads = False  # Otherwise the other records have no numbers.
+        reading.use_threads = False  # With threads, pyarrow does not report an invalid row's number.
         parsing = ParseOptions(delimiter=separator, newlines_in_values=b'"' in data, ignore_empty_lines=False)
         parsing.invalid_row_handler = lambda row: others.append(row) or "skip"  # type: ignore[func-returns-value]
         as_text = ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, "string"))
@@ -139,7 +140,7 @@ class TextTable(Table):
 
 
 def _is_left_open(record: str, separator: str, width: int) -> bool:
-    """Whether a record breaks the rules of quoting, or is whole rows that ditto marks have joined."""
+    """Whether a record breaks the rules of quoting, or is several rows joined by ditto marks (")."""
     try:
         next(csv.reader([record.strip(" ")], delimiter=separator, strict=True))
     except csv.Error:

@@ -142,8 +142,8 @@ class SOMTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
         X = self._rows(X)
         return self.som_.predict(X).cpu().numpy()
 
-    def fit_predict(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> NDArray:
-        return self.fit(X, sample_weight=sample_weight).predict(X)
+    def fit_predict(self, X: ArrayLike, y: ArrayLike = None, sample_weight: ArrayLike = None) -> NDArray:
+        return self.fit(X, y, sample_weight).predict(X)
 
     def transform(self, X: ArrayLike) -> NDArray:
         X = self._rows(X)

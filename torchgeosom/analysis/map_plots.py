@@ -13,7 +13,7 @@ from ..data.lazy import NDArray
 from ..lattice import Grid
 from ..maps.codebook import Codebook
 from ..ops.linkage import components
-from ..ops.sums.cells import cell_sums, segment_argmin
+from ..ops.sums.cells import cell_means, segment_argmin
 from ..ops.sync import CPU
 from .drawing import as_array, centres, draw_borders, draw_cells, given_or_new, panels
 from .legends import DISTINCT_COLORS, Names, show_classes
@@ -150,8 +150,7 @@ def _room_for_numbers(som: Codebook, labels: NDArray) -> NDArray:
     """The width of each connected area of one class, as a share of the map's, at its most central unit."""
     at, links = centres(som.lattice), som.lattice.links(CPU)
     area, count = components(links[torch.from_numpy(np.equal(*labels[links.numpy().T]))], len(at))
-    sizes = area.bincount().double()
-    middles = cell_sums(at, area, count) / sizes[:, None]
+    sizes, middles = area.bincount().double(), cell_means(at, area)
     central = segment_argmin((at - middles[area]).norm(dim=1), area, count)
     width = (at.amax(0) - at.amin(0)).max() + 1
     return at.new_zeros(len(at)).index_put_((central,), sizes.sqrt() / width).numpy()

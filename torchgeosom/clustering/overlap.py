@@ -9,6 +9,7 @@ from ..geometry.cmeans import k_means
 from ..ops import cell_sums
 from ..ops.scaling import some_rows
 from ..ops.statistics import principal_axes
+from ..ops.sums.cells import cell_means
 from .mixture import Mixture
 from .sample import Sample
 
@@ -54,21 +55,16 @@ def best_count(x: Tensor, weight: Tensor, random: Random, rival: Tensor | None =
     distances, labels = torch.cdist(x, x), x.new_zeros(len(x), dtype=torch.int64)
     scores = {1: -1.0}
     for _ in range(1, min(MAX_SEGMENTS, len(x) // 2)):
-        offsets = x - _means(x, labels)[labels]
+        offsets = x - cell_means(x, labels)[labels]
         widest = labels == cell_sums(offsets.square().sum(1), labels, MAX_SEGMENTS).argmax()
         beyond = widest & (offsets @ principal_axes(offsets[widest])[1][:, 0] > 0)
         labels = labels.masked_fill(beyond, MAX_SEGMENTS).unique(return_inverse=True)[1]
-        labels = k_means(x, torch.ones_like(x[:, 0]), _means(x, labels), iterations=6)
+        labels = k_means(x, torch.ones_like(x[:, 0]), cell_means(x, labels), iterations=6)
         scores[int(labels.max()) + 1] = _silhouette(distances, labels)
     if rival is not None:
         count, labels = int(rival.max()) + 1, rival[rows].unique(return_inverse=True)[1]
         scores[count] = max(_silhouette(distances, labels), scores.get(count, -1))
     return max(scores, key=lambda count: scores[count] / count**_PARSIMONY)
-
-
-def _means(x: Tensor, labels: Tensor) -> Tensor:
-    sizes = labels.bincount()
-    return cell_sums(x, labels, len(sizes)) / sizes[:, None]
 
 
 def _silhouette(distances: Tensor, labels: Tensor) -> float:

@@ -7,7 +7,7 @@ import torch
 from ..analysis.drawing import class_colors, given_or_new
 from ..data.arrays import ArrayLike
 from ..data.randomness import Random
-from ..data.sampling import weighted_sample
+from ..data.sampling import subsample
 from ..ops.statistics import median, principal_axes
 from .model import GeodesicClustering
 
@@ -22,15 +22,16 @@ def plot_clusters(model: GeodesicClustering, x: ArrayLike, *, ax: "Axes | None" 
 
     One column is plotted against the row index, two as they are, and more on their first principal axes.
     """
-    rows, _ = weighted_sample(model._samples(x), _MAX_POINTS, Random(0, model.device))
-    labels, points = model.predict(rows).cpu(), rows.cpu()
+    sample = subsample(model._samples(x), _MAX_POINTS, Random(0, model.device))
+    rows = sample.whole()  # These are encoded already, so `predict` and `transform` must not get them.
+    labels, points = model._labels(sample).cpu(), rows.cpu()
     titles = (
         (model.encoder and model.encoder.features)
         or model.columns
         or [f"feature {index}" for index in range(rows.shape[1])]
     )
     if rows.shape[1] > 2:
-        points, titles = model.transform(rows).cpu(), ["first principal axis", "second principal axis"]
+        points, titles = model._points(rows).cpu(), ["first principal axis", "second principal axis"]
         points = (points - points.mean(0)) @ principal_axes(points - points.mean(0))[1][:, :2]
     if points.shape[1] == 1:
         points = torch.cat([points, torch.arange(len(points)).to(points)[:, None]], 1)

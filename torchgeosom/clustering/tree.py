@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..ops import cell_sums
 from ..ops.linkage import average_linkage, groups
+from ..ops.sums.cells import cell_means
 from .neighbors import NeighborGraph
 
 
@@ -54,7 +55,7 @@ def _further_merges(graph: NeighborGraph, merges: Tensor, within: Tensor, by_lin
         edges, weights = group[graph.edges], graph.weights
         sizes = cell_sums(graph.volumes, group, len(roots))
     else:
-        means = cell_sums(graph.x.double(), group, len(roots)) / torch.bincount(group)[:, None]
+        means = cell_means(graph.x.double(), group)
         edges = torch.triu_indices(len(roots), len(roots), 1, device=rows.device).T
         weights, sizes = (torch.pdist(means) + 1e-12) ** -2, torch.ones_like(means[:, 0])
     a, b = within[roots][edges].unbind(1)

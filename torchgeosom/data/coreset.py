@@ -34,7 +34,8 @@ class Coreset:
         data: The rows.
         project: Maps rows to the points whose mean and distances are taken.
         size: About how many rows to keep.
-        random: The source of randomness.
+        random: A source of randomness for this coreset only, such as a `fork`. With sharded data, its state
+            afterwards differs between the ranks.
     """
 
     def __init__(self, data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random) -> None:

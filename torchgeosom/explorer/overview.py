@@ -17,8 +17,8 @@ from ..data.randomness import Random
 from ..data.sampling import weighted_sample
 from ..maps import SOM, EmbeddingSOM, embed
 from ..maps.codebook import Codebook
-from ..ops import cell_sums
 from ..ops.runtime import widen
+from ..ops.sums.cells import cell_means
 from .fields import take
 
 SAMPLE_ROWS = 20_000
@@ -67,13 +67,12 @@ def overview(model: Codebook | GeodesicClustering, x: ArrayLike, labels: NDArray
     rows = np.unique(np.r_[drawn, placed[firsts], strangest])  # With `firsts`, even a tiny cluster is shown.
     points = _points(model, sample := take(x, rows))
     members = torch.from_numpy(clusters.searchsorted(labels[rows]))
-    means = cell_sums(points, members, len(clusters)) / members.bincount()[:, None]
     return Overview(
         rows,
         labels[rows],
         som.predict(sample if has_cells else points).cpu().numpy(),
         _places(model, sample, points).cpu().numpy(),
-        (points - means[members]).norm(dim=1).numpy(),
+        (points - cell_means(points, members)[members]).norm(dim=1).numpy(),
         dict(zip(strangest.tolist(), scores.tolist(), strict=True)),
         dict(zip(clusters.tolist(), sizes.tolist(), strict=True)),
         som,

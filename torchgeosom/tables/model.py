@@ -29,7 +29,8 @@ class TableModel(Model):
 
     def anomaly_threshold(self, x: ArrayLike, share: float = 0.01) -> float:
         """The `anomaly_score` that this `share` of the training rows `x` exceed."""
-        scores = self.anomaly_score(x).flatten()
+        scores = self.anomaly_score(x)
+        scores = scores[~scores.isnan()]  # A row that has no value has no score.
         above = int(checks.number("share", share, high=1) * len(scores))
         return float(scores.kthvalue(max(1, len(scores) - above)).values)
 

@@ -11,7 +11,7 @@ from ...analysis.cdbw import StopOnCDbw
 from ...analysis.regions import regions_of
 from ...analysis.scoring import choose_blend
 from ...maps import Callback, MedianSOM
-from ...ops import cell_sums
+from ...ops.sums.cells import cell_means
 
 
 def cluster_images(
@@ -73,6 +73,4 @@ def cluster_images(
 
 def _scatter(x: Tensor, labels: Tensor) -> Tensor:
     """The sum of squared distances from the rows to their clusters' means."""
-    x, sizes = x.double(), labels.bincount()
-    means = cell_sums(x, labels, len(sizes)) / sizes[:, None]
-    return (x - means[labels]).square().sum()
+    return (x - cell_means(x.double(), labels)[labels]).square().sum()

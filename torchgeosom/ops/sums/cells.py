@@ -23,6 +23,12 @@ def cell_sums(values: Tensor, cells: Tensor, count: int) -> Tensor:
     return add_to_cells(values.new_zeros(count, *values.shape[1:]), values, cells)
 
 
+def cell_means(values: Tensor, cells: Tensor) -> Tensor:
+    """The mean of the rows of `values` `(N, F)` in each cell up to the last. An empty cell's is NaN."""
+    sizes = cells.bincount()
+    return cell_sums(values, cells, len(sizes)) / sizes[:, None]
+
+
 def add_to_cells(sums: Tensor, values: Tensor, cells: Tensor) -> Tensor:
     """As `cell_sums`, added to `sums` in place."""
     if _nondeterministic(values):

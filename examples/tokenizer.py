@@ -36,7 +36,7 @@ def main() -> None:
     encoder, decoder = nn.Conv2d(3, 16, 4, stride=4), nn.ConvTranspose2d(16, 3, 4, stride=4)
     layer = ResidualSOMLayer((16, 16), dim=16, channel_dim=1, stages=3, dropout=0.5)
     optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], 5e-3)
-    for batch in torch.randint(len(patches), (250, 512)):
+    for batch in torch.randint(len(patches), (350, 512)):
         quantized, _, loss = layer(encoder(patches[batch] - 0.5))
         optimizer.zero_grad()
         (nn.functional.mse_loss(decoder(quantized) + 0.5, patches[batch]) + loss).backward()

@@ -109,10 +109,12 @@ class MovingAverage(Rule):
             ranks: Those whose minibatches are summed.
             move: False moves the idle units only, and leaves the others to an optimizer.
         """
-        x, units, count = widen(x), widen(som.weight.detach()), len(som.weight)
-        residuals = x - units.index_select(0, bmus)
+        units, count = som.weight.detach(), len(som.weight)
+        residuals = widen(x - units.index_select(0, bmus))
         errors = torch.linalg.vecdot(residuals, residuals)[:, None]
-        sums = ranks.all_reduce(cell_sums(sum_terms(torch.cat([errors, x], 1), valid, False), bmus, count))
+        sums = ranks.all_reduce(
+            cell_sums(sum_terms(torch.cat([errors, residuals], 1), valid, False), bmus, count)
+        )
         hits, total = sums[:, -1], sums.sum(0)
         rows, adaptive = number_without_sync(total[-1]), self.decay is None
         learns = _clamp(rows, 0, 1)  # An empty batch changes nothing.
@@ -125,10 +127,12 @@ class MovingAverage(Rule):
             "mass": som.mass,
         }
         if move:
+            of_rows = sums[:, 1:].to(units.dtype, copy=True)
+            of_rows[:, :-1].addcmul_(of_rows[:, -1:], units)  # from sums of residuals to sums of rows
             if adaptive:
                 phase = _clamp(number_without_sync(som.steps) / _SHIFT_STEPS, 0, 1)
-                units = units + _shift(total[1:-1] - hits @ units, total[0], rows, phase)
-            smoothed = som.lattice.smooth(sums[:, 1:], self.sigma_at(age))
+                units = units + _shift(total[1:-1], total[0], rows, phase).to(units.dtype)
+            smoothed = som.lattice.smooth(of_rows, self.sigma_at(age))
             totals, mass = smoothed[:, :-1], smoothed[:, -1:]
             decay = (1 - self.forgotten(rows, count)) * (1 - _FORGOTTEN_EARLY * early)
             new["mass"] = mass + (1 - (1 - decay) * learns) * som.mass
@@ -140,7 +144,9 @@ class MovingAverage(Rule):
             worst = ranks.all_reduce(cell_sums(torch.cat([x * emphasis, emphasis], 1), bmus, count))
             recent_errors = (sums[:, 0] / hits * new["counts"]).where(worst[:, -1] > _TINY, 0)
             cells, revived = _match(som.lattice, new["idle"], recent_errors)
-            units = (worst[cells, :-1] / worst[cells, -1:]).where(revived[:, None], units)
+            moved = nonzero_without_sync(revived)
+            targets = (worst[cells[moved], :-1] / worst[cells[moved], -1:]).to(units.dtype)
+            units = units.index_copy(0, moved, targets.where(revived[moved, None], units[moved]))
             new["idle"], new["mass"] = new["idle"].where(~revived, 0), new["mass"].where(~revived[:, None], 1)
         return new | {"weight": som.geometry.project(units) if move else units}
 

@@ -236,7 +236,9 @@ class Codebook(Units):
             [1.0, 4.0]
         """
         if self.regression is None:
-            raise RuntimeError("the map has no regression: pass targets to fit, or call fit_targets")
+            raise RuntimeError(
+                "the units have no models for regression: pass targets to fit, or call fit_targets"
+            )
         data, found = self._samples(x, errors=errors), [self.regression.bounds[None][:0]]
         for _, rows, best in self._matches(data, min(VOTERS + 1, len(self.weight))):
             found.append(self.regression(self._regression_inputs(rows, best), self._memberships(rows, best)))

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .. import metrics
 from ..analysis.cdbw import TrackCDbw
-from ..analysis.regions import regions_of
+from ..analysis.regions import regions
+from ..analysis.scoring import score_regions
 from ..data.arrays import ArrayLike
 from ..data.lazy import NDArray
 from ..data.randomness import Random
@@ -63,7 +64,8 @@ class Probe:
         if self.classes is None:
             return {}
         bmus = som.predict(self.x)
-        count = tracker.clusters if tracker else min(len(self.classes.unique()), len(bmus.unique()))
-        hits = bmus.bincount(minlength=len(som.weight))
-        found = regions_of(som, count, hits, "watershed" if tracker else "ward").labels[bmus]
+        if tracker:
+            found = score_regions(som, self.x, tracker.clusters).labels
+        else:
+            found = regions(som, min(len(self.classes.unique()), len(bmus.unique())), self.x).labels[bmus]
         return {"ari": metrics.ari(found, self.classes), "nmi": metrics.nmi(found, self.classes)}

@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 import narwhals
 import numpy as np
 import pyarrow
-from PIL import Image
 from torch import Tensor
 
 from ..data.arrays import is_gap
@@ -143,6 +142,8 @@ def _is_image_file(value: Any) -> bool:
 
 def _thumbnail(image: str | NDArray) -> str | None:
     """A small copy as a data URL, or None for a file that cannot be read."""
+    from PIL import Image
+
     if isinstance(image, str):
         try:
             image = to_uint8(visible(read_image(image, at_least=_THUMBNAIL))).permute(1, 2, 0).cpu().numpy()

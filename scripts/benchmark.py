@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks import (
+    along_data,
     clustering,
     features,
     flat_maps,
@@ -19,12 +20,14 @@ from benchmarks import (
     palette_quality,
     palettes,
     regions,
+    sciences,
     survey,
 )
 from benchmarks.timing import heading
 
 JOBS = {
     "som": flat_maps.defaults,
+    "tables": flat_maps.tables,
     "textbook": flat_maps.textbook,
     "small": flat_maps.small,
     "scaling": flat_maps.scaling,
@@ -47,6 +50,13 @@ JOBS = {
     "segment": geodesics.segmentation,
     "regions": regions.quality,
     "regions-speed": regions.speed,
+    "pictures": along_data.pictures,
+    "large-pictures": along_data.large_pictures,
+    "few-labels": along_data.few_labels,
+    "trajectories": along_data.trajectories,
+    "rotations": along_data.rotations,
+    "large-geodesic": along_data.large_geodesic_map,
+    "answers": sciences.answers,
     "choosing": survey.choosing,
     "supervised": survey.supervised,
     "streams": survey.streams,

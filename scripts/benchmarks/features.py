@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow
 import torch
 from torch import Tensor
 
@@ -139,6 +140,12 @@ def _training(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
         "MedianSOM": partial(fit, tg.MedianSOM),
         "GeodesicSOM": partial(fit, tg.GeodesicSOM),
         "GeodesicSOM, Rattray": partial(fit, tg.GeodesicSOM, cost="rattray"),
+        "errors": lambda: tg.SOM(shape).fit_predict(x, errors=x.abs() + 0.1),
+        "feature_weight": partial(fit, feature_weight=torch.arange(x.shape[1]) + 1),
+        "a frame": partial(fit, rows=pyarrow.table({str(i): v for i, v in enumerate(x.T.cpu().numpy())})),
+        "targets": lambda: tg.SOM(shape).fit(x, targets=x[:, 0] * x[:, 1]),
+        "embed": partial(tg.embed, x),
+        "spread_labels": partial(tg.spread_labels, x, torch.arange(len(x)).where(torch.arange(len(x)) < 13, -1)),
     }
 
 
@@ -157,7 +164,7 @@ def _online(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
 
 
 def _reading(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
-    som, path = tg.SOM(shape).fit(x), scratch / "map.pt"
+    som, path = tg.SOM(shape).fit(x, targets=x[:, 0] * x[:, 1]), scratch / "map.pt"
     labels = analysis.regions(som, 5).labels[som.predict(x)]
 
     def plot(function: Any, *given: Any) -> Tensor:
@@ -171,7 +178,13 @@ def _reading(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
         "topographic_error": partial(som.topographic_error, x),
         "distances": partial(som.distances, x),
         "label_units": partial(som.label_units, x, labels),
-        "regions": partial(analysis.regions, som),
+        "positions": partial(som.positions, x),
+        "aggregate, means": partial(som.aggregate, x, x),
+        "aggregate, medians": partial(som.aggregate, x, x, "median"),
+        "regress": partial(som.regress, x),
+        "anomaly_score": partial(som.anomaly_score, x),
+        "regions": partial(analysis.regions, som, 5, x),
+        "explore": partial(tg.explore, som, x),
         "perspective": partial(analysis.perspective, som),
         "cdbw": partial(metrics.cdbw, x, labels),
         "cdbw, Halkidi": partial(metrics.cdbw, x, labels, "halkidi"),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchgeosom import SOM
 
-from .inputs import patches
+from .inputs import labelled_sets, patches
 from .timing import Row, peak_memory, timed
 
 CASES = [(260_000, 1, 16), (200_000, 3, 30), (30_000, 16, 30), (100_000, 2, 100)]  # rows, patch and map sides
@@ -20,6 +20,15 @@ def defaults(args: argparse.Namespace) -> Iterator[Row]:
     """`fit_predict` as it comes."""
     for rows, patch, side in CASES:
         yield beside_fastersom(args, "SOM", patches(args.data, rows, patch), side)
+
+
+def tables(args: argparse.Namespace) -> Iterator[Row]:
+    """The real tables and embeddings of 4,000 rows or more, with about `5 sqrt(N)` units."""
+    for folder in "real", "tables", "anomalies":
+        for name, x, _ in labelled_sets(args.data, folder):
+            if len(x) >= 4000:
+                x = ((x - x.mean(0)) / x.std(0)).nan_to_num() if x.shape[1] <= 60 else x
+                yield beside_fastersom(args, name, x, round((5 * len(x) ** 0.5) ** 0.5), args.repeats)
 
 
 def textbook(args: argparse.Namespace) -> Iterator[Row]:

@@ -1,7 +1,8 @@
-"""Photographs, and tables cut from them."""
+"""Photographs, tables cut from them, labelled sets and generated rows."""
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,3 +47,20 @@ def patches(data: Path | None, count: int, side: int) -> Tensor:
         y, x = (torch.randint(n, (-(-count // len(paths)),), generator=generator) for n in squares.shape[:2])
         parts.append(squares[y, x].flatten(1))
     return torch.cat(parts)[:count] / 255
+
+
+def labelled_sets(data: Path | None, folder: str) -> list[tuple[str, Tensor, Tensor]]:
+    """The name, the rows and the classes of each `.npz` file in DIR/folder."""
+    files = {path.stem: np.load(path) for path in sorted(Path(data or "", folder).glob("*.npz"))}
+    return [
+        (name, torch.tensor(file["x"].astype("f4")), torch.tensor(np.unique(file["y"].ravel(), return_inverse=True)[1]))
+        for name, file in files.items()
+    ]
+
+
+def blobs(rows: int, features: int, spread: float = 1.0) -> tuple[Tensor, Tensor]:
+    """Twenty Gaussians of variance 1, whose centres have the standard deviation `spread`, and their classes."""
+    random = torch.Generator().manual_seed(rows)
+    x, centres = torch.randn(rows, features, generator=random), torch.randn(20, features, generator=random)
+    x.view(-1, 20, features).add_(spread * centres)
+    return x, torch.arange(rows) % 20

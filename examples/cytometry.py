@@ -50,9 +50,9 @@ def main() -> None:
     for group, count in enumerate(groups[som.predict(cells)].bincount()):
         print(f"metacluster {group}: {count / len(cells):.1%} of the cells")
 
-    figure, ax = pyplot.subplots(figsize=(8, 6), layout="constrained")
+    figure, ax = pyplot.subplots(figsize=(12, 7), layout="constrained")
     analysis.plot_stars(analysis.as_tree(som), cells, labels=groups, ax=ax)
-    figure.savefig(args.out, dpi=90)
+    figure.savefig(args.out, dpi=100)
 
 
 if __name__ == "__main__":

@@ -33,14 +33,18 @@ def main() -> None:
     model = LabelSpreader()
     found, suggested = model.fit_predict(x, y).numpy(), model.suggest(x, 10).numpy()
     if not args.rows:
-        print(f"{(y >= 0).sum()} labels give {(found == truth).mean():.1%} of {len(x):,} rows the right class")
+        print(
+            f"{(y >= 0).sum()} labels give {(found == truth).mean():.1%} of {len(x):,} rows the right class"
+        )
     print("label these rows next:", *suggested)
 
-    picture = embed(x).numpy()
+    across, up = embed(x).numpy().T
     figure, ax = pyplot.subplots(figsize=(6.5, 5), layout="constrained")
-    ax.scatter(*picture.T, c=found % 10, cmap="tab10", vmin=0, vmax=9, s=8, linewidths=0)
-    ax.scatter(*picture[y >= 0].T, s=40, facecolors="none", edgecolors="black", label="given")
-    ax.scatter(*picture[suggested].T, s=50, marker="x", color="black", label="worth labelling next")
+    ax.scatter(across, up, c=found % 10, cmap="tab10", vmin=0, vmax=9, s=8, linewidths=0)
+    ax.scatter(across[y >= 0], up[y >= 0], s=40, facecolors="none", edgecolors="black", label="given")
+    ax.scatter(
+        across[suggested], up[suggested], s=50, marker="x", color="black", label="worth labelling next"
+    )
     ax.set(title="the classes that spread from a few labels", xticks=[], yticks=[], aspect="equal")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(args.out)

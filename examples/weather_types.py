@@ -22,7 +22,9 @@ def passing_lows() -> tuple[Any, Any, Any]:
     fields = 1013 + random.normal(0, 0.5, (1000, 15, 29))
     for sign in -1, 1:
         north, east = random.uniform([45, -30], [62, 20], (1000, 2)).T[..., None, None]
-        fields += sign * 18 * np.exp(-(((latitude[:, None] - north) / 11) ** 2) - ((longitude - east) / 18) ** 2)
+        fields += (
+            sign * 18 * np.exp(-(((latitude[:, None] - north) / 11) ** 2) - ((longitude - east) / 18) ** 2)
+        )
     return fields, latitude, longitude
 
 

@@ -34,7 +34,10 @@ def pictures(args: argparse.Namespace) -> Iterator[Row]:
     scores: Scores = defaultdict(list)
     for name, x, y in labelled_sets(args.data, "real"):
         ours, theirs = timed(partial(embed, x.to(args.device)), 2), timed(partial(UMAP().fit_transform, x), 0)
-        found = [_picture_scores(x.numpy(), y, np.asarray(torch.as_tensor(one.result).cpu())) for one in (ours, theirs)]
+        found = [
+            _picture_scores(x.numpy(), y, np.asarray(torch.as_tensor(one.result).cpu()))
+            for one in (ours, theirs)
+        ]
         scores[_group(name)].append([*found[0], *found[1], np.log(theirs.typical / ours.typical)])
         yield Row(f"embed, {name}", ours, "UMAP", theirs, " against ".join(map(_listed, found)))
     for group, table in scores.items():
@@ -49,7 +52,9 @@ def large_pictures(args: argparse.Namespace) -> Iterator[Row]:
     UMAP(n_epochs=11).fit_transform(blobs(4200, 5)[0].numpy())
     x, y = blobs(200_000, 50)
     ours, theirs = timed(partial(embed, x.to(args.device)), 1), timed(partial(UMAP().fit_transform, x), 0)
-    found = [_picture_scores(x.numpy(), y, np.asarray(torch.as_tensor(one.result).cpu())) for one in (ours, theirs)]
+    found = [
+        _picture_scores(x.numpy(), y, np.asarray(torch.as_tensor(one.result).cpu())) for one in (ours, theirs)
+    ]
     yield Row("embed, 200,000 x 50", ours, "UMAP", theirs, " against ".join(map(_listed, found)))
     x = blobs(1_000_000, 384)[0].to(args.device)
     note = f"{peak_memory(_embed_a_million)}, of which data {x.nbytes / 2**30:.2f}"
@@ -69,7 +74,10 @@ def few_labels(args: argparse.Namespace) -> Iterator[Row]:
             spread_labels(x.to(args.device), given, seed).cpu(),
             _label_spreading(scaled, given),
             LogisticRegression(max_iter=999).fit(scaled[given >= 0], y[given >= 0]).predict(scaled),
-            *(kind((10, 10), seed=seed).fit(scaled, labels=gaps).classify(scaled) for kind in (SOM, GeodesicSOM)),
+            *(
+                kind((10, 10), seed=seed).fit(scaled, labels=gaps).classify(scaled)
+                for kind in (SOM, GeodesicSOM)
+            ),
             SOM((10, 10), sigma=(2.5, 0.3), seed=seed).fit(scaled, labels=gaps).classify(scaled),
         ]
         scores[_group(name)].append([(torch.as_tensor(one) == y).float().mean() for one in found])
@@ -79,10 +87,17 @@ def few_labels(args: argparse.Namespace) -> Iterator[Row]:
         yield Row(f"spread_labels, {group}", None, note=note.format(*np.mean(table, 0)))
     x, y = blobs(50_000, 64)
     ours = timed(partial(spread_labels, x.to(args.device), _few(y, 0)), 2)
-    yield Row("spread_labels, 50,000 x 64", ours, "LabelSpreading", timed(partial(_label_spreading, x, _few(y, 0)), 0))
+    yield Row(
+        "spread_labels, 50,000 x 64",
+        ours,
+        "LabelSpreading",
+        timed(partial(_label_spreading, x, _few(y, 0)), 0),
+    )
     x, y = (one.to(args.device) for one in blobs(1_000_000, 384))
     ours, theirs = timed(partial(spread_labels, x, _few(y.cpu(), 0)), 0), SOM((16, 16)).to(args.device)
-    yield Row("spread_labels, 1,000,000 x 384", ours, "SOM((16, 16))", timed(partial(theirs.fit_predict, x), 1))
+    yield Row(
+        "spread_labels, 1,000,000 x 384", ours, "SOM((16, 16))", timed(partial(theirs.fit_predict, x), 1)
+    )
 
 
 def trajectories(args: argparse.Namespace) -> Iterator[Row]:
@@ -112,8 +127,10 @@ def rotations(args: argparse.Namespace) -> Iterator[Row]:
     archive, scores = zipfile.ZipFile(path), []
     files = {Path(name).stem: name for name in archive.namelist()}
     for number in range(1, 101, 5):
-        views = [Image.open(io.BytesIO(archive.read(files[f"obj{number}__{turn}"]))) for turn in range(0, 360, 5)]
-        pixels = np.stack(views).reshape(72, -1) / 255
+        views = [
+            Image.open(io.BytesIO(archive.read(files[f"obj{number}__{turn}"]))) for turn in range(0, 360, 5)
+        ]
+        pixels = np.array(views).reshape(72, -1) / 255
         axes = PCA(8).fit(pixels[::2])
         codes = torch.tensor(axes.transform(pixels[::2]))
         graph = GeodesicSOM(8).fit(codes).graph
@@ -183,11 +200,13 @@ def _label_spreading(x: Tensor, y: Tensor) -> Any:
 
 
 def _curve(name: str, features: int, noise: float, seed: int) -> tuple[Tensor, Tensor]:
-    """A spiral whose turns lie 2.1 apart, or a helix whose turns lie 1.6 apart, with noise in each feature."""
+    """A spiral with turns 2.1 apart, or a helix with turns 1.6 apart, and noise in each feature."""
     random = torch.Generator().manual_seed(seed)
     angle = 3.5 * (1 + 15 * torch.rand(3000, generator=random)).sqrt()
     circle = torch.stack([angle.cos(), angle.sin()], 1)
-    curve = circle * angle[:, None] / 3 if name == "spiral" else torch.cat([2 * circle, angle[:, None] / 4], 1)
+    curve = (
+        circle * angle[:, None] / 3 if name == "spiral" else torch.cat([2 * circle, angle[:, None] / 4], 1)
+    )
     rotation = torch.linalg.qr(torch.randn(features, curve.shape[1], generator=random)).Q
     return curve @ rotation.T + noise * torch.randn(3000, features, generator=random), angle
 

@@ -145,7 +145,9 @@ def _training(x: Tensor, shape: tuple[int, int], scratch: Path) -> Calls:
         "a frame": partial(fit, rows=pyarrow.table({str(i): v for i, v in enumerate(x.T.cpu().numpy())})),
         "targets": lambda: tg.SOM(shape).fit(x, targets=x[:, 0] * x[:, 1]),
         "embed": partial(tg.embed, x),
-        "spread_labels": partial(tg.spread_labels, x, torch.arange(len(x)).where(torch.arange(len(x)) < 13, -1)),
+        "spread_labels": partial(
+            tg.spread_labels, x, torch.arange(len(x)).where(torch.arange(len(x)) < 13, -1)
+        ),
     }
 
 

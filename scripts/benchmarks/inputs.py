@@ -53,13 +53,17 @@ def labelled_sets(data: Path | None, folder: str) -> list[tuple[str, Tensor, Ten
     """The name, the rows and the classes of each `.npz` file in DIR/folder."""
     files = {path.stem: np.load(path) for path in sorted(Path(data or "", folder).glob("*.npz"))}
     return [
-        (name, torch.tensor(file["x"].astype("f4")), torch.tensor(np.unique(file["y"].ravel(), return_inverse=True)[1]))
+        (
+            name,
+            torch.tensor(file["x"].astype("f4")),
+            torch.tensor(np.unique(file["y"].ravel(), return_inverse=True)[1]),
+        )
         for name, file in files.items()
     ]
 
 
 def blobs(rows: int, features: int, spread: float = 1.0) -> tuple[Tensor, Tensor]:
-    """Twenty Gaussians of variance 1, whose centres have the standard deviation `spread`, and their classes."""
+    """Twenty Gaussians of variance 1, with centres of the standard deviation `spread`, and their classes."""
     random = torch.Generator().manual_seed(rows)
     x, centres = torch.randn(rows, features, generator=random), torch.randn(20, features, generator=random)
     x.view(-1, 20, features).add_(spread * centres)

@@ -33,7 +33,9 @@ def _redshifts(args: argparse.Namespace) -> Iterator[Row]:
     (train, test), z = ((one - rows[0].mean(0)) / rows[0].std(0) for one in rows), data["train_redshift"]
 
     def nmad(found: Any) -> float:
-        errors = (np.asarray(torch.as_tensor(found).cpu()) - data["test_redshift"]) / (1 + data["test_redshift"])
+        errors = (np.asarray(torch.as_tensor(found).cpu()) - data["test_redshift"]) / (
+            1 + data["test_redshift"]
+        )
         return 1.4826 * np.median(abs(errors - np.median(errors)))
 
     # The million rows are copies with a little noise. They test the time, and add no information.
@@ -90,7 +92,9 @@ def _errors(args: argparse.Namespace) -> Iterator[Row]:
     errors = 0.1 * 100 ** torch.rand(truth.shape, generator=random)
     x = truth + errors * torch.randn(truth.shape, generator=random)
     maps = [SOM((16, 16)).to(args.device) for _ in range(2)]
-    ours, theirs = (timed(partial(som.fit_predict, x, errors=e), 3) for som, e in zip(maps, (errors, None), strict=True))
+    ours, theirs = (
+        timed(partial(som.fit_predict, x, errors=e), 3) for som, e in zip(maps, (errors, None), strict=True)
+    )
     gaps = (torch.cdist(som.weight.cpu(), truth).amin(1).mean() for som in maps)
     note = "a unit lies {:.2f} from the true sheet, against {:.2f}".format(*gaps)
     yield Row("errors, 100,000 x 12 on 16x16", ours, "without them", theirs, note)

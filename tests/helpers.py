@@ -48,7 +48,7 @@ class ChecksSideData(rules.Rule):
 
     def start(self, som, data, random):
         som.weight = torch.zeros(1, 1)
-        coreset = Coreset(data, som.geometry.project, 500, random)
+        coreset = Coreset(data, som.geometry.project, 500, random.fork("pool"))
         for rows in data, subsample(data, 100, random), coreset.draw(50, random).rows:
             for part, x in rows:
                 side, expected = rows.side_of(part), side_of(x)

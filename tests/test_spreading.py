@@ -98,7 +98,8 @@ def test_an_even_walk_has_equal_steps_and_stays_near_the_data(features):
 def test_a_fork_gives_three_branches_that_a_plot_shows():
     arm, along = torch.arange(3).repeat(800), torch.rand(2400)
     x = torch.eye(20)[arm] * along[:, None] + 0.01 * torch.randn(2400, 20)
-    found = analysis.trajectory(GeodesicSOM((6, 6)).fit(x), x, root=torch.eye(20)[0])
+    stray = torch.full((1, 20), 2.0)
+    found = analysis.trajectory(GeodesicSOM((6, 6)).fit(torch.cat([x, stray])), x, root=torch.eye(20)[0])
     assert found.parents == [-1, 0, 0]
     assert adjusted_rand_score(arm[along > 0.25], found.branch[along > 0.25]) > 0.99
     assert_close(found.pseudotime, (1 + along).where(arm > 0, 1 - along), atol=0.25, rtol=0)

@@ -103,8 +103,9 @@ class LabelSpreader(TableModel):
 
     def fit_predict(self, x: ArrayLike, y: ArrayLike) -> Any:
         """`fit`, and then `predict` on the same rows, except that a row with a label keeps it."""
-        given = self._fit(x, y)
-        return named_classes(self.labels[given.where(given >= 0, self._class_indices(x))], self.class_names)
+        given, found = self._fit(x, y), self._class_indices(x)
+        given = given.view_as(found)
+        return named_classes(self.labels[given.where(given >= 0, found)], self.class_names)
 
     def predict(self, x: ArrayLike) -> Any:
         """The class of each row of `x` `(*, D)`: an int64 tensor, or a NumPy array of names."""

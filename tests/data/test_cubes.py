@@ -58,6 +58,10 @@ def test_masked_rows_and_columns_count_for_nothing(make, cube, tmp_path):
     assert som.impute(masked)[:3].isnan().all()
     assert som.u_matrix().isfinite().all()
     assert analysis.regions(som, 2, masked).labels.unique().tolist() == [0, 1]
+    assert (analysis.score_regions(som, masked).labels.view(12, 20)[:3] == -1).all()
+    assert som.soft_assign(masked)[:3].isnan().all()
+    analysis.plot_graph(som, masked)
+    assert som.partial_fit(masked[:3]).batches == 0
     save(som, tmp_path / "map.pt")
     assert torch.equal(load(tmp_path / "map.pt").to(som.device).predict(masked), som.predict(masked))
 
@@ -113,3 +117,14 @@ def test_the_real_libraries(cube, tmp_path, monkeypatch):
             anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r"),
         ):
             assert torch.equal(SOM(4).fit_predict(x).view_as(expected), expected)
+
+
+def test_an_array_that_loads_with_a_mask_keeps_it(cube):
+    masked = np.ma.masked_less(cube, -1)
+
+    class Variable:
+        def __array__(self, *args, **kwargs):
+            return masked
+
+    for x in Variable(), list(masked):
+        assert torch.equal(SOM(3, missing=True).fit(x).weight, SOM(3, missing=True).fit(masked).weight)

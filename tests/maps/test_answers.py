@@ -71,7 +71,8 @@ def test_a_comparison_is_scipys_and_names_the_units_that_changed():
     )
     found, som = analysis.compare(line_map(), before, after), line_map()
     tables = [[[a, 3000 - a], [b, 2150 - b]] for a, b in zip(som.hits(before), som.hits(after), strict=True)]
-    expected = stats.false_discovery_control([stats.chi2_contingency(table).pvalue for table in tables])
+    tails = [[stats.fisher_exact(table, side).pvalue for side in ("less", "greater")] for table in tables]
+    expected = stats.false_discovery_control(np.minimum(1, 2 * np.min(tails, 1)))
     assert_close(found.q_value.numpy(), expected)
     assert found.changed[0] == 4 == found.log2_ratio.argmax()
 
@@ -217,3 +218,53 @@ def test_regions_keep_a_large_group_whole_beside_rare_ones():
         assert (
             adjusted_rand_score(y, analysis.regions(som, 4, x, method=method).labels[som.predict(x)]) > 0.99
         )
+
+
+def test_a_small_set_beside_a_large_one_shows_no_change_by_chance():
+    som = SOM((12, 12)).fit(reference := torch.randn(10_000, 3))
+    assert sum(len(analysis.compare(som, reference, torch.randn(50, 3)).changed) > 0 for _ in range(40)) <= 4
+
+
+def test_regress_ignores_a_value_of_infinite_error_and_doubts_where_no_target_is_known():
+    u = torch.rand(4000, 1)
+    x, errors = u.repeat(1, 3) + 0.01 * torch.randn(4000, 3), torch.tensor([torch.inf, 0.01, 0.01])
+    som = SOM(30).fit(x, targets=(6 * u[:, 0]).sin().where(u[:, 0] < 0.5, torch.nan))
+    found, deviations = som.regress([[99, 0.25, 0.25], [99, 0.8, 0.8]], return_std=True, errors=errors)
+    assert abs(found[0] - 0.997) < 0.03 > deviations[0]
+    assert deviations[1] > 0.3
+
+
+def test_huge_columns_and_stray_rows_do_not_spoil_a_regression():
+    x = torch.rand(2000, 2).double()
+    som, y = SOM((5, 5)).fit(x), torch.stack([(5 * x[:, 0]).sin(), 1e16 * (x[:, 1] > 0.5)], 1)
+    som.fit_targets(x.index_fill(0, torch.tensor(0), -9999), y)
+    assert r2_score(y[:, 0], som.regress(x)[:, 0]) > 0.98
+
+
+def test_a_column_of_weight_zero_never_decides():
+    x = torch.randn(300, 2).double()
+    with_ids = torch.cat([x, 1e12 * torch.rand(300, 1)], 1)
+    som = SOM(4, feature_weight=[1, 1, 0]).fit(with_ids)
+    assert torch.equal(som.predict(with_ids), SOM(4).fit_predict(x))
+    assert (som.prototypes[:, 2] / 5e11 - 1).abs().max() < 0.3
+
+
+def test_a_frames_errors_go_by_name():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
+    som, errors = SOM((4, 4)).fit(frame), pd.Series({"a": 0.1, "b": 1, "c": 10})
+    assert torch.equal(som.predict(frame, errors=errors[::-1]), som.predict(frame, errors=errors.values))
+    assert torch.equal(
+        som.predict(frame, errors=0.1), SOM((4, 4)).fit(frame).predict(frame, errors=[0.1] * 3)
+    )
+    with pytest.raises(ValueError, match="another order"):
+        som.predict(frame[list("cba")], errors=errors.values)
+
+
+def test_groups_of_any_kind_and_no_rows():
+    x, dose = torch.randint(6, (90, 1)), np.tile([0.5, 2.5, np.nan], 30)
+    for by in dose, np.tile(np.array(["2020", "2021", "NaT"], "M8"), 30), [b"a", b"b", b""] * 30:
+        assert line_map().hits(x, by=by).tolist() == [
+            line_map().hits(x[start::3]).tolist() for start in (0, 1)
+        ]
+    for statistic in "mean", "median":
+        assert line_map().aggregate(x[:0], dose[:0], statistic).isnan().all()

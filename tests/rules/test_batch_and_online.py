@@ -225,3 +225,10 @@ def test_a_gap_hides_its_column_however_large(metric, order):
     expected = (4 * ((x[:, None] - units).abs() ** order).nanmean(2)) ** (1 / order)
     assert_close(som.distances(x.requires_grad_()).float(), expected)
     assert torch.autograd.grad(som.distances(x).sum(), x)[0].isfinite().all()
+
+
+def test_one_stray_row_does_not_take_over_the_subsample():
+    x = torch.randn(20_000, 7)
+    x[123] = -9999
+    quick, full = (SOM((10, 10), subsample=one).fit_predict(x).unique() for one in (True, False))
+    assert len(quick) > 0.7 * len(full)

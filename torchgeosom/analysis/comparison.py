@@ -24,7 +24,7 @@ def compare(
 ) -> Comparison:
     """Find the units whose share of the rows differs between `first` and `second`.
 
-    Each unit gets a chi-square test with Yates's correction, and the p-values are adjusted for the number of
+    Each unit gets Fisher's exact test, and the p-values are adjusted for the number of
     units (Benjamini and Hochberg 1995). The test takes the rows to be independent. With several samples in
     each set, test their `som.hits(x, by=sample)` instead, since samples vary more than their rows do.
 
@@ -40,10 +40,22 @@ def compare(
     if not (a.any() and b.any()):
         raise ValueError("each set must have at least one row")
     size_a, size_b, both = a.sum(), b.sum(), a + b
-    excess = ((a * size_b - b * size_a).abs() - (size_a + size_b) / 2).clamp(min=0)
-    z = excess / (size_a * size_b * both * (1 - both / (size_a + size_b))).sqrt()
-    z, order = z.nan_to_num(0).sort(descending=True, stable=True)
-    adjusted = torch.erfc(z / math.sqrt(2)) * both.count_nonzero() / torch.arange(1, len(z) + 1).to(z)
+    p_value, order = _fisher_p(a, b).sort(stable=True)
+    adjusted = p_value * both.count_nonzero() / torch.arange(1, len(both) + 1).to(both)
     q_value = adjusted.flip(0).cummin(0).values.flip(0).clamp(max=1)
     log2_ratio = (((b + 0.5) / size_b) / ((a + 0.5) / size_a)).log2().masked_fill(both == 0, torch.nan)
     return Comparison(order[q_value <= false_discoveries], log2_ratio, q_value[order.argsort()])
+
+
+def _fisher_p(a: Tensor, b: Tensor) -> Tensor:
+    """Twice the smaller tail of the hypergeometric distribution, for each unit's counts in the two sets."""
+    size_a, size_b, both = a.sum(), b.sum(), (a + b)[:, None]
+    outward = torch.where(a * size_b > b * size_a, 1, -1)[:, None]
+    steps = torch.arange(20 + 5 * math.isqrt(int(both.max())), device=a.device)  # Later terms are negligible.
+    counts = a[:, None] + outward * steps
+
+    def log_choose(n: Tensor, k: Tensor) -> Tensor:
+        return (n + 1).lgamma() - (k + 1).lgamma() - (n - k + 1).lgamma()  # It is -inf if k is impossible.
+
+    log_p = log_choose(size_a, counts) + log_choose(size_b, both - counts) - log_choose(size_a + size_b, both)
+    return (2 * log_p.exp().sum(1)).clamp(max=1)

@@ -46,12 +46,12 @@ def plot_graph(
     from matplotlib.collections import LineCollection
 
     ax = given_or_new(ax)
-    cloud, bmus = som._samples(x).whole(), som.predict(x).flatten()
-    cloud = som.geometry.project(cloud.where(~cloud.isnan(), som.weight[bmus]))
+    cloud, bmus = som._complete_rows(x)
+    bmus = bmus[bmus >= 0]
     axes, names = _plane(cloud, features)
 
     def project(points: Tensor) -> Any:
-        return (points.detach().double() @ axes).cpu().numpy()
+        return (points.detach().double().nan_to_num() @ axes).cpu().numpy()
 
     cycle = colormaps["tab10"]
     shades = cycle(bmus.cpu().numpy() % 10) if colors is None else colors.cpu().numpy()

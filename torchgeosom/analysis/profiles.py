@@ -31,7 +31,9 @@ def profile(x: ArrayLike, labels: ArrayLike) -> Any:
     import narwhals
 
     columns = columns_of(x)
-    labels = as_labels("labels", labels, (len(next(iter(columns.values()))),), CPU).numpy()
+    labels = as_labels(
+        "labels", as_numbers("labels", labels).reshape(-1), (len(next(iter(columns.values()))),), CPU
+    ).numpy()
     clusters, sizes = np.unique(labels, return_counts=True)
     table = {"cluster": clusters, "rows": sizes, "share": sizes / len(labels)}
     for name, found in traits(columns, labels):
@@ -47,7 +49,10 @@ def columns_of(x: ArrayLike) -> dict[str, frames.Column]:
         return frames.frame_columns(x)
     rows = as_numbers("x", x)[:]
     rows = rows if isinstance(rows, np.ndarray) else rows.cpu().numpy()
-    return {f"feature {index}": pyarrow.array(values) for index, values in enumerate(rows.T)}
+    return {
+        f"feature {index}": pyarrow.array(values)
+        for index, values in enumerate(rows.reshape(-1, rows.shape[-1]).T)
+    }
 
 
 def traits(columns: dict[str, frames.Column], labels: NDArray) -> Iterator[tuple[str, list[Trait]]]:

@@ -1,5 +1,6 @@
 """The regions of a trained map: groups of its units."""
 
+from collections import deque
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import torch
@@ -30,13 +31,17 @@ _BORDER_COST = 7
 
 
 class Regions(NamedTuple):
-    """A map split into regions. A sample's region is `labels[som.predict(x)]`."""
+    """A map split into regions. A sample's region is `of(som.predict(x))`."""
 
     labels: Tensor  # (K,) int64: each unit's region, numbered in the order of the units
     count: int  # type: ignore[assignment]
     threshold: float  # the chosen level: a merge height, or for a watershed a height in the U-matrix
     levels: Tensor  # ascending
     counts: Tensor  # the number of regions at each level
+
+    def of(self, bmus: Tensor) -> Tensor:
+        """The region of each best-matching unit. A row with no value, whose unit is -1, keeps -1."""
+        return self.labels[bmus].where(bmus >= 0, -1)
 
 
 @torch.no_grad()
@@ -78,7 +83,9 @@ def regions(
 
 def _regions_of_rows(som: Codebook, count: int, x: ArrayLike, method: RegionMethod) -> Regions:
     size, (least, per_unit) = len(som.weight), _SAMPLE_ROWS
-    rows, weight = weighted_sample(som._samples(x), max(least, per_unit * size), Random(0, som.device))
+    if not (data := som._samples(x)).random_access:
+        deque(data, maxlen=0)  # A DataLoader's length is known after one pass.
+    rows, weight = weighted_sample(data, max(least, per_unit * size), Random(0, som.device))
     best = som._matcher(1)(rows)[:, 0]
     rows, weight, best = rows[best >= 0], weight[best >= 0], best[best >= 0]
     geometry, used = som.geometry, best.unique()

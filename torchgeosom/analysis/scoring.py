@@ -11,7 +11,6 @@ from ..lattice import Shape
 from ..maps import Callback, MedianSOM
 from ..maps.codebook import Codebook
 from ..metrics.cdbw import Variant
-from ..tables.encoder import Encoded
 from .regions import regions_of
 
 BLENDS = tuple(step / 20 for step in range(21))
@@ -47,13 +46,13 @@ def score_regions(
         >>> sorted(score_regions(MedianSOM((4, 4)).fit(x), x, count=2).labels.bincount().tolist())
         [40, 60]
     """
-    x = som._samples(x).whole()
-    bmus = som.predict(Encoded(x))
-    unit_labels = regions_of(som, count, bmus.bincount(minlength=len(som.weight)), "watershed").labels
-    labels = unit_labels[bmus]
-    x = som.geometry.project(x.where(~x.isnan(), som.weight[bmus]) if som.geometry.missing else x)
-    score = metrics.cdbw(x, labels, variant, representatives=som.weight, representative_labels=unit_labels)
-    return Clustering(labels, len(labels.unique()), float(score))
+    x, bmus = som._complete_rows(x)
+    found = regions_of(som, count, bmus[bmus >= 0].bincount(minlength=len(som.weight)), "watershed")
+    labels, units = found.of(bmus), som.weight.nan_to_num()
+    score = metrics.cdbw(
+        x, labels[bmus >= 0], variant, representatives=units, representative_labels=found.labels
+    )
+    return Clustering(labels, len(labels[bmus >= 0].unique()), float(score))
 
 
 def choose_blend(

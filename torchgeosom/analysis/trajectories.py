@@ -8,13 +8,14 @@ from torch import Tensor
 
 from .. import checks
 from ..data.arrays import ArrayLike
+from ..geometry import Diffusion, Geodesic
 from ..geometry.geodesic.graph import GeodesicGraph
-from ..geometry.geodesic.spacing import spacing_graph
 from ..geometry.neighbors import Memberships
 from ..maps import GeodesicSOM
 from ..ops import nearest, shortest_paths
 from ..ops.merge_tree import merge_tree
 from ..ops.runtime import no_autocast_no_compile
+from ..ops.sums.cells import cumsum
 from .drawing import class_colors, given_or_new
 
 if TYPE_CHECKING:
@@ -52,14 +53,15 @@ def trajectory(som: GeodesicSOM, x: ArrayLike, root: ArrayLike, *, least_branch:
         [-1, 0, 0]
     """
     checks.number("least_branch", least_branch, high=1)
-    data, start, support = som._samples(x), som._samples(root).whole(), som.geometry.support
-    if len(start) != 1 or support is None:
+    data, start, geometry = som._samples(x), som._samples(root).whole(), som.geometry
+    if len(start) != 1 or not isinstance(geometry, Geodesic | Diffusion):
         raise ValueError("a trajectory needs a geodesic map, and one point as its root")
-    graph = spacing_graph(support.points, support.mass)
-    coordinates, vertices = graph.coordinates, graph.router.vertices
-    assert coordinates is not None
+    graph, mass = geometry.graph, geometry.support.mass
+    coordinates, vertices = graph.coordinates or torch.nn.Identity(), graph.router.vertices
     times = _times(graph, int(nearest(coordinates(start), vertices)))
-    branches, parents = _branches(graph, times, least_branch * float(times.max()))
+    ordered, order = times.sort()
+    longest = ordered[cumsum(mass[order]) < 0.99 * mass.sum()][-1:].sum()  # which no stray row stretches
+    branches, parents = _branches(graph, times, least_branch * float(longest))
 
     def place(rows: Tensor) -> Tensor:
         near = Memberships.of(coordinates(rows), vertices)
@@ -132,7 +134,8 @@ def plot_trajectory(
             origin = lanes[number if parent < 0 else parent]
             ax.plot([first, first, last], [origin, lanes[number], lanes[number]], color="0.2", linewidth=1.2)
     labels = labels.cpu() if isinstance(labels, Tensor) else labels
-    names, classes = np.unique(branch if labels is None else np.ravel(labels), return_inverse=True)
+    values = branch if labels is None else np.ravel(labels)
+    names, classes = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
     height = lanes[branch] + np.random.default_rng(0).uniform(-0.3, 0.3, len(branch))
     for index, (name, color) in enumerate(zip(names, class_colors(len(names)), strict=True)):
         own = classes == index

@@ -56,17 +56,16 @@ def unwrapped(name: str, x: Any) -> ArrayLike:
 def known_labels(y: ArrayLike, unknown: int | None = None) -> tuple[list[str] | None, Array, Tensor]:
     """Return the class names (None unless they are text), the known labels, and a mask of their rows.
 
-    None and NaN stand for no label, and so does the number `unknown`.
+    None, NaN and empty text stand for no label, and so does the number `unknown`.
     """
-    if isinstance(y, Tensor) or np.asarray(y).dtype.kind not in "OUT":
+    if isinstance(y, Tensor) or np.asarray(y).dtype.kind not in "OSUT":
         labels: Any = as_numbers("y", y).reshape(-1)
         known = (labels == labels) if unknown is None else (labels == labels) & (labels != unknown)
     else:
-        labels = np.asarray(y, object).ravel()
-        known = np.array(
-            [not (is_gap(label) or (unknown is not None and str(label) == str(unknown))) for label in labels],
-            bool,
-        )
+        labels = np.array(y, object).ravel()
+        labels[:] = [label.decode() if isinstance(label, bytes) else label for label in labels]
+        gaps = {"", "" if unknown is None else str(unknown)}
+        known = np.array([not (is_gap(label) or str(label) in gaps) for label in labels], bool)
     if not len(labels := labels[known]):
         raise ValueError("y must have a label for at least one row, got none")
     names = None

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from ..ops.runtime import NARROW, chunks, widen
 from ..ops.sync import CPU, to_device
+from .lazy import LazyRows
 from .randomness import Random
 from .samples import Samples, Subset
 from .sampling import weighted_sample
 
 _PILOT_ROWS = 512  # for estimating the mean and the spread
+_LOADED_VALUES = 1 << 26  # the most values of a lazily loaded source that a coreset keeps in memory
 
 
 class Draw(NamedTuple):
@@ -41,9 +43,21 @@ class Coreset:
     def __init__(self, data: Samples, project: Callable[[Tensor], Tensor], size: int, random: Random) -> None:
         size = size if size < len(data) else 1000 * len(data)  # So large a size keeps every row.
         rows, importance = _poisson_sample(data, project, size, random)
-        shares = (importance / (importance * size).clamp(max=1)).cumsum(0)
-        weight = shares[-1] / importance * (1 if data.cpu_weight is None else data.cpu_weight[rows])
-        self._data, self._total = data, float(shares[-1])
+        kept, own = (importance * size).clamp(max=1), 1 if data.cpu_weight is None else data.cpu_weight[rows]
+        # Far rows that the pilot sample missed could take nearly every draw, so their half is capped.
+        even = own * data.weight_scale / (2 * data.total_weight)
+        far = (importance - even).clamp(min=0)
+        importance = even + far * (0.5 / (far / kept).sum()).clamp(max=1)
+        shares = (importance / kept).cumsum(0)
+        weight = shares[-1] / importance * own
+        self._total, self._has_all = float(shares[-1]), len(rows) == len(data)
+        is_lazy = not data.group.distributed and isinstance(data.source, LazyRows)
+        if is_lazy and len(rows) * data.features <= _LOADED_VALUES:  # Each draw would read the source again.
+            data, rows = (
+                Subset(data, rows, data.weight if self._has_all else None).loaded(),
+                torch.arange(len(rows), device=CPU),
+            )
+        self._data = data
         self._weight = to_device(weight, data.device)
         # Draw i of a subsample falls at a random place in the i-th equal part of the cumulative shares.
         marks = torch.arange(len(rows), device=CPU) + random.fork("marks").on_cpu().uniform(len(rows))
@@ -57,7 +71,7 @@ class Coreset:
 
     def draw(self, size: int, random: Random) -> Draw:
         """`size` of the rows, or as many as there are, by stratified sampling."""
-        if size >= len(self) == len(self._data):  # Every row is drawn, so each keeps its own weight.
+        if size >= len(self) and self._has_all:  # Every row is drawn, so each keeps its own weight.
             everything = torch.arange(len(self), device=self._rows.device)
             return Draw(everything, Subset(self._data, self._rows, self._data.weight))
         size = min(size, len(self))

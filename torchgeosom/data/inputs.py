@@ -17,6 +17,10 @@ _FLOAT32_SPREAD = 1e-4  # data whose spread is below this share of its magnitude
 _FLOAT32_RANGE = 1e12  # beyond this magnitude, or its inverse, sums of squares overflow or underflow
 
 
+class NoValuesError(ValueError):
+    """Every value of the rows is missing."""
+
+
 def as_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None = None, **options: Any) -> Samples:
     """The arguments are those of `Samples`, and `x` may be a DataLoader."""
     return (LoaderSamples if isinstance(x, DataLoader) else Samples)(x, like, weight, **options)
@@ -53,7 +57,7 @@ def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **opt
     if not len(data):
         raise ValueError(f"{data.name} must have at least one row, got none")
     if len(blank := torch.cat(empty)) == len(data):
-        raise ValueError(f"{data.name} must have at least one value, but all are NaN")
+        raise NoValuesError(f"{data.name} must have at least one value, but all are NaN")
     unresolved = 0 < spread < _FLOAT32_SPREAD * magnitude
     out_of_range = magnitude > _FLOAT32_RANGE or 0 < magnitude < 1 / _FLOAT32_RANGE
     if (unresolved or out_of_range) and not has_float64(like.device):
@@ -70,8 +74,8 @@ def training_samples(x: ArrayLike, like: Tensor, weight: ArrayLike | None, **opt
 def attach_errors(data: Samples, errors: ArrayLike) -> None:
     """Give each value of the rows a standard deviation. `errors` has their shape, or is `(D,)`."""
     errors = as_numbers("errors", errors)
-    if tuple(errors.shape) == (data.features,):
-        errors = to_tensor(errors, data.dtype, CPU).expand(*data.local_shape, -1)
+    if tuple(errors.shape) in ((), (data.features,)):
+        errors = to_tensor(errors, data.dtype, CPU).expand(*data.local_shape, data.features)
     data.attach(ERRORS, errors)
     if data.side[ERRORS].features != data.features:
         raise ValueError(f"errors must have {data.features} columns, as x does, got {tuple(errors.shape)}")

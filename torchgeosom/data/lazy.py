@@ -84,6 +84,8 @@ def _read_range(x: Any, outer: tuple[int, ...], start: int, stop: int) -> NDArra
 
 def unmasked(x: Any) -> NDArray:
     """`x` as a NumPy array, with NaN in place of any masked value."""
+    has_masked_rows = isinstance(x, list) and any(np.ma.isMaskedArray(row) for row in x[:1])
+    x = np.ma.asarray(x) if has_masked_rows else np.asanyarray(x)  # A netCDF variable keeps its mask.
     if np.ma.is_masked(x) and x.dtype.kind in "biuf":
         return x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
     return np.asarray(x)

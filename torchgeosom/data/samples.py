@@ -171,6 +171,15 @@ class Subset(Samples):
             return torch.full((len(self),), 1 / len(self), dtype=self.dtype, device=self.device)
         return (self.weight / self.weight.sum()).to(self.dtype)
 
+    def loaded(self) -> Samples:
+        """A copy in memory, with its weights and its side data."""
+        x = self.whole()
+        copy = Samples(x, x, self.weight, missing=self.missing)
+        copy.validated = True
+        for name, values in self.side.items():
+            copy.attach(name, values.whole())
+        return copy
+
     def whole(self) -> Tensor:
         return self._data.take(self.index)
 

@@ -32,12 +32,15 @@ def aggregate(
     weight = None if values.weight is None else values.weight * values.weight_scale
 
     def chunks() -> Iterator[tuple[Tensor, Tensor | None, Tensor]]:
-        return ((widen(x), None if weight is None else weight[rows], cells[rows]) for rows, x in values)
+        for rows, x in values if len(values) else [(slice(0), values.whole())]:
+            yield widen(x), None if weight is None else weight[rows], cells[rows]
 
     if not isinstance(statistic, str):
         q = to_tensor(as_numbers("statistic", statistic), torch.float64, values.device)
         if q.ndim > 1 or not ((q >= 0) & (q <= 1)).all():
             raise ValueError(f"a quantile must be from 0 to 1, got {statistic}")
+        if not len(values):
+            return q.new_full((count, values.features, *q.shape), torch.nan)
         columns = values.whole().split(8, 1)  # Sorting takes several copies, so it gets a few at a time.
         parts = [cell_quantiles(widen(part), weight, cells, count + 1, q.view(-1)) for part in columns]
         return torch.cat(parts, 1)[:count].reshape(count, -1, *q.shape)

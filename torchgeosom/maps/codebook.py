@@ -1,5 +1,6 @@
 """What a fitted map answers from its units: counts, statistics, classes, regressions and anomalies."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -9,6 +10,7 @@ from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
 from ..data.randomness import Random
 from ..data.samples import side_samples
+from ..data.samples import ERRORS, Samples
 from ..data.sampling import subsample, weighted_sample
 from ..geometry import Geometry
 from ..geometry.neighbors import Memberships, NeighborGraph
@@ -17,11 +19,11 @@ from ..ops import cell_sums
 from ..ops.runtime import no_autocast_no_compile, wide_dtype, widen
 from ..ops.sums.cells import add_to_cells, segment_argmin
 from ..saving import fitting
-from ..tables.encoder import TableEncoder
+from ..tables.encoder import Encoded, TableEncoder
 from ..tables.frames import is_frame
 from .aggregation import Statistic, aggregate
 from .anomalies import power_distance
-from .labels import named_classes, numbered_classes
+from .labels import named_classes, numbered_classes, numbered_groups
 from .regression import VOTERS, LocalLinearMaps, checked_targets
 from .units import Units
 
@@ -74,8 +76,8 @@ class Codebook(Units):
         with the groups in ascending order.
         """
         data, count = self._samples(x, sample_weight, errors), len(self.weight)
-        _, groups, group = (None, [0], None) if by is None else numbered_classes(by, data)
-        total = torch.zeros(len(groups) * count, dtype=wide_dtype(self.device), device=self.device)
+        groups, group = (1, None) if by is None else numbered_groups(by, data)
+        total = torch.zeros(groups * count, dtype=wide_dtype(self.device), device=self.device)
         for rows, _, best in self._matches(data, 1):
             bmus, first = best[:, 0], 0 if group is None else group[rows] * count
             weight = widen((bmus >= 0) & (first >= 0)) * (1 if data.weight is None else data.weight[rows])
@@ -213,10 +215,10 @@ class Codebook(Units):
         data.exclude((~known).nonzero()[:, 0])
         least, per_unit = _REGRESSION_ROWS
         sample = subsample(data, max(least, per_unit * len(self.weight)), Random(0, self.device))
-        best = self._best_units(sample, min(VOTERS + 1, len(self.weight)))
+        rows, best = (torch.cat(field) for field in zip(*self._voting_rows(sample), strict=True))
         (valued,) = torch.where(best[:, 0] >= 0)
-        rows, best, y = sample.whole()[valued], best[valued], y[sample.index.to(self.device)[valued]]
-        inputs, voters = self._regression_inputs(rows, best), self._memberships(rows, best)
+        rows, y = rows[valued], y[sample.index.to(self.device)[valued]]
+        inputs, voters = self.geometry.project(rows), self._memberships(rows, best[valued])
         regression = LocalLinearMaps().to(self.device)
         self.regression = regression.fit(inputs, y, sample.shares()[valued], voters, len(self.weight))
         return self
@@ -240,8 +242,8 @@ class Codebook(Units):
                 "the units have no models for regression: pass targets to fit, or call fit_targets"
             )
         data, found = self._samples(x, errors=errors), [self.regression.bounds[None][:0]]
-        for _, rows, best in self._matches(data, min(VOTERS + 1, len(self.weight))):
-            found.append(self.regression(self._regression_inputs(rows, best), self._memberships(rows, best)))
+        for rows, best in self._voting_rows(data):
+            found.append(self.regression(self.geometry.project(rows), self._memberships(rows, best)))
         values, deviations = (
             field.reshape(data.leading_shape + field.shape[1:]) for field in torch.cat(found).unbind(1)
         )
@@ -250,11 +252,25 @@ class Codebook(Units):
     def _filled(self, rows: Tensor, best: Tensor) -> Tensor:
         return rows.where(~rows.isnan(), self._of_units(self.weight, best[:, 0]))
 
-    def _regression_inputs(self, rows: Tensor, best: Tensor) -> Tensor:
-        """The rows without gaps. Only a row that has no value at all stays NaN."""
-        if self.geometry.missing:
-            rows = self._filled(rows, best).nan_to_num().masked_fill(best[:, :1] < 0, torch.nan)
-        return self.geometry.project(rows)
+    def _complete_rows(self, x: ArrayLike) -> tuple[Tensor, Tensor]:
+        """The rows that have a value, projected, with no NaN left in them; and every row's BMU."""
+        rows = self._samples(x).whole()
+        best = self.best_units(Encoded(rows), 1)
+        return self.geometry.project(self._filled(rows, best)[best[:, 0] >= 0].nan_to_num()), best[:, 0]
+
+    def _voting_rows(self, data: Samples) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield chunks of rows as the linear models take them, each with its nearest units.
+
+        A gap takes the BMU's value, and a value with a large error moves toward it. A blank row stays NaN.
+        """
+        for rows, x, best in self._matches(data, min(VOTERS + 1, len(self.weight))):
+            if self.geometry.missing:
+                x = self._filled(x, best).nan_to_num().masked_fill(best[:, :1] < 0, torch.nan)
+            if ERRORS in data.side:
+                units = self.weight.detach().nan_to_num()
+                odds = (data.precision_of(rows, x) * units.var(0, correction=0)).to(x.dtype)
+                x = x.lerp(units[best[:, 0]], (1 / (1 + odds)).nan_to_num_(0))
+            yield x, best
 
     def _memberships(self, rows: Tensor, best: Tensor) -> Memberships:
         """Each row's shares in its `best` units. The last of those only sets the scale."""

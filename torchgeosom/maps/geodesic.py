@@ -128,6 +128,8 @@ class GeodesicSOM(Preset):
         settings = dict(self._geometry_settings)
         if not diffusion or units > 125:
             settings.setdefault("vertices", max(192, min(4 * units, 1024), min(3 * units // 2, 4096), units))
+        if not diffusion and units > 256:  # Nearly every row then lies at a border, and needs its integrals.
+            settings = {"entries": 2, "steps": 2} | settings
         if diffusion:  # A walk must reach across a unit's share of the graph.
             settings.setdefault("steps", 2 ** max(4, round(math.log2(1600 / units))))
         return (Diffusion if diffusion else Geodesic)(**settings)

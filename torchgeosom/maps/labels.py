@@ -26,3 +26,13 @@ def numbered_classes(
     classes, index = as_labels("y", labels, (len(labels),), data.device).unique(return_inverse=True)
     known = known.to(data.device)
     return names, classes, index.new_full(known.shape, -1).masked_scatter(known, index)
+
+
+def numbered_groups(by: ArrayLike, data: Samples) -> tuple[int, Tensor]:
+    """The number of distinct values in `by`, such as names, doses or dates, and each row's index or -1."""
+    if (shape := tuple(np.shape(by))) != data.leading_shape:
+        raise ValueError(f"by must have one group a row, {data.leading_shape}, got {shape}")
+    if (values := np.asarray(by.cpu() if isinstance(by, Tensor) else by)).dtype.kind in "fmM":
+        by = np.where(values == values, np.unique(values, return_inverse=True)[1].reshape(shape), np.nan)
+    _, groups, index = numbered_classes(by, data)
+    return len(groups), index

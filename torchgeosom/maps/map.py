@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike
 from ..data.distributed import Collectives, ProcessGroup
-from ..data.inputs import attach_errors, training_samples
+from ..data.inputs import NoValuesError, attach_errors, training_samples
 from ..data.randomness import Random
 from ..data.samples import Samples
 from ..data.shards import ShardedSamples
@@ -172,9 +172,14 @@ class Map(Trainable):
                     "half_life has no meaning for an online rule, which forgets at its learning rate"
                 )
         encoder = self.encoder if self.fitted else self._new_encoder(batch, sample_weight, group)
-        data = self._training_samples(
-            batch, sample_weight, errors, side_data, group, encoder, fresh=not self.fitted
-        )
+        try:
+            data = self._training_samples(
+                batch, sample_weight, errors, side_data, group, encoder, fresh=not self.fitted
+            )
+        except NoValuesError:  # A tile of a masked cube may be wholly masked.
+            if group is None:
+                return self
+            raise
         with restored_on_error(*self.modules()):
             if not self.fitted:
                 random = self._reset(data)
@@ -230,6 +235,7 @@ class Map(Trainable):
     ) -> Samples:
         if encoder is not None:
             with Collectives(group, self.device).propagate_errors():
+                errors = None if errors is None else encoder.encode_errors(errors, x)
                 x = encoder(x, self.geometry.missing)
         options = {"features": None if fresh else self.weight.shape[1], "missing": self.geometry.missing}
         side_data = dict(sorted((side_data or {}).items()))
@@ -248,7 +254,7 @@ class Map(Trainable):
             self.geometry.search_with_errors(self.weight.new_zeros(1, 1), 1)
             if not self.rule.takes_errors:
                 raise ValueError(f"{type(self.rule).__name__} cannot learn from errors: use a batch SOM")
-            attach_errors(data, encoder.encode_errors(errors) if encoder else errors)
+            attach_errors(data, errors)
         return data
 
     def _last_epoch(self, until: int | None) -> int:

@@ -11,6 +11,7 @@ from ..data.randomness import Random
 from ..data.samples import Samples
 from ..geometry.neighbors import Memberships, NeighborGraph
 from ..ops.runtime import chunks, widen
+from ..ops.scaling import ColumnStatistics
 from ..ops.statistics import principal_axes
 from ..ops.sums.cells import add_to_cells, cell_sums, segment_argmin
 from ..saving import Fitted, empty
@@ -23,6 +24,7 @@ _FOLDS = 4
 _WIDTHS = 0.05, 0.2, 0.6, 2, 5, 15
 _PRIORS = 1e-3, 0.1, 10.0
 _RIDGE = 0.1  # as a share of the prior, for inputs of variance 1
+_STRAY = 30.0  # An input is clamped at this many standard deviations, so that no stray row tilts a model.
 _ROBUST_ROUNDS = 2
 _OUTLIER = 1.5  # An error of this many times the unit's typical one halves the row's weight.
 
@@ -57,12 +59,14 @@ class LocalLinearMaps(Fitted):
         kept, weight = _distinct(torch.cat([x, y.nan_to_num()], 1), widen(weight))
         x, y, weight = x[kept], y[kept], weight / weight.mean()
         rows = Memberships(*(field[kept] for field in rows))
-        self.centre = weight @ x / len(x)
-        self.axes = _axes(x - self.centre, y)
+        self.centre = ColumnStatistics.of(x, weight).mean
+        self.axes = _axes(x - self.centre, y, weight)
         inputs, graph = self._inputs(x), NeighborGraph(rows, weight, units)
         fits, bounds = [], []
         for target in y.T:
             (known,) = torch.where(~target.isnan())
+            if not len(known):
+                raise ValueError("a target is known for too few of the rows that count: fit it on its own")
             voters = Memberships(*(field[known] for field in rows))
             fits.append(_fit_target(inputs[known], target[known], weight[known], voters, graph))
             bounds.append(torch.stack(target[known].aminmax()))
@@ -78,17 +82,20 @@ class LocalLinearMaps(Fitted):
         return torch.stack([found.clamp(low, high), deviations], 1).view(-1, *self.bounds.shape)
 
     def _inputs(self, x: Tensor) -> Tensor:
-        return pad((x - self.centre) @ self.axes.to(x), (0, 1), value=1)
+        return pad(((x - self.centre) @ self.axes.to(x)).clamp_(-_STRAY, _STRAY), (0, 1), value=1)
 
 
 def _distinct(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """One index for each set of equal rows, and the set's weight. Copies would leak across folds."""
     mixture = Random(0, rows.device).normal(rows.shape[1], dtype=rows.dtype)
-    keys, which = ((rows - rows.amin(0)) * mixture).sum(1).unique(return_inverse=True)
+    low, high = rows.aminmax(dim=0)
+    keys, which = (
+        ((rows - low) * (mixture / (high - low)).nan_to_num(0, 0, 0)).sum(1).unique(return_inverse=True)
+    )
     return segment_argmin(which, which, len(keys)), cell_sums(weight, which, len(keys))
 
 
-def _axes(x: Tensor, y: Tensor) -> Tensor:
+def _axes(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """The directions `(D, R)` that give inputs of variance 1."""
     if x.shape[1] <= _MAX_INPUTS:
         axes = torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
@@ -97,9 +104,10 @@ def _axes(x: Tensor, y: Tensor) -> Tensor:
         slopes = axes.T @ (x.T @ (y - y.nanmean(0)).nan_to_num())
         ridge = variances.mean() * x.shape[1] / len(x)  # It is strong where the features outnumber the rows.
         linear = axes @ (slopes / (variances + ridge + 1e-300)[:, None])
-        axes = torch.cat([axes[:, :_MAX_INPUTS], linear[:, :_MAX_INPUTS]], 1)
-    spread = (x @ axes).square().mean(0).sqrt()
-    return axes / spread.where(spread > 1e-7 * spread.max(), torch.inf)
+        leading = axes * (variances > 1e-12 * variances[0])  # The others hold only rounding errors.
+        axes = torch.cat([leading[:, :_MAX_INPUTS], linear[:, :_MAX_INPUTS]], 1)
+    spread = ColumnStatistics.of(x @ axes, weight).spread
+    return axes / spread.where(spread > 0, torch.inf)
 
 
 def _fit_target(
@@ -119,8 +127,9 @@ def _fit_target(
 
     def typical(values: Tensor) -> Tensor:
         sums = cell_sums(torch.stack([values * weight, weight], 1), bmus, units)
-        total, mass = _widened(sums, graph, 1).add(sums.sum(0) / len(y)).T
-        return total / mass
+        near = _widened(sums, graph, 1)
+        total, mass = (near + sums.sum(0) / len(y)).T
+        return (total / mass).where(near[:, 1] > 0, torch.nan)
 
     cells = bmus * _FOLDS + fold
     moments, trials = _moments(inputs, y, weight, cells, units), []
@@ -136,7 +145,8 @@ def _fit_target(
         errors = held_out_errors(moments, prior)
     coefficients = _solve(moments.sum(1), prior)
     coefficients[:, -1] += mean
-    return coefficients, typical(errors.square()).sqrt()
+    # Where no target is known nearby, a prediction may be as far off as any two targets are from each other.
+    return coefficients, typical(errors.square()).nan_to_num_(2 * float(weight @ y**2 / weight.sum())).sqrt()
 
 
 def _moments(inputs: Tensor, y: Tensor, weight: Tensor, cells: Tensor, units: int) -> Tensor:

@@ -164,7 +164,8 @@ class Units(TableModel):
         """`softmax(-distances / temperature)`, `(*, K)`. A low temperature picks the BMU."""
         if not temperature > 0:
             raise ValueError(f"temperature must be positive, got {temperature!r}")
-        distances = self.distances(x).nan_to_num()
+        distances = self.distances(x)
+        distances = distances.nan_to_num().masked_fill(distances.isnan().all(-1, keepdim=True), torch.nan)
         return ((distances - distances.detach().amin(-1, keepdim=True)) / -temperature).softmax(-1)
 
     def quantization_error(self, x: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -224,7 +225,7 @@ class Units(TableModel):
             self._encoded(x, missing), self.weight, weight, features=self.weight.shape[1], missing=missing
         )
         if errors is not None:
-            attach_errors(data, self.encoder.encode_errors(errors) if self.encoder else errors)
+            attach_errors(data, self.encoder.encode_errors(errors, x) if self.encoder else errors)
         return data
 
     def _matcher(self, k: int, errors: bool = False) -> Callable[..., Tensor]:

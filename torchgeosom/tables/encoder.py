@@ -142,18 +142,37 @@ class TableEncoder:
         widths = self._widths or [1] * as_numbers("x", x).shape[-1]
         if len(weights) != len(widths) or not any(weights):
             raise ValueError(f"feature_weight must have {len(widths)} weights, not all 0, got {weights}")
-        self.weights = np.repeat(np.maximum(weights, _LEAST_WEIGHT * max(weights)), widths).tolist()
+        weight = np.repeat(weights, widths)
+        if not weight.all():  # Each column of weight 0 must be tiny beside the others, whatever its unit.
+            rows = _flat(as_numbers("x", self(x, missing=True)))
+            sample = (
+                to_tensor(rows[np.arange(0, len(rows), 1 + len(rows) // 1000)], torch.float64, CPU)
+                .nan_to_num()
+                .numpy()
+            )
+            least = _LEAST_WEIGHT * ((sample.std(0) * weight).max() or 1)
+            weight = np.where(weight > 0, weight, least / (np.abs(sample).max(0) + least).clip(min=1))
+        self.weights = weight.tolist()
         if not self.scale:
             self.centre, self.scale = [0.0] * len(self.weights), [1.0] * len(self.weights)
 
-    def encode_errors(self, errors: ArrayLike) -> ArrayLike:
+    def encode_errors(self, errors: ArrayLike, x: ArrayLike) -> ArrayLike:
         """Standard deviations on the features' scale. A frame is read by name if it has the rows' names.
 
         They are not multiplied by the weights, which would cancel those out of the chi-square.
         """
         if self.categories:
             raise ValueError("errors have no meaning for categories: fit the map on columns of numbers")
-        by_name = frames.is_frame(errors) and set(self.names) <= set(frames.frame_columns(errors))
+        if frames.is_named_row(errors):
+            given = list(map(str, errors.index))
+        else:
+            given = list(frames.frame_columns(errors)) if frames.is_frame(errors) else []
+        by_name = bool(given) and set(self.names) <= set(given)
+        order = [name for name in frames.frame_columns(x) if name in self.names] if frames.is_frame(x) else None
+        if not given and not np.ndim(errors):
+            errors = np.full(len(self.scale) or len(self.names), float(errors))
+        elif not by_name and order not in (None, self.names):
+            raise ValueError("x has its columns in another order than in fit: give errors the same names")
         scaling = TableEncoder(self.names if by_name else [], centre=[0] * len(self.scale), scale=self.scale)
         return scaling(errors, missing=True)
 

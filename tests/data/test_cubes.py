@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from torchgeosom import SOM, MedianSOM, NeuralGas, analysis, load, save
+from torchgeosom import SOM, MedianSOM, NeuralGas, analysis, explore, load, save
 from torchgeosom.data import lazy
 
 
@@ -61,6 +61,7 @@ def test_masked_rows_and_columns_count_for_nothing(make, cube, tmp_path):
     assert (analysis.score_regions(som, masked).labels.view(12, 20)[:3] == -1).all()
     assert som.soft_assign(masked)[:3].isnan().all()
     analysis.plot_graph(som, masked)
+    assert explore(som, masked.reshape(-1, 5)).html
     assert som.partial_fit(masked[:3]).batches == 0
     save(som, tmp_path / "map.pt")
     assert torch.equal(load(tmp_path / "map.pt").to(som.device).predict(masked), som.predict(masked))

@@ -175,7 +175,7 @@ def plot_thumbnails(som: Codebook, images: ArrayLike, *, ax: "Axes | None" = Non
     if np.ndim(images) == 1:
         if math.prod(images) != som.weight.shape[1]:
             raise ValueError(f"a unit's {som.weight.shape[1]} weights do not unfold to {tuple(images)}")
-        images = som.weight.unflatten(1, tuple(images))
+        images = som.prototypes.nan_to_num().unflatten(1, tuple(images))
     images = torch.as_tensor(images).detach().cpu()
     images = images[:, None] if images.ndim == 3 else images
     if images.ndim != 4 or len(images) != len(lattice) or images.shape[1] not in (1, 3, 4):

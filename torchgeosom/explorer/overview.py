@@ -106,8 +106,7 @@ def _points(model: Codebook | GeodesicClustering, x: ArrayLike) -> Tensor:
     """The rows as the model sees them, encoded and scaled, on the CPU. A map's BMUs fill their gaps."""
     if isinstance(model, GeodesicClustering):
         return model.transform(x).cpu()
-    rows = model._samples(x).whole()
-    return widen(model.geometry.project(rows.where(~rows.isnan(), model.weight[model.predict(x)]))).cpu()
+    return widen(model._complete_rows(x)[0]).cpu()
 
 
 def _new_map(points: Tensor) -> SOM:

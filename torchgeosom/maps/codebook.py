@@ -9,8 +9,7 @@ from torch import Tensor
 from .. import checks
 from ..data.arrays import ArrayLike, as_numbers
 from ..data.randomness import Random
-from ..data.samples import side_samples
-from ..data.samples import ERRORS, Samples
+from ..data.samples import ERRORS, Samples, side_samples
 from ..data.sampling import subsample, weighted_sample
 from ..geometry import Geometry
 from ..geometry.neighbors import Memberships, NeighborGraph

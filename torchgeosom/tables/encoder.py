@@ -168,7 +168,9 @@ class TableEncoder:
         else:
             given = list(frames.frame_columns(errors)) if frames.is_frame(errors) else []
         by_name = bool(given) and set(self.names) <= set(given)
-        order = [name for name in frames.frame_columns(x) if name in self.names] if frames.is_frame(x) else None
+        order = (
+            [name for name in frames.frame_columns(x) if name in self.names] if frames.is_frame(x) else None
+        )
         if not given and not np.ndim(errors):
             errors = np.full(len(self.scale) or len(self.names), float(errors))
         elif not by_name and order not in (None, self.names):

@@ -49,7 +49,7 @@ nav:
       - Answers from a map: answers.md
       - Segmenting images: segmentation.md
       - Quantizing colours: quantizing.md
-      - A codebook in a network: layer.md
+      - A tokenizer's codebook: layer.md
       - Watching a run: monitoring.md
       - Gallery: gallery.md
   - Reference:

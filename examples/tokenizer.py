@@ -13,9 +13,8 @@ from matplotlib import pyplot
 from torch import nn
 from torchvision.utils import make_grid
 
-from torchgeosom import metrics, read_image
+from torchgeosom import ResidualSOMLayer, metrics, read_image
 from torchgeosom.image import sample_photograph
-from torchgeosom.maps.residual import ResidualSOMLayer
 
 
 def main() -> None:

@@ -33,6 +33,7 @@ JOBS = {
     "scaling": flat_maps.scaling,
     "layer": layers.training_call,
     "autoencoder": layers.autoencoder,
+    "tokens": layers.tokens,
     "options": features.maps,
     "commands": features.commands,
     "medians": medians.epochs,

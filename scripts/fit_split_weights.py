@@ -22,7 +22,7 @@ from torch import Tensor
 from benchmarks.clustering import HELD_OUT, Labelled, NDArray, real_sets, suite_sets
 from torchgeosom.clustering import splits
 from torchgeosom.clustering.evidence import Evidence
-from torchgeosom.clustering.neighbors import NeighborGraph
+from torchgeosom.clustering.neighbors import RowGraph
 from torchgeosom.clustering.overlap import best_count, has_groups
 from torchgeosom.clustering.partition import best_partition
 from torchgeosom.clustering.preprocessing import Preprocessor
@@ -112,7 +112,7 @@ def case(kind: str, rows: NDArray, y: NDArray) -> Case:
     weight, random = torch.full((len(x),), 1 / len(x)), Random(0, x.device)
     preprocessor = Preprocessor().fit(x, weight, "auto", random, drop_unrelated=True)
     sample = prepare(x, weight, preprocessor, random)
-    graph = NeighborGraph(sample.vertices, sample.vertex_mass)
+    graph = RowGraph(sample.vertices, sample.vertex_mass)
     found = splits.Splits(graph, tree := build_tree(graph))
     point = nearest(preprocessor(x), sample.points)[:, 0]
     table = torch.zeros(len(found.splits) + 1, int(y.max()) + 1)

@@ -19,9 +19,8 @@ import torch.distributed as distributed
 from torch import Tensor, nn
 from torchvision.utils import make_grid
 
-from torchgeosom import SOMLayer, TensorBoardLogger, metrics, read_image
+from torchgeosom import ResidualSOMLayer, SOMLayer, TensorBoardLogger, metrics, read_image
 from torchgeosom.image import find_images, sample_photograph
-from torchgeosom.maps.residual import ResidualSOMLayer
 
 
 class Autoencoder(nn.Module):

@@ -8,7 +8,7 @@ import pytest
 
 PACKAGES = "analysis", "callbacks", "geometry", "image", "lattice", "metrics", "ops", "rules", "transforms"
 # Records and errors are shown with the functions that give them. `encode` has to download a network.
-WITHOUT_EXAMPLE = {"ImageError", "Progress", "RegionHierarchy", "encode", "MovingAverage"}
+WITHOUT_EXAMPLE = {"ImageError", "Progress", "RegionHierarchy", "encode"}
 
 
 def without_example(module, names):

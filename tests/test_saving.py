@@ -43,6 +43,8 @@ def answer(model, x):
     if isinstance(model, Map):
         assert model.classify(x).unique().tolist() == [0, 1]
         return model.distances(x)
+    if isinstance(model, torchgeosom.ResidualSOMLayer):
+        return model.eval()(x).quantized
     if isinstance(model, SOMLayer):
         return torch.cat([copy.deepcopy(model).train()(x).quantized, model.mass.expand(-1, 2)])
     if isinstance(model, ColorQuantizer):

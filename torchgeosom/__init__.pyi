@@ -16,9 +16,12 @@ from .maps import (
     Map,
     MedianSOM,
     NeuralGas,
+    ResidualSOMLayer,
     SOMLayer,
     TakeQuantized,
     embed,
+    order_codebook,
+    soft_targets,
 )
 from .saving import load, save
 from .spreading import LabelSpreader, spread_labels
@@ -43,6 +46,7 @@ __all__ = [
     "MedianSOM",
     "NeuralGas",
     "ProgressBar",
+    "ResidualSOMLayer",
     "SOMLayer",
     "SmoothParzen",
     "StopOnCDbw",
@@ -62,11 +66,13 @@ __all__ = [
     "maps",
     "metrics",
     "ops",
+    "order_codebook",
     "quantize",
     "read_image",
     "rules",
     "save",
     "segment",
+    "soft_targets",
     "spread_labels",
     "write_image",
 ]

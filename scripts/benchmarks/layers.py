@@ -13,9 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
-from torchgeosom import SOMLayer, metrics
-from torchgeosom.maps.residual import ResidualSOMLayer
-from torchgeosom.maps.tokens import order_codebook, soft_targets
+from torchgeosom import ResidualSOMLayer, SOMLayer, metrics, order_codebook, soft_targets
 from train_autoencoder import Autoencoder, read
 
 from .inputs import photographs

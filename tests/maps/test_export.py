@@ -7,8 +7,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from torchgeosom import SOM, SOMLayer, TakeQuantized
-from torchgeosom.maps.residual import ResidualSOMLayer
+from torchgeosom import SOM, ResidualSOMLayer, SOMLayer, TakeQuantized
 
 BATCH = ({0: torch.export.Dim("batch")},)
 

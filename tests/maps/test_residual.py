@@ -5,8 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from torchgeosom import load, save
-from torchgeosom.maps.residual import ResidualSOMLayer
+from torchgeosom import ResidualSOMLayer, load, save
 
 pytestmark = pytest.mark.usefixtures("on_device")
 

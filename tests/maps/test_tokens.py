@@ -4,8 +4,7 @@ import torch
 from scipy.spatial.distance import cdist
 from torch.testing import assert_close
 
-from torchgeosom import lattice
-from torchgeosom.maps.tokens import order_codebook, soft_targets
+from torchgeosom import lattice, order_codebook, soft_targets
 
 pytestmark = pytest.mark.usefixtures("on_device")
 

@@ -12,7 +12,7 @@ from ..geometry import Diffusion, Geodesic
 from ..geometry.geodesic.graph import GeodesicGraph
 from ..geometry.neighbors import Memberships
 from ..maps import GeodesicSOM
-from ..ops import nearest, shortest_paths
+from ..ops import floyd_warshall, nearest, shortest_paths
 from ..ops.merge_tree import merge_tree
 from ..ops.runtime import no_autocast_no_compile
 from ..ops.sums.cells import cumsum
@@ -60,8 +60,9 @@ def trajectory(som: GeodesicSOM, x: ArrayLike, root: ArrayLike, *, least_branch:
     coordinates, vertices = graph.coordinates or torch.nn.Identity(), graph.router.vertices
     times = _times(graph, int(nearest(coordinates(start), vertices)))
     ordered, order = times.sort()
-    longest = ordered[cumsum(mass[order]) < 0.99 * mass.sum()][-1:].sum()  # which no stray row stretches
-    branches, parents = _branches(graph, times, least_branch * float(longest))
+    longest = float(ordered[cumsum(mass[order]) < 0.99 * mass.sum()][-1:].sum())
+    # A stray row far beyond the rest would join the tips of the branches, so it counts as lying at the root.
+    branches, parents = _branches(graph, times.where(times < 1.5 * longest, 0), least_branch * longest)
 
     def place(rows: Tensor) -> Tensor:
         near = Memberships.of(coordinates(rows), vertices)
@@ -73,12 +74,16 @@ def trajectory(som: GeodesicSOM, x: ArrayLike, root: ArrayLike, *, least_branch:
 
 def _times(graph: GeodesicGraph, root: int) -> Tensor:
     """The Euclidean length of each vertex's geodesic from the vertex `root`, in the graph's coordinates."""
-    weights, (a, b) = torch.full_like(graph.distances, torch.inf), graph.edges.T
-    weights[a, b] = weights[b, a] = graph.lengths
-    paths = shortest_paths(weights, graph.distances, root, torch.arange(len(weights), device=graph.device))
-    vertices = graph.router.vertices
+    vertices, (a, b) = graph.router.vertices, graph.edges.T
+    # One short cut would misplace all that lies beyond it, so the cost of each unit of length is squared.
+    costs = graph.lengths.double().square() / (vertices[a] - vertices[b]).norm(dim=1).clamp(min=1e-30)
+    weights = torch.full_like(graph.distances, torch.inf, dtype=costs.dtype)
+    weights[a, b] = weights[b, a] = costs
+    paths = shortest_paths(
+        weights, floyd_warshall(weights), root, torch.arange(len(weights), device=a.device)
+    )
     steps = (vertices[paths[:, step + 1]] - vertices[paths[:, step]] for step in range(paths.shape[1] - 1))
-    return sum((step.norm(dim=1) for step in steps), torch.zeros_like(weights[0]))
+    return sum((step.norm(dim=1) for step in steps), torch.zeros_like(vertices[:, 0]))
 
 
 def _branches(graph: GeodesicGraph, times: Tensor, least: float) -> tuple[Tensor, list[int]]:

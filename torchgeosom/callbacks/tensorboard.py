@@ -93,7 +93,7 @@ class TensorBoardLogger(Callback):
             if not valid.any():
                 return
             self._watch(layer, layer._samples(rows[valid]), step)
-            schedule = {} if layer.learnable else {"sigma": layer.rule.sigma_at(layer.steps)}
+            schedule = {} if layer.learnable else {"sigma": layer.rule.sigma_at(layer.age)}
             self._log(schedule | {"usage": layer.usage(), "perplexity": layer.perplexity()}, first)
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..ops import cell_sums
 from ..ops.sums.cells import cumsum, segment_min
-from .neighbors import NeighborGraph
+from .neighbors import RowGraph
 from .tree import Tree
 from .valleys import valley_depths
 
@@ -52,7 +52,7 @@ class Split(NamedTuple):
     stop: int
 
 
-def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Split]) -> Tensor:
+def measure(graph: RowGraph, tree: Tree, places: list[int], splits: list[Split]) -> Tensor:
     """A row of `Evidence` for each split, where cell i is the rows from `places[i]` in the tree's order."""
     count, (rows, links), cell = len(places) - 1, graph.links.shape, tree.cut(len(places) - 1)
     neighbors = min(graph.near.shape[1], max(4, round(math.sqrt(rows) / 1.5)))
@@ -98,9 +98,7 @@ def measure(graph: NeighborGraph, tree: Tree, places: list[int], splits: list[Sp
     return torch.stack([columns[name].double() for name in Evidence._fields], 1)
 
 
-def _dimension_and_log_density(
-    graph: NeighborGraph, neighbors: int, log_mass: Tensor
-) -> tuple[float, Tensor]:
+def _dimension_and_log_density(graph: RowGraph, neighbors: int, log_mass: Tensor) -> tuple[float, Tensor]:
     """The intrinsic dimension (Levina and Bickel 2004), and each row's smoothed kNN log-density."""
     distances = graph.distances[:, :neighbors]
     mean_log_ratio = float((distances[:, -1:] / distances[:, :-1]).log().mean().nan_to_num())

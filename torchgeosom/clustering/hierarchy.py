@@ -13,7 +13,7 @@ from ..lattice import Grid
 from ..maps import Callback, Map
 from ..ops import cell_sums
 from ..ops.sums.cells import segment_argmin, segment_min
-from .neighbors import NeighborGraph
+from .neighbors import RowGraph
 from .overlap import MAX_SEGMENTS, best_count, has_groups
 from .partition import Method, balance, best_partition
 from .preprocessing import MANY_AXES
@@ -44,7 +44,7 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
     if size == 1:
         zero = sample.mass.new_zeros(1).long()
         return Hierarchy(zero, zero.clone(), sample.mass, 1, {1: 1}, "graph", None)
-    graph = NeighborGraph(sample.vertices, sample.vertex_mass)
+    graph = RowGraph(sample.vertices, sample.vertex_mass)
     tree = build_tree(graph)
     stability: dict[int, float] = {}
     settled = False
@@ -78,7 +78,7 @@ def find_hierarchy(sample: Sample, count: int | None, rows: int, thin: bool, ran
 
 
 def _found_clusters(
-    graph: NeighborGraph, tree: Tree, sample: Sample, random: Random
+    graph: RowGraph, tree: Tree, sample: Sample, random: Random
 ) -> tuple[Tensor, bool, dict[int, float]]:
     """Find the clusters that density valleys separate. If there are none, k-means suggests the count.
 
@@ -98,7 +98,7 @@ def _found_clusters(
     return tree.cut(best), False, {best: stability.pop(count) + stability.pop(best, 0)} | stability
 
 
-def _given_clusters(graph: NeighborGraph, tree: Tree, count: int) -> tuple[Tensor, bool]:
+def _given_clusters(graph: RowGraph, tree: Tree, count: int) -> tuple[Tensor, bool]:
     """Find the clusters that density valleys separate, and merge or divide them to make `count`.
 
     The tree's own top splits can lie inside one large cluster, while small true ones are still joined.

@@ -49,7 +49,7 @@ _WIDE = _Kernel(
 )
 
 
-class NeighborGraph:
+class RowGraph:
     """Distinct rows, each linked to its nearest on the local scale (Zelnik-Manor and Perona 2004).
 
     Args:

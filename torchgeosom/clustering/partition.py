@@ -11,7 +11,7 @@ from .. import metrics
 from ..data.randomness import Random
 from ..geometry.cmeans import best_k_means
 from .mixture import Mixture, shared_covariance_labels
-from .neighbors import NeighborGraph
+from .neighbors import RowGraph
 from .preprocessing import MANY_AXES
 from .sample import Sample
 
@@ -25,7 +25,7 @@ _LOPSIDED = 0.6  # a partition with less than this share of the greatest entropy
 
 
 def best_partition(
-    graph: NeighborGraph, sample: Sample, labels: Tensor, random: Random, settled: bool = False
+    graph: RowGraph, sample: Sample, labels: Tensor, random: Random, settled: bool = False
 ) -> tuple[Tensor, Method]:
     """Choose among the graph's `labels`, k-means, and Gaussian mixtures that start from those.
 
@@ -69,7 +69,7 @@ def best_partition(
     return candidates[best][0], "gaussian" if best else "graph"
 
 
-def balance(graph: NeighborGraph, sample: Sample, labels: Tensor) -> Tensor:
+def balance(graph: RowGraph, sample: Sample, labels: Tensor) -> Tensor:
     """A factor for a partition's vote: 1, or less if it only cuts a few rows off a discrete table.
 
     Rows that share a rare value are cheap to cut off, although they are not a cluster.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .evidence import Evidence, Split, measure
-from .neighbors import NeighborGraph
+from .neighbors import RowGraph
 from .tree import Tree
 
 _MAX_SPLITS = 400  # how many of the tree's top splits are examined, which bounds the count
@@ -35,7 +35,7 @@ class Splits:
         evidence: `(S, F)`: a row of `Evidence` for each split.
     """
 
-    def __init__(self, graph: NeighborGraph, tree: Tree) -> None:
+    def __init__(self, graph: RowGraph, tree: Tree) -> None:
         rows = len(graph.x)
         cells = min(rows, max(13, min(rows // 6, _MAX_SPLITS)))
         self._tree, self._spatial = tree, graph.spatial

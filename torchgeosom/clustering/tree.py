@@ -8,7 +8,7 @@ from torch import Tensor
 from ..ops import cell_sums
 from ..ops.linkage import average_linkage, groups
 from ..ops.sums.cells import cell_means
-from .neighbors import NeighborGraph
+from .neighbors import RowGraph
 
 
 class Tree(NamedTuple):
@@ -32,7 +32,7 @@ class Tree(NamedTuple):
         return torch.empty_like(self.order).index_put_((self.order,), splits.cumsum(0))
 
 
-def build_tree(graph: NeighborGraph, labels: Tensor | None = None) -> Tree:
+def build_tree(graph: RowGraph, labels: Tensor | None = None) -> Tree:
     """Merge the groups whose links most exceed what their volumes would give (Bonald et al. 2018).
 
     Groups with no link between them then merge by distance. With `labels`, each cluster is completed before
@@ -46,7 +46,7 @@ def build_tree(graph: NeighborGraph, labels: Tensor | None = None) -> Tree:
     return _ordered(merges)
 
 
-def _further_merges(graph: NeighborGraph, merges: Tensor, within: Tensor, by_links: bool) -> Tensor:
+def _further_merges(graph: RowGraph, merges: Tensor, within: Tensor, by_links: bool) -> Tensor:
     """Go on merging the groups that `merges` has made, but only those with the same `within`."""
     rows = torch.arange(len(graph.x), device=merges.device)
     group = groups(merges, len(rows))

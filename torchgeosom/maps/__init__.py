@@ -8,6 +8,8 @@ from .gtm import GTM
 from .layer import LayerOutput, SOMLayer
 from .map import Map
 from .presets import SOM, MedianSOM
+from .residual import ResidualSOMLayer
+from .tokens import order_codebook, soft_targets
 from .training import Callback, Progress
 from .units import Quantized, TakeQuantized
 
@@ -26,7 +28,10 @@ __all__ = [
     "NeuralGas",
     "Progress",
     "Quantized",
+    "ResidualSOMLayer",
     "SOMLayer",
     "TakeQuantized",
     "embed",
+    "order_codebook",
+    "soft_targets",
 ]

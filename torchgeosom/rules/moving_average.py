@@ -57,6 +57,11 @@ class MovingAverage(Rule):
         anneal_steps: The steps over which sigma falls.
         decay: The share of the past that a step keeps. Giving it turns the adaptation off. At 1, no unit is
             revived either.
+
+    Example:
+        >>> from torchgeosom import SOMLayer
+        >>> SOMLayer((4, 4), dim=3, decay=0.99).rule.decay
+        0.99
     """
 
     sigma: Schedule | None = None

@@ -38,7 +38,7 @@ from torchgeosom.analysis import perspective
 from torchgeosom.cli import app
 from torchgeosom.cli.common import choose_device
 from torchgeosom.lattice import Graph, Sphere
-from torchgeosom.maps import codebook, training
+from torchgeosom.maps import training, units
 from torchgeosom.ops import dispatch, statistics
 from torchgeosom.ops.dispatch import KernelDispatch
 from torchgeosom.ops.search import euclidean as search
@@ -142,7 +142,7 @@ def test_no_epoch_waits(name, weighted, gpu):
         for owner, function in [
             (growing._Network, "store"),
             (neural_gas, "hebbian_edges"),
-            (codebook, "Graph"),
+            (units, "Graph"),
         ]:
             patches.enter_context(patch.object(owner, function, gpu.may_wait()(getattr(owner, function))))
         make().cuda().fit(x, sample_weight=torch.rand(len(x)) if weighted else None)

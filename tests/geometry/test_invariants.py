@@ -234,7 +234,7 @@ def spy(base, method):
 def test_fit_predict_and_the_errors_all_use_a_subclasss_method(method, base, count, features, side):
     (metric, rows), x = spy(base, method), torch.randn(count, features)
     som = SOM((side, side), epochs=2, metric=metric).fit(x)
-    assert rows.pop("seen") >= 2 * min(count, 3800)  # in each epoch
+    assert rows.pop("seen") >= 2 * min(count, 512) + 3800 * (count > 500)  # both epochs, and the last step
     for use in som.predict, som.quantization_error, som.topographic_error, som.hits:
         use(x[:400])
         assert rows.pop("seen") >= 400

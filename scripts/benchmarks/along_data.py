@@ -33,7 +33,10 @@ def pictures(args: argparse.Namespace) -> Iterator[Row]:
         UMAP(n_epochs=11).fit_transform(blobs(rows, 5)[0].numpy())
     scores: Scores = defaultdict(list)
     for name, x, y in labelled_sets(args.data, "real"):
-        ours, theirs = timed(partial(embed, x.to(args.device)), 2), timed(partial(UMAP().fit_transform, x), 0)
+        ours, theirs = (
+            timed(partial(embed, x.to(args.device)), 2),
+            timed(partial(UMAP().fit_transform, x.numpy()), 0),
+        )
         found = [
             _picture_scores(x.numpy(), y, np.asarray(torch.as_tensor(one.result).cpu()))
             for one in (ours, theirs)
@@ -51,7 +54,10 @@ def large_pictures(args: argparse.Namespace) -> Iterator[Row]:
 
     UMAP(n_epochs=11).fit_transform(blobs(4200, 5)[0].numpy())
     x, y = blobs(200_000, 50)
-    ours, theirs = timed(partial(embed, x.to(args.device)), 1), timed(partial(UMAP().fit_transform, x), 0)
+    ours, theirs = (
+        timed(partial(embed, x.to(args.device)), 1),
+        timed(partial(UMAP().fit_transform, x.numpy()), 0),
+    )
     found = [
         _picture_scores(x.numpy(), y, np.asarray(torch.as_tensor(one.result).cpu())) for one in (ours, theirs)
     ]

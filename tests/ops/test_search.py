@@ -75,8 +75,8 @@ def test_the_pruned_search_equals_brute_force_among_ties_and_outliers(features, 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("missing", [False, True])
 def test_the_convolution_finds_what_the_matrix_product_does(threads, missing, monkeypatch):
-    x, codebook = (torch.randint(-2, 3, (count, 20)).float() for count in (3000, 301))
-    x[:, 1:][missing & (torch.rand(3000, 19) < 0.2)] = torch.nan
+    x, codebook = (torch.randint(-2, 3, (count, 24)).float() for count in (3000, 301))
+    x[:, 1:][missing & (torch.rand(3000, 23) < 0.2)] = torch.nan
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     found = []
     for used in False, torch.backends.mkldnn.is_available():

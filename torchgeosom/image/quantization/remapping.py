@@ -4,10 +4,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
+from ...ops.runtime import widen
 from ...ops.search.euclidean import Frame, Search
+from ...ops.search.scores import as_slabs, nearest_in_slabs
 from .greys import is_neutral, kept_neutral
 from .spaces import Space
+
+_SMALL_SET = 4096  # A set with more colours than this is searched faster alone than in a batch.
 
 
 @torch.inference_mode()
@@ -17,13 +23,23 @@ def remap(colors: Tensor, sizes: list[int], palettes: Sequence[Tensor], space: S
     Exact matches are always found. Fully opaque and fully transparent colours take an entry of the same
     alpha, if there is one. If the space keeps greys, they take a neutral entry.
     """
-    if colors.shape[1] == 3 and not space.keeps_greys:
+    is_plain = colors.shape[1] == 3 and not space.keeps_greys
+    if is_plain and len(sizes) > 1 and 0 < max(sizes) <= _SMALL_SET and len(set(map(len, palettes))) == 1:
+        return _all_at_once(space.points(colors), sizes, space.points(torch.cat(list(palettes))))
+    if is_plain:
         entries = space.points(torch.cat(list(palettes))).split([len(palette) for palette in palettes])
         points, frame = space.points(colors).split(sizes), Frame.at_origin(entries[0], extent=128)
         found = [Search(codebook, frame=frame)(rows) for rows, codebook in zip(points, entries, strict=True)]
     else:
         found = [_like_to_like(*pair, space) for pair in zip(colors.split(sizes), palettes, strict=True)]
     return torch.cat(found)[:, 0]
+
+
+def _all_at_once(points: Tensor, sizes: list[int], entries: Tensor) -> Tensor:
+    """Search many small sets, whose palettes have one length, as a batch. Near colours need float64."""
+    table = pad_sequence(list(pad(widen(points), (0, 1), value=1).split(sizes)), batch_first=True)
+    found = nearest_in_slabs(widen(entries).unflatten(0, (len(sizes), -1)), as_slabs(table.mT))[:, 0]
+    return torch.cat([own[:size] for own, size in zip(found, sizes, strict=True)])
 
 
 def _like_to_like(colors: Tensor, palette: Tensor, space: Space) -> Tensor:

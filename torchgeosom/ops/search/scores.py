@@ -48,7 +48,7 @@ def _convolution_is_faster(units: Tensor, slabs: Tensor) -> bool:
     return (
         units.is_cpu
         and units.dtype == torch.float32
-        and units.shape[1] > 8
+        and units.shape[1] > 20
         and len(units) * slabs.numel() >= _CONVOLUTION_WORK
         and 64 <= len(units) <= _CONVOLUTION_UNITS
         and _HAS_AVX512

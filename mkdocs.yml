@@ -33,6 +33,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_heading: true
             show_source: false
 
@@ -64,7 +65,7 @@ nav:
       - Extending: extending.md
       - Moving from MiniSom: minisom.md
       - Architecture: architecture.md
-  - From the docstrings:
+  - API reference:
       - reference/maps.md
       - reference/methods-of-a-map.md
       - reference/functions.md

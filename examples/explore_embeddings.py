@@ -18,7 +18,7 @@ from torchgeosom import EmbeddingSOM, analysis, cluster, explore
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("vectors", nargs="?", type=Path, help="an .npy file, (N, D); by default, digits")
+    parser.add_argument("vectors", nargs="?", type=Path, help=".npy, or .npz with `x`; by default, digits")
     parser.add_argument("--texts", type=Path, help="a UTF-8 file with a line for each row")
     parser.add_argument("--out", type=Path, default=Path("explore_embeddings.png"))
     parser.add_argument("--force", action="store_true", help="overwrite the picture and the page")
@@ -29,6 +29,7 @@ def main() -> None:
 
     if args.vectors:
         x = np.load(args.vectors, mmap_mode="r")
+        x = x["x"] if args.vectors.suffix == ".npz" else x
         show = args.texts.read_text("utf-8").splitlines() if args.texts else None
     else:
         x, show = load_digits().data, load_digits().images

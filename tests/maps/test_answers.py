@@ -95,7 +95,7 @@ def test_any_map_regresses_better_than_the_nearest_rows_and_knows_its_error(make
     found, deviations = make((6, 6)).fit(x[:2000], targets=y[:2000]).regress(x[2000:], return_std=True)
     nearest = KNeighborsRegressor(10).fit(x[:2000], y[:2000]).score(x[2000:], y[2000:])
     assert r2_score(y[2000:], found.cpu()) > nearest - 0.01
-    assert 0.8 < ((found.cpu() - torch.tensor(y[2000:])) / deviations.cpu()).std() < 1.2
+    assert 0.8 < ((found - torch.tensor(y[2000:])) / deviations).std() < 1.2
 
 
 def test_several_targets_with_gaps_are_saved_and_dropped_by_further_training(tmp_path):

@@ -71,7 +71,7 @@ def explore(
             an array of images, or the name of a column of `x`. By default, the columns of `x`.
         columns: A frame or a dict of further columns to list, search and colour by.
         labels: Each row's cluster. By default they are a clustering's own, a map's unit labels if it has
-            some, or else its `analysis.regions`.
+            some, or else its `analysis.regions`. An `EmbeddingSOM` gets them from `cluster`.
         title: The page's heading.
         notes: Lines for the end of the page, on where the rows came from.
         row_name: What to call the row with a given index.

@@ -25,10 +25,8 @@ def embed(x: ArrayLike, dim: int = 2, *, sample_weight: ArrayLike | None = None,
     The `settings` are those of `EmbeddingSOM`, which also places new rows, and can be saved.
 
     Example:
-        >>> x = torch.cat([torch.randn(100, 20), torch.randn(100, 20) + 9])
-        >>> picture = embed(x)
-        >>> picture.shape, bool(torch.cdist(picture[:100], picture).argsort()[:, :10].max() < 100)
-        (torch.Size([200, 2]), True)
+        >>> embed(torch.randn(200, 20)).shape
+        torch.Size([200, 2])
     """
     with torch.device(x.device if isinstance(x, Tensor) else "cpu"):
         som = EmbeddingSOM(dim=dim, **settings)

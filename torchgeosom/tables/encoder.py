@@ -293,7 +293,11 @@ class TableEncoder:
             )
         numbers = frames.numbers(parsed)
         if len(invalid := np.flatnonzero(np.isinf(numbers) if missing else ~np.isfinite(numbers))):
-            hint = "" if np.isinf(numbers[invalid[0]]) else "; a map with missing=True accepts gaps"
+            hint = (
+                ""
+                if np.isinf(numbers[invalid[0]])
+                else "; SOM(missing=True) takes gaps, and its `impute` fills them"
+            )
             raise ValueError(
                 f"the column {name!r} must be finite, got {numbers[invalid[0]]} in row {invalid[0]}{hint}"
             )

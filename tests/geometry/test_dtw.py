@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from torchgeosom import SOM
 from torchgeosom.geometry import DTW
+from torchgeosom.ops.dtw import LowerBounds
 
 pytestmark = pytest.mark.usefixtures("on_device")
 
@@ -64,3 +65,15 @@ def test_bad_input_is_refused():
         SOM(2, metric=DTW(channels=2)).fit(torch.rand(5, 7))
     with pytest.raises(ValueError, match="no meaning"):
         SOM(2, metric="dtw", missing=True)
+
+
+@pytest.mark.parametrize(("band", "channels"), [(None, 1), (0, 1), (3, 1), (2, 2)])
+def test_the_lower_bounds_hold_and_the_search_that_uses_them_is_exact(band, channels):
+    x, units = (torch.randn(count, 12, channels).cumsum(1) for count in (300, 20))
+    x[:20], x[20] = units, 99
+    dtw = DTW(band, channels)
+    table = dtw.distances(x.flatten(1), units.flatten(1))
+    bounds = LowerBounds(units, 12 if band is None else band)(x)
+    assert (bounds <= table.square() * (1 + 1e-5)).all()
+    assert bounds[21:].mean() > 0.3 * table[21:].square().mean()
+    assert torch.equal(dtw.search(units.flatten(1), 1)(x.flatten(1))[:, 0], table.argmin(1))

@@ -65,3 +65,9 @@ def test_one_class_and_a_constant_column_give_no_nan(rows):
 def test_it_needs_labels():
     with pytest.raises(ValueError, match="labels=y"):
         SOM(3, metric="learning").fit(torch.rand(9, 2))
+
+
+def test_the_search_by_chords_finds_the_shortest_arc():
+    x = torch.randn(4000, 4)
+    som = SOM(3, metric="learning", epochs=0, init="sample").fit(x, labels=x.argmax(1))
+    assert (som.predict(x) != som.distances(x).argmin(1)).sum() <= 1  # a near tie

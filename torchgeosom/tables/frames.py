@@ -155,7 +155,6 @@ def with_values(x: Any, changes: dict[str, tuple[NDArray, NDArray]]) -> Any:
 
 def _changed(series: Any, mask: NDArray, values: NDArray) -> Any:
     """The column keeps its type if that can hold the new values. Otherwise it becomes floats or text."""
-    import narwhals
     import pyarrow.compute
     from pyarrow import types
 
@@ -175,7 +174,18 @@ def _changed(series: Any, mask: NDArray, values: NDArray) -> Any:
         elif types.is_integer(column.type) or types.is_boolean(column.type):
             values = values.round()
         new = pyarrow.array(values[rows]).cast(column.type, safe=False)
-        return series.scatter(rows.tolist(), new.to_pylist())
+        # Times stay in Arrow, since Python's objects lose their unit and their time zone on the way back.
+        return series.scatter(
+            rows.tolist(), _series_like(series, new) if is_time(column) else new.to_pylist()
+        )
+    return _series_like(series, values)
+
+
+def _series_like(series: Any, values: Any) -> Any:
+    """An array as a series of the same library and name."""
+    import narwhals
+    import pyarrow
+
     table = narwhals.from_arrow(pyarrow.table({"new": values}), backend=series.implementation)
     return table["new"].alias(series.name)
 

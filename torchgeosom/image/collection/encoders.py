@@ -38,9 +38,10 @@ def encode(
     except ImportError:
         raise ValueError("an encoder needs timm: pip install 'torchgeosom[encoder]'") from None
     try:
-        network = timm.create_model(encoder, pretrained=True, num_classes=0).eval().to(device)
+        network = timm.create_model(encoder, pretrained=True, num_classes=0)
     except Exception as error:  # timm and the hub's client each have their own
         raise ValueError(f"cannot load the encoder {encoder!r}: {error}") from error
+    network = network.eval().to(device)
     config = timm.data.resolve_model_data_config(network)
     read = partial(_read_batch, timm.data.create_transform(**config), 2 * max(config["input_size"]))
     batches = [paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH)]

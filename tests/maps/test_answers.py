@@ -94,7 +94,7 @@ def test_any_map_regresses_better_than_the_nearest_rows_and_knows_its_error(make
     x, y = make_friedman1(3000, 5, noise=1, random_state=0)
     found, deviations = make((6, 6)).fit(x[:2000], targets=y[:2000]).regress(x[2000:], return_std=True)
     nearest = KNeighborsRegressor(10).fit(x[:2000], y[:2000]).score(x[2000:], y[2000:])
-    assert r2_score(y[2000:], found.cpu()) > nearest - 0.01
+    assert r2_score(y[2000:], found.cpu().numpy()) > nearest - 0.01
     assert 0.8 < ((found - torch.tensor(y[2000:])) / deviations).std() < 1.2
 
 
@@ -102,7 +102,7 @@ def test_several_targets_with_gaps_are_saved_and_dropped_by_further_training(tmp
     x, slopes = torch.randn(600, 40), torch.randn(40, 2)
     y = (x @ slopes).masked_fill(torch.rand(600, 2) < 0.3, torch.nan)
     som = SOM((3, 3)).fit(x[:500], targets=y[:500])
-    assert r2_score(x[500:] @ slopes, som.regress(x[500:])) > 0.6
+    assert r2_score((x[500:] @ slopes).numpy(), som.regress(x[500:]).numpy()) > 0.6
     assert som.regress(x.view(20, 30, 40)).shape == (20, 30, 2)
     save(som, tmp_path / "map.pt")
     assert torch.equal(load(tmp_path / "map.pt").regress(x), som.regress(x))
@@ -238,7 +238,7 @@ def test_huge_columns_and_stray_rows_do_not_spoil_a_regression():
     x = torch.rand(2000, 2).double()
     som, y = SOM((5, 5)).fit(x), torch.stack([(5 * x[:, 0]).sin(), 1e16 * (x[:, 1] > 0.5)], 1)
     som.fit_targets(x.index_fill(0, torch.tensor(0), -9999), y)
-    assert r2_score(y[:, 0], som.regress(x)[:, 0]) > 0.98
+    assert r2_score(y[:, 0].numpy(), som.regress(x)[:, 0].numpy()) > 0.98
 
 
 def test_a_column_of_weight_zero_never_decides():

@@ -57,7 +57,7 @@ def plot_fields(
 
     som._require_fit(som.weight)
     count = checks.count("the number of units", len(som.weight), maximum=100)
-    fields = as_array("values", som._restored(som.weight) if values is None else values).astype(float)
+    fields = as_array("values", som.prototypes if values is None else values).astype(float)
     if len(shape) != 2 or fields.shape not in [(count, math.prod(shape)), (count, *shape)]:
         raise ValueError(f"expected {count} fields of shape {tuple(shape)}, got an array of {fields.shape}")
     known = fields[np.isfinite(fields)] if np.isfinite(fields).any() else np.zeros(1)

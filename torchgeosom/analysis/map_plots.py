@@ -106,7 +106,7 @@ def plot_components(
         ['height', 'weight']
     """
     som._require_fit(som.weight)
-    names, units = feature_names(som, names), som._restored(som.weight)
+    names, units = feature_names(som, names), som.prototypes
     chosen = chosen_features(names, features, _MOST_PLANES)
     across = math.ceil(math.sqrt(len(chosen)))
     drawn = panels(axes, len(chosen), across, (3.2 * across, 2.6 * math.ceil(len(chosen) / across)))

@@ -26,7 +26,7 @@ RegionMethod = Literal["auto", "graph", "average", "ward", "linkage", "watershed
 _LINK_POWER = 2  # a link weighs 1 / length to this power; a higher power splits off more stray units
 _SAMPLE_ROWS = 20_000, 30  # the least number of rows that are read, and the rows for each unit
 _AVERAGED_UNITS = 2048  # Average linkage takes all pairs of units, so "auto" tries it on no more than this.
-# In `_clarity`, the weight of uncertainty at the borders, against that of the regions' entropy.
+# In `_partition_score`, the weight of uncertainty at the borders, against that of the regions' entropy.
 _BORDER_COST = 7
 
 
@@ -113,7 +113,7 @@ def _regions_of_rows(som: Codebook, count: int, x: ArrayLike, method: RegionMeth
         )
         trees.append((merges, (1 - affinities) * top))
     cuts = (_cut(merges, heights.to(som.weight), len(used), count) for merges, heights in trees)
-    found = max(cuts, key=lambda cut: _clarity(graph, cut.labels, cut.count))
+    found = max(cuts, key=lambda cut: _partition_score(graph, cut.labels, cut.count))
     labels = found.labels[geometry.search(points, 1)(som.weight)[:, 0]].index_put_((used,), found.labels)
     firsts = segment_argmin(labels, labels, found.count)
     return found._replace(labels=firsts.argsort().argsort()[labels])
@@ -128,7 +128,7 @@ def _graph_tree(graph: NeighborGraph, distances: Tensor) -> tuple[Tensor, Tensor
     return merges, -affinities.log()
 
 
-def _clarity(graph: NeighborGraph, labels: Tensor, count: int) -> float:
+def _partition_score(graph: NeighborGraph, labels: Tensor, count: int) -> float:
     """`H(A) - 7 H(B | A)`, where A and B are the regions of two units that share a row.
 
     It is high if the regions are of similar size, and few rows lie on their borders.

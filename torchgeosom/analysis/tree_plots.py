@@ -62,7 +62,7 @@ def plot_stars(
     som._require_fit(som.weight)
     names = feature_names(som, names)
     chosen = chosen_features(names, features, _MOST_RAYS)
-    count, units = len(chosen), som._restored(som.weight.detach())[:, chosen].cpu()
+    count, units = len(chosen), som.prototypes[:, chosen].cpu()
     low, high = units.aminmax(dim=0)
     rays, at = ((units - low) / (high - low)).nan_to_num().numpy(), centres(som.lattice).numpy()
     radius = np.full((len(units), 1, 1), 0.46 if isinstance(som.lattice, Grid) else 0.55)

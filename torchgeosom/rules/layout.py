@@ -129,8 +129,9 @@ class Layout(Rule):
             seeds = lloyd(x, weight, torch.cat([seeds, x[chances.topk(remote).indices]]), iterations=1)
         cells = nearest(x, seeds)[:, 0]
         sums, mass = x.new_zeros(len(seeds), sample.features), cell_sums(weight, cells, len(seeds))
+        shares = weight / mass[cells]
         for rows, chunk in sample:
-            add_to_cells(sums, geometry.project(chunk) * (weight / mass[cells])[rows, None], cells[rows])
+            add_to_cells(sums, geometry.project(chunk) * shares[rows, None], cells[rows])
         order = random.permutation(len(seeds))
         return sums[order[mass[order] > 0]]
 
